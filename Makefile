@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+# Messages, launch files and configuration are built into the environment; Python is linked.
+BUILD_INPUTS := pyproject.toml constraints.txt setup.py CMakeLists.txt package.xml \
+	$(wildcard msg/* launch/*.py config/*)
+
+export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
+
+.PHONY: demo test lint docs parity-full test-gpu
+
+demo: $(INSTALLED)
+	$(BIN)/vla-ros demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python -m vla_ros.core.reference > docs/parameters.md
+
+# PARITY holds FAMILY/full packs. SEEDED, if given, keeps their weights between runs.
+parity-full: $(INSTALLED)
+	VLA_ROS_PARITY="$(PARITY)" VLA_ROS_SEEDED="$(SEEDED)" $(BIN)/pytest -s test/full_size.py $(ARGS)
+
+# Needs no ROS and installs nothing: PYTHON is an interpreter with requirements-worker.txt and pytest.
+test-gpu:
+	VLA_ROS_REQUIRE_CUDA=1 $(PYTHON) -m pytest -s test/backends/test_cuda.py $(ARGS)
+
+$(INSTALLED): $(BUILD_INPUTS)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@

@@ -1,0 +1,26 @@
+# A run of future actions, predicted from one observation.
+
+# What a column holds (the values of `spaces`).
+uint8 UNKNOWN=0
+uint8 JOINT_POSITION=1
+uint8 JOINT_VELOCITY=2
+uint8 TRANSLATION_DELTA=3
+uint8 ROTATION_DELTA=4
+uint8 GRIPPER=5
+
+std_msgs/Header header               # stamp: when the observation was captured; frame_id: the frame of Cartesian columns
+uint64 stream_id                     # new on activation, a new task or a clock jump; a new stream replaces all that is queued
+uint64 sequence                      # counts up within a stream
+builtin_interfaces/Time start        # row i is due at start + i * step; zero means on receipt
+builtin_interfaces/Time valid_until  # not to be started after this
+builtin_interfaces/Duration step
+string[] names
+uint8[] spaces                       # one per column
+uint32 horizon                       # the number of rows; zero cancels what is playing
+float32[] actions                    # row-major, horizon x len(names); in ROS's units when control_ready
+bool control_ready                   # units, names, rate and spaces are known and fit the checkpoint
+string task
+string policy
+string placement                     # where it really ran, spelt as the parameter is
+builtin_interfaces/Duration inference_time
+diagnostic_msgs/KeyValue[] extras    # room to grow without changing the definition

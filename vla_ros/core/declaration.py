@@ -1,0 +1,97 @@
+"""How a parameter is declared and checked."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import os
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vla_ros.core.errors import SettingsError, listing
+
+_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    name: str
+    kind: type
+    is_list: bool
+    default: Any
+    description: str
+    choices: tuple[str, ...] = ()
+    limits: tuple[float, float] | None = None
+    live: bool = False
+    """Whether it may change while the node is active."""
+    check: Callable[[Any], object] | None = None
+
+    def coerce(self, value: Any) -> Any:
+        """Return `value` as the declared type, or say what is wrong with it. None means unset."""
+        if value is None:
+            return self.default
+        if not self.is_list:
+            return self._coerce_item(value)
+        if not isinstance(value, list | tuple | np.ndarray):
+            raise SettingsError(f"`{self.name}` must be a list such as [a, b], not {value!r}.")
+        items = tuple(self._coerce_item(item) for item in value)
+        if self.kind is str:
+            for item in items:
+                if not item or items.count(item) > 1:
+                    raise SettingsError(f"`{self.name}` has an empty or repeated entry: '{item}'.")
+        return items
+
+    def _coerce_item(self, value: Any) -> Any:
+        value = self._convert(value)
+        if self.choices:
+            value = value.strip().lower()
+            if value not in self.choices and value != self.default:
+                raise SettingsError(
+                    f"`{self.name}` cannot be '{value}'. Choose from: {listing(self.choices)}."
+                )
+        if self.limits and not self.limits[0] <= value <= self.limits[1]:
+            low, high = self.limits
+            raise SettingsError(f"`{self.name}` must be from {low} to {high}, not {value}.")
+        if self.check and value != self.default:
+            try:
+                self.check(value)
+            except SettingsError as error:
+                raise SettingsError(f"`{self.name}`: {error}") from None
+        return value
+
+    def _convert(self, value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if isinstance(value, bool | np.bool_):
+            if self.kind is bool:
+                return bool(value)
+        elif isinstance(value, numbers.Real) and math.isfinite(value):
+            number: Any = value
+            if self.kind is float or (self.kind is int and number == int(number)):
+                return self.kind(number)
+        elif isinstance(value, str) and self.kind is str:
+            return value
+        hint = " Put it in quotes." if self.kind is str else ""
+        raise SettingsError(f"`{self.name}` must be {_KIND_NAMES[self.kind]}, not {value!r}.{hint}")
+
+
+def parameter(default: Any, description: str, **rules: Any) -> Any:
+    """A dataclass field that is also a ROS parameter. `rules` are those of `Declaration`."""
+    return dataclasses.field(default=default, metadata={"description": description, **rules})
+
+
+@functools.cache
+def declarations(settings_class: type) -> dict[str, Declaration]:
+    hints = typing.get_type_hints(settings_class)
+    found = {}
+    for field in dataclasses.fields(settings_class):
+        if field.metadata:
+            item_types = typing.get_args(hints[field.name])
+            kind = item_types[0] if item_types else hints[field.name]
+            found[field.name] = Declaration(
+                field.name, kind, bool(item_types), field.default, **field.metadata
+            )
+    return found

@@ -1,0 +1,52 @@
+"""Errors that a user can cause. Each message names the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class VlaError(Exception):
+    """Base of every error that is shown to a user without a traceback."""
+
+
+class SettingsError(VlaError):
+    """A parameter is invalid, or does not fit the checkpoint."""
+
+
+class CheckpointError(VlaError):
+    """A checkpoint, its statistics or its tokenizer cannot be used."""
+
+
+class ObservationError(VlaError):
+    """Sensor data cannot be given to the policy."""
+
+
+class PredictionError(VlaError):
+    """The policy's output cannot be used."""
+
+
+class PlacementError(VlaError):
+    """A device or interpreter cannot run the policy."""
+
+
+class NotEnoughMemoryError(PlacementError):
+    """The policy does not fit in what is free."""
+
+
+class WorkerError(VlaError):
+    """A child process died, hung or failed, and is gone."""
+
+
+class BagError(VlaError):
+    """A recording cannot be read."""
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is probably a misspelling of."""
+    matches = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0.8)
+    return matches[0] if matches else None
+
+
+def listing(names: Iterable[object], most: int = 30) -> str:
+    words = [str(name) for name in names]
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more if words else "none"

@@ -1,0 +1,72 @@
+"""What goes into a policy and what comes out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+MAX_IMAGE_SIDE = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """One moment as the policy sees it."""
+
+    images: Mapping[str, Sequence[Array] | Array]
+    """Per camera, RGB uint8 [H, W, 3] frames of any size, oldest first."""
+    state: ArrayLike | None = None
+    """Joint values in the checkpoint's order and units."""
+    task: str = ""
+    stamp_ns: int = 0
+    """When it was captured. With `seed`, this decides the noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Guidance:
+    """Real-time chunking: the rows of the last chunk that the new one should agree with."""
+
+    leftover: ArrayLike
+    """Unplayed rows of `Prediction.actions`; row 0 is due when the new row 0 is."""
+    delay: int = 0
+    """How many rows will have been played by the time the new chunk arrives."""
+    horizon: int = 10
+    """The row at which the pull has faded to nothing."""
+    schedule: str = "linear"
+    """How it fades: linear, exp, ones or zeros."""
+    max_weight: float = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A chunk of actions."""
+
+    actions: Array
+    """float32 [horizon, action width] in the checkpoint's robot units, deltas already added."""
+    normalized: Array
+    """The model's own output, at least as wide."""
+    timings: Mapping[str, float] = field(default_factory=dict)
+    """Seconds per stage."""
+    foresight: Mapping[str, Array] = field(default_factory=dict)
+    """Per camera, the RGB uint8 frame that the model expects, when `foresight` is on."""
+    warnings: Sequence[str] = ()
+
+
+def seeded_noise(seed: int, stamp_ns: int, shape: tuple[int, ...]) -> Array:
+    """Equal for equal seed and stamp, so that a live run and its replay give the same actions."""
+    return np.random.default_rng([seed, stamp_ns % 2**64]).standard_normal(shape, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """An observation that has been checked against a checkpoint, with its noise."""
+
+    images: Mapping[str, Sequence[Array]]
+    """By the checkpoint's keys and in its order, each with exactly its number of frames."""
+    state: Array
+    task: str
+    noise: Array
+    guidance: Guidance | None = None
