@@ -1,0 +1,79 @@
+"""A checkpoint as read from disk, ready for a policy to load."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from vla_ros.checkpoints.files import positive_int
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.checkpoints.normalization import RobotScaling
+from vla_ros.checkpoints.tensor_files import TensorFiles
+from vla_ros.core.errors import CheckpointError
+from vla_ros.core.settings import PolicySettings
+
+UNTOLD_BY_JOINT_POLICIES = (
+    "the control rate (`control_rate`)",
+    "the units of joints and grippers (`units`, `joint.NAME.scale`)",
+    "whether actions are joint targets or end-effector deltas (`action_space`)",
+    "which physical camera is which (`camera.NAME.topic`)",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    info: PolicyInfo
+    tensors: TensorFiles
+
+
+@dataclass(frozen=True)
+class FlowConfig:
+    horizon: int
+    rows_to_play: int
+    state_width: int
+    """Padded, as is the action width."""
+    action_width: int
+    num_steps: int
+    min_period: float
+    max_period: float
+    image_size: tuple[int, int]
+
+    @classmethod
+    def read(cls, config: dict[str, Any], settings: PolicySettings) -> "FlowConfig":
+        horizon = positive_int(config, "chunk_size", 50)
+        height, width = config.get("image_resolution", (224, 224))
+        return cls(
+            horizon=horizon,
+            rows_to_play=min(horizon, positive_int(config, "n_action_steps", horizon)),
+            state_width=positive_int(config, "max_state_dim", 32),
+            action_width=positive_int(config, "max_action_dim", 32),
+            num_steps=settings.num_steps or positive_int(config, "num_inference_steps", 10),
+            min_period=float(config.get("min_period", 0.004)),
+            max_period=float(config.get("max_period", 4.0)),
+            image_size=(int(height), int(width)),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class FlowCheckpoint(Checkpoint):
+    flow: FlowConfig
+    scaling: RobotScaling
+    max_tokens: int
+
+    def __post_init__(self) -> None:
+        for name, width, limit in (
+            ("state", self.scaling.state.width, self.flow.state_width),
+            ("action", self.scaling.action.width, self.flow.action_width),
+        ):
+            if width > limit:
+                raise CheckpointError(
+                    f"The {name} statistics have {width} columns, but the model has only {limit}. "
+                    "They belong to another model: check `stats` and `stats_key`."
+                )
+
+
+def choose_delta_mask(
+    recorded: tuple[bool, ...], settings: PolicySettings, warnings: list[str]
+) -> tuple[bool, ...]:
+    if settings.delta_mask and settings.delta_mask != recorded:
+        columns = [column for column, delta in enumerate(recorded) if delta]
+        warnings.append(f"`delta_mask` replaces the checkpoint's delta columns, {columns}.")
+    return settings.delta_mask or recorded

@@ -1,0 +1,90 @@
+"""What a checkpoint expects and gives."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vla_ros.core.errors import ObservationError, SettingsError, listing
+from vla_ros.core.placement import Placement
+
+
+@dataclass(frozen=True)
+class PolicyInfo:
+    family: str
+    cameras: tuple[str, ...]
+    history: int
+    """Frames per camera."""
+    history_gap: int
+    """Control steps between those frames."""
+    state_width: int
+    """0 for a policy that takes no state."""
+    state_width_known: bool
+    """False without statistics: `state_width` is then only an upper limit."""
+    action_width: int
+    horizon: int
+    rows_to_play: int
+    """How many rows the checkpoint suggests playing before the next chunk."""
+    noise_width: int
+    """The noise is [horizon, noise_width]; 0 for a policy that takes none."""
+    delta_mask: tuple[bool, ...]
+    """Per action column, whether the state has been added to the model's output."""
+    robot_units: bool
+    """False without statistics: actions are then in no robot's units."""
+    statistics: str
+    tokenizer: str
+    float32_bytes: int
+    """Memory for the weights at `precision: float32`."""
+    bfloat16_bytes: int
+    action_names: tuple[str, ...] = ()
+    action_space: str = ""
+    """Set where the family has only one."""
+    untold: tuple[str, ...] = ()
+    """What the checkpoint does not record, and the user must know."""
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "PolicyInfo":
+        values: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
+        }
+        return cls(**values)
+
+    @property
+    def action_mode(self) -> str:
+        return "delta" if any(self.delta_mask) else "absolute"
+
+    def camera_keys(self, names: Iterable[str]) -> list[str]:
+        """The checkpoint's keys for cameras named by that key or by its last part."""
+        keys = []
+        for name in names:
+            short = [key for key in self.cameras if key.split(".")[-1] == name]
+            matches = [name] if name in self.cameras else short
+            if len(matches) != 1:
+                raise ObservationError(
+                    f"Camera '{name}' is {'ambiguous' if matches else 'unknown'} to this "
+                    f"{self.family} checkpoint. Use one of: {listing(self.cameras)} (or its last "
+                    "part)."
+                )
+            if matches[0] in keys:
+                raise ObservationError(f"Camera '{matches[0]}' is given twice. Give it once.")
+            keys.append(matches[0])
+        if not keys:
+            raise ObservationError(f"No camera is given. Use some of: {listing(self.cameras)}.")
+        return keys
+
+    def accepts_state_width(self, width: int) -> bool:
+        if self.state_width_known:
+            return width == self.state_width
+        return 0 < width <= self.state_width
+
+    def describe_state_width(self) -> str:
+        return f"{'' if self.state_width_known else 'at most '}{self.state_width}"
+
+
+def check_placement(placement: str, family: str) -> None:
+    parsed = Placement.parse(placement)
+    if parsed.cosmos and family != "internvla_a1":
+        raise SettingsError(
+            f"'{placement}' places a Cosmos encoder, which {family} does not have. Use "
+            f"'{parsed.policy}'."
+        )

@@ -1,0 +1,142 @@
+"""Between a robot's values and the model's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vla_ros.core.errors import CheckpointError, SettingsError, listing
+from vla_ros.core.observation import Array
+
+RANGE_MODES = {"QUANTILES": ("q01", "q99"), "QUANTILE10": ("q10", "q90"), "MIN_MAX": ("min", "max")}
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """One feature's statistics by name (`mean`, `q01`, ...), and where they come from."""
+
+    values: Mapping[str, Any]
+    origin: str
+
+    def vectors(self, *names: str) -> list[Array]:
+        """The named statistics: finite, and equally wide."""
+        vectors = [self._vector(name) for name in names]
+        if len({len(vector) for vector in vectors}) > 1:
+            widths = listing(f"{name} has {len(v)}" for name, v in zip(names, vectors, strict=True))
+            raise CheckpointError(f"The statistics of {self.origin} differ in width: {widths}.")
+        return vectors
+
+    def _vector(self, name: str) -> Array:
+        if self.values.get(name) is None:
+            raise CheckpointError(
+                f"The statistics of {self.origin} lack `{name}` (they have: "
+                f"{listing(self.values)}). Compute it, and pass the file as `stats`."
+            )
+        try:
+            vector = np.asarray(self.values[name], np.float64)
+        except (TypeError, ValueError):
+            vector = np.zeros(())
+        if vector.ndim != 1 or not vector.size:
+            raise CheckpointError(f"`{name}` of {self.origin} must be one number per joint.")
+        bad = np.flatnonzero(~np.isfinite(vector) | ((vector < 0) & (name == "std")))
+        if bad.size:
+            raise CheckpointError(
+                f"`{name}` of {self.origin} is {vector[bad[0]]} in column {bad[0]}. Compute the "
+                "statistics again, and pass them as `stats`."
+            )
+        return vector
+
+
+@dataclass(frozen=True, eq=False)
+class Normalizer:
+    """Maps `origin` to `bottom`, and `origin + spread` to `bottom + 1`."""
+
+    origin: Array
+    spread: Array
+    bottom: float = 0.0
+
+    @classmethod
+    def from_statistics(
+        cls, statistics: Statistics, mode: str, epsilon: float, *, always_add_epsilon: bool = False
+    ) -> "Normalizer":
+        if mode == "MEAN_STD":
+            mean, std = (v.astype(np.float32) for v in statistics.vectors("mean", "std"))
+            return cls(mean, std + np.float32(epsilon))
+        if mode not in RANGE_MODES:
+            known = listing(["IDENTITY", "MEAN_STD", *RANGE_MODES])
+            raise CheckpointError(f"The normalization mode {mode} is unknown. Known: {known}.")
+        low, high = (v.astype(np.float32) for v in statistics.vectors(*RANGE_MODES[mode]))
+        if (inverted := np.flatnonzero(high < low)).size:
+            raise CheckpointError(
+                f"The range of {statistics.origin} runs backwards in column {inverted[0]}. "
+                "Compute the statistics again, and pass them as `stats`."
+            )
+        span = high - low + np.float32(epsilon) * (always_add_epsilon | (high == low))
+        return cls(low, (span / 2).astype(np.float32), -1.0)
+
+    @classmethod
+    def identity(cls, width: int) -> "Normalizer":
+        return cls(np.zeros(width, np.float32), np.ones(width, np.float32))
+
+    @property
+    def width(self) -> int:
+        return len(self.origin)
+
+    def first(self, width: int) -> "Normalizer":
+        return Normalizer(self.origin[:width], self.spread[:width], self.bottom)
+
+    def normalize(self, values: Array) -> Array:
+        return ((values - self.origin) / self.spread + self.bottom).astype(np.float32)
+
+    def unnormalize(self, values: Array) -> Array:
+        return ((values - self.bottom) * self.spread + self.origin).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class RobotScaling:
+    """Normalization and delta actions together."""
+
+    state: Normalizer
+    action: Normalizer
+    delta_mask: tuple[bool, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.delta_mask) != self.action.width:
+            raise SettingsError(
+                f"`delta_mask` has {len(self.delta_mask)} entries, but the actions have "
+                f"{self.action.width} columns. Give one per column."
+            )
+        if any(self.delta_mask[self.state.width :]):
+            raise SettingsError(
+                f"The state has {self.state.width} values, too few to add to {self.action.width} "
+                "delta columns. Mark the columns beyond it as false in `delta_mask`."
+            )
+
+    def normalize_state(self, state: Array) -> Array:
+        return self.state.first(len(state)).normalize(state)
+
+    def to_robot(self, normalized: Array, state: Array) -> Array:
+        return self.action.unnormalize(normalized[:, : self.action.width]) + self._anchor(state)
+
+    def to_model(self, actions: Array, state: Array) -> Array:
+        return self.action.normalize(actions - self._anchor(state))
+
+    def _anchor(self, state: Array) -> Array:
+        """What every row of deltas is relative to: the observed state, not the row before."""
+        anchor = np.zeros(self.action.width, np.float32)
+        shared = min(len(anchor), len(state))
+        anchor[:shared] = state[:shared]
+        return anchor * np.array(self.delta_mask)
+
+
+def choose_entry(entries: Mapping[str, Any], key: str, origin: object) -> str:
+    """Which robot's or data set's statistics to use."""
+    if not entries:
+        raise CheckpointError(f"{origin} holds no statistics. Pass the training data's as `stats`.")
+    if not key and len(entries) == 1:
+        return next(iter(entries))
+    if key not in entries:
+        problem = f"has no statistics named '{key}'" if key else "has several sets of statistics"
+        raise SettingsError(f"{origin} {problem}. Set `stats_key` to one of: {listing(entries)}.")
+    return key

@@ -1,0 +1,132 @@
+"""The tensors in safetensors files, known from their headers alone."""
+
+import hashlib
+import json
+import math
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from vla_ros.checkpoints.files import check_downloaded, read_json
+from vla_ros.core.errors import CheckpointError
+
+_MAX_HEADER_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    path: Path
+    key: str
+    """Its name in the file."""
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    end: int
+
+
+class TensorFiles(Mapping[str, StoredTensor]):
+    def __init__(self, tensors: Mapping[str, StoredTensor], origin: Path) -> None:
+        self._tensors = dict(tensors)
+        self.origin = origin
+
+    @classmethod
+    def in_file(cls, path: Path) -> "TensorFiles":
+        return cls(_read_header(path), path)
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "TensorFiles":
+        single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+        if single.exists():
+            return cls.in_file(single)
+        if index.exists():
+            return cls(_read_shards(index), folder)
+        if any(folder.glob("model-*-of-*.safetensors")):
+            check_downloaded(index)
+        if any(any(folder.glob(f"*.{suffix}")) for suffix in ("bin", "pt", "pth")):
+            raise CheckpointError(
+                f"{folder} holds pickled weights, which can run code and are not loaded. Save "
+                "the model again as model.safetensors."
+            )
+        raise CheckpointError(f"{single} is missing. Copy or download the whole folder.")
+
+    def __getitem__(self, name: str) -> StoredTensor:
+        return self._tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def require(self, name: str) -> StoredTensor:
+        if name not in self._tensors:
+            raise CheckpointError(
+                f"The tensor {name} is missing from {self.origin}. The checkpoint is incomplete, "
+                "or is of another architecture: save or download it again."
+            )
+        return self._tensors[name]
+
+    def renamed(self, rename: Callable[[str], str]) -> "TensorFiles":
+        return TensorFiles({rename(name): tensor for name, tensor in self.items()}, self.origin)
+
+    def joined(self, others: Mapping[str, StoredTensor]) -> "TensorFiles":
+        return TensorFiles({**self._tensors, **others}, self.origin)
+
+    def count_values(self, without: Iterable[str] = ()) -> int:
+        """The number of weights, leaving out tensors whose name contains any of `without`."""
+        words = tuple(without)
+        kept = (tensor for name, tensor in self.items() if not any(w in name for w in words))
+        return sum(math.prod(tensor.shape) for tensor in kept)
+
+    def sha256(self) -> str:
+        """The digest of the weight files, joined in name order."""
+        digest = hashlib.sha256()
+        for path in sorted({tensor.path for tensor in self.values()}, key=lambda path: path.name):
+            with path.open("rb") as file:
+                while block := file.read(2**22):
+                    digest.update(block)
+        return digest.hexdigest()
+
+
+def _read_shards(index: Path) -> dict[str, StoredTensor]:
+    names = sorted(set(read_json(index).get("weight_map", {}).values()))
+    if not names:
+        raise CheckpointError(f"{index} lists no shards in `weight_map`. Download it again.")
+    tensors = {}
+    for name in names:
+        if not (index.parent / name).exists():
+            raise CheckpointError(
+                f"The shard {name}, one of {len(names)}, is missing from {index.parent}. Copy or "
+                "download it."
+            )
+        tensors.update(_read_header(index.parent / name))
+    return tensors
+
+
+def _read_header(path: Path) -> dict[str, StoredTensor]:
+    # The library refuses a short file without saying what it lost, and needs a framework.
+    check_downloaded(path)
+    size = path.stat().st_size
+    try:
+        with path.open("rb") as file:
+            (length,) = struct.unpack("<Q", file.read(8))
+            header = json.loads(file.read(min(length, _MAX_HEADER_BYTES)))
+        header.pop("__metadata__", None)
+        tensors = {}
+        for key, entry in header.items():
+            start, end = (8 + length + offset for offset in entry["data_offsets"])
+            tensors[key] = StoredTensor(
+                path, key, entry["dtype"], tuple(entry["shape"]), start, end
+            )
+    except (struct.error, ValueError, KeyError, TypeError, AttributeError):
+        raise CheckpointError(
+            f"{path} ({size} bytes) has no valid safetensors header. It is truncated or is "
+            "another kind of file: copy or download it again."
+        ) from None
+    if lost := sorted((t for t in tensors.values() if t.end > size), key=lambda t: t.start):
+        raise CheckpointError(
+            f"{path} is truncated: it has {size} of {lost[-1].end} bytes and ends in the tensor "
+            f"{lost[0].key}. Copy or download it again."
+        )
+    return tensors
