@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from support.packs import Packs, Variant
+
+os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"  # or a wrongly typed field is sent as zero
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def packs(tmp_path_factory):
+    return Packs(tmp_path_factory.mktemp("packs"))
+
+
+@pytest.fixture
+def variant(tmp_path):
+    return lambda pack: Variant(pack, tmp_path)
+
+
+@pytest.fixture
+def graph(tmp_path):
+    from support.ros import Graph, private_domain  # here, so that other tests run without ROS
+
+    with private_domain() as domain:
+        graph = Graph(domain, tmp_path)
+        yield graph
+        graph.close()

@@ -1,0 +1,77 @@
+"""Every tiny case, against the references' outputs."""
+
+import numpy as np
+import pytest
+
+from support.packs import (
+    FAMILY_PACKS,
+    TINY_PACKS,
+    TOLERANCE,
+    Case,
+    LocalPolicy,
+    case_names,
+    distance,
+    first_case,
+)
+from vla_ros import Guidance
+from vla_ros.backends import cpu
+
+CASES = [(pack, name) for pack in TINY_PACKS for name in case_names(pack) if name != "rtc"]
+
+
+def test_every_case_is_found():
+    assert len(CASES) == 20
+
+
+@pytest.mark.parametrize(("pack", "name"), CASES)
+def test_case(packs, pack, name):
+    case = Case.read(pack, name)
+    policy = LocalPolicy(packs.settings(pack, **case.settings))
+    case.check(policy.predict(case.observation, case.noise), pack)
+    if "action_logits" in case.tensors:
+        assert distance(policy.logits(case.observation), case.tensors["action_logits"]) <= TOLERANCE
+
+
+def test_real_time_chunking_case(packs):
+    case = Case.read("pi0/tiny", "rtc")
+    policy, rtc = LocalPolicy(packs.settings("pi0/tiny")), case.fields["rtc"]
+    guidance = Guidance(
+        policy.checkpoint.scaling.action.unnormalize(case.tensors["prev_chunk_left_over"]),
+        delay=rtc["inference_delay"],
+        horizon=rtc["execution_horizon"],
+        schedule=rtc["prefix_attention_schedule"].lower(),
+        max_weight=rtc["max_guidance_weight"],
+    )
+    case.check(policy.predict(case.observation, case.noise, guidance), "pi0/tiny")
+
+
+@pytest.mark.parametrize("native", [True, False], ids=["native", "widened"])
+@pytest.mark.parametrize("pack", FAMILY_PACKS)
+def test_bfloat16_stays_near(packs, monkeypatch, pack, native):
+    monkeypatch.setattr(cpu, "has_bfloat16_instructions", lambda: native)
+    case = first_case(pack)
+    policy = LocalPolicy(packs.settings(pack, precision="bfloat16"))
+    if "action_logits" in case.tensors:
+        # A step is comparable only while the tokens before it are the reference's.
+        logits, expected = policy.logits(case.observation), case.tensors["action_logits"]
+        steps = 1 + int(np.cumprod(logits.argmax(1) == expected.argmax(1)).sum())
+        assert distance(logits[:steps], expected[:steps]) <= 0.4
+    else:
+        expected = case.tensors["actions_normalized"]
+        normalized = policy.predict(case.observation, case.noise).normalized
+        error = normalized[:, : expected.shape[1]] - expected
+        assert np.abs(error).max() <= 0.1
+        assert np.sqrt(np.mean(error**2)) <= 0.025
+
+
+def test_foresight_matches_and_leaves_the_actions_alone(packs):
+    case = Case.read("internvla_a1/tiny", "three_cameras")
+    policy = LocalPolicy(packs.settings("internvla_a1/tiny", foresight=True))
+    prediction = policy.predict(case.observation, case.noise)
+    case.check(prediction, "internvla_a1/tiny")
+    images = np.stack(list(prediction.foresight.values()))
+    assert (images.shape, images.dtype) == ((3, 256, 256, 3), np.uint8)
+    expected = np.clip((case.tensors["foresight_stride7"] + 1) * 127.5, 0, 255)
+    # Half a grey level is the rounding to bytes.
+    error = distance(images[:, ::7, ::7].transpose(0, 3, 1, 2), expected)
+    assert error <= 0.5 + 127.5 * TOLERANCE

@@ -1,0 +1,171 @@
+"""Parity packs: seeded checkpoints with the references' outputs."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import load_file
+
+from vla_ros import Observation
+from vla_ros.backends.selection import open_backend
+from vla_ros.checkpoints.reader import read_checkpoint
+from vla_ros.core.settings import policy_settings
+from vla_ros.policies.loading import build_policy
+from vla_ros.runtime.request import make_request
+from vla_ros.sim.seeded_weights import materialize
+
+PARITY = Path(__file__).parents[1] / "parity"
+TINY_PACKS = ["internvla_a1/tiny", "pi0/tiny", "pi0/tiny_relative", "pi05/tiny", "openvla/tiny"]
+FAMILY_PACKS = [pack for pack in TINY_PACKS if pack.endswith("/tiny")]
+TOLERANCE = 1e-4
+
+
+@dataclass
+class Case:
+    observation: Observation
+    tensors: dict
+    fields: dict
+
+    @classmethod
+    def read(cls, pack, name, root=PARITY):
+        stem = root / pack / "cases" / name
+        fields = json.loads(stem.with_suffix(".json").read_text())
+        images = {
+            camera: [read_image(root / pack / ".." / "images" / file) for file in files]
+            for camera, files in fields["images"].items()
+        }
+        observation = Observation(images, fields.get("state"), fields["task"])
+        return cls(observation, load_file(stem.with_suffix(".safetensors")), fields)
+
+    @property
+    def noise(self):
+        return self.tensors.get("noise")
+
+    @property
+    def settings(self):
+        return {
+            "num_steps": self.fields.get("num_steps"),
+            "stats_key": self.fields.get("unnorm_key"),
+        }
+
+    def check(self, prediction, pack):
+        expected = self.tensors["actions_normalized"]
+        normalized_tolerance = 1e-6 if pack.startswith("openvla") else TOLERANCE
+        # pi0.5's cases are in degrees, a hundred to the normalized unit.
+        tolerance = 1e-2 if pack.startswith("pi05") else normalized_tolerance
+        assert prediction.actions.dtype == np.float32
+        assert prediction.actions.shape == self.tensors["actions"].shape
+        error = distance(prediction.normalized[:, : expected.shape[1]], expected)
+        assert error <= normalized_tolerance
+        assert distance(prediction.actions, self.tensors["actions"]) <= tolerance
+        return error
+
+
+def case_names(pack, root=PARITY):
+    return sorted(path.stem for path in (root / pack / "cases").glob("*.json"))
+
+
+def first_case(pack):
+    return Case.read(pack, case_names(pack)[0])
+
+
+def read_image(path):
+    return np.asarray(Image.open(path).convert("RGB"))
+
+
+def distance(a, b):
+    return float(np.abs(np.asarray(a, np.float64) - b).max())
+
+
+def pack_settings(folder):
+    """The keywords that load a materialized pack on the CPU in float32."""
+    settings = {
+        "checkpoint": str(folder / "checkpoint"),
+        "placement": "cpu",
+        "precision": "float32",
+    }
+    if (folder / "processor").exists():
+        settings["tokenizer"] = str(folder / "processor")
+    return settings
+
+
+class Packs:
+    """Materializes each tiny pack once."""
+
+    def __init__(self, folder):
+        self._folder = folder
+
+    def folder(self, pack):
+        if not (self._folder / pack).exists():
+            materialize(PARITY / pack, self._folder / pack)
+        return self._folder / pack
+
+    def settings(self, pack, **changes):
+        key = {"stats_key": "bridge_orig"} if pack.startswith("openvla") else {}
+        return {**pack_settings(self.folder(pack)), **key, **changes}
+
+
+class Variant:
+    """A copy of a tiny pack to change before it is given weights."""
+
+    def __init__(self, pack, folder):
+        self.template, self.folder = folder / "template", folder / "pack"
+        shutil.copytree(PARITY / pack, self.template, ignore=shutil.ignore_patterns("cases"))
+        self._key = {"stats_key": "bridge_orig"} if pack.startswith("openvla") else {}
+
+    def path(self, name):
+        return self.template / "checkpoint" / name
+
+    def edit(self, name, change):
+        content = json.loads(self.path(name).read_text())
+        change(content)
+        self.path(name).write_text(json.dumps(content))
+
+    def edit_tensors(self, change):
+        for manifest in self.path("").glob("*.manifest.json"):
+            self.edit(manifest.name, change)
+
+    def rename_tensors(self, rename):
+        """Keeps the values. A new name of None drops the tensor."""
+
+        def change(manifest):
+            entries = {rename(name): [*entry, name][:5] for name, entry in manifest.items()}
+            manifest.clear()
+            manifest.update({name: entry for name, entry in entries.items() if name})
+
+        self.edit_tensors(change)
+
+    def edit_step(self, file, name, change):
+        def change_step(pipeline):
+            change(next(step for step in pipeline["steps"] if step["registry_name"] == name))
+
+        self.edit(file, change_step)
+
+    def settings(self, **changes):
+        materialize(self.template, self.folder)
+        return {**pack_settings(self.folder), **self._key, **changes}
+
+
+def describe(keywords):
+    return read_checkpoint(policy_settings(keywords))
+
+
+class LocalPolicy:
+    """What a worker does, in this process: quicker to start, and open to inspection."""
+
+    def __init__(self, keywords, backend=None):
+        settings = policy_settings(keywords)
+        self.checkpoint = read_checkpoint(settings)
+        self.info = self.checkpoint.info
+        self.backend = backend or open_backend(settings, self.info)
+        self.family = build_policy(self.checkpoint, settings, self.backend)
+
+    def predict(self, observation, noise=None, guidance=None):
+        request = make_request(self.info, observation, noise=noise, guidance=guidance)
+        return self.family.predict(request)
+
+    def logits(self, observation):
+        return self.family.action_logits(make_request(self.info, observation))

@@ -1,0 +1,200 @@
+"""Real nodes in their own processes, and a client that drives them as a user's tools would."""
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import rclpy
+import yaml
+from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState, GetState
+from rcl_interfaces.srv import GetParameters, SetParameters
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter, parameter_value_to_python
+
+from support.waiting import wait_until
+from vla_ros.msg import ActionChunk
+
+
+def nanoseconds(time_or_duration):
+    return time_or_duration.sec * 10**9 + time_or_duration.nanosec
+
+
+@contextlib.contextmanager
+def private_domain():
+    """A domain id that no other test on this machine is using."""
+    for domain in range(20, 80):
+        with Path(tempfile.gettempdir(), f"vla_ros_test_domain_{domain}").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            yield domain
+            return
+    raise RuntimeError("No ROS domain is free.")
+
+
+class Process:
+    """A command in the test's domain, with its output in a file."""
+
+    def __init__(self, command, environment, log_path):
+        self._log_path = log_path
+        with log_path.open("w") as log:
+            self.popen = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def wait_for_log(self, text):
+        wait_until(lambda: text in self.log, f"{text!r} in the log")
+
+    def descendants(self):
+        return psutil.Process(self.popen.pid).children(recursive=True)
+
+    def stop(self):
+        self.popen.terminate()
+        try:
+            return self.popen.wait(30)
+        finally:
+            self.popen.kill()
+
+
+class Graph:
+    """The test's own node, spinning in a thread."""
+
+    def __init__(self, domain, folder):
+        self.folder, self.processes = folder, []
+        self.environment = {
+            **os.environ,
+            "ROS_DOMAIN_ID": str(domain),
+            "ROS_LOG_DIR": str(folder),
+            "AMENT_PREFIX_PATH": os.environ.get("AMENT_PREFIX_PATH", sys.prefix),
+        }
+        self._context = rclpy.Context()
+        rclpy.init(args=[], context=self._context, domain_id=domain)
+        self.node = rclpy.create_node("test", context=self._context)
+        self._executor = SingleThreadedExecutor(context=self._context)
+        self._executor.add_node(self.node)
+        self._clients, self._running = {}, True
+        self._thread = threading.Thread(target=self._spin)
+        self._thread.start()
+        self.diagnostics = self.listen(DiagnosticArray, "/diagnostics")
+
+    def now(self):
+        return self.node.get_clock().now().nanoseconds
+
+    def listen(self, message_type, topic):
+        """A list that fills with what is published."""
+        messages = []
+        self.node.create_subscription(message_type, topic, messages.append, 100)
+        return messages
+
+    def publish_once(self, topic, message):
+        publisher = self.node.create_publisher(type(message), topic, 1)
+        wait_until(publisher.get_subscription_count, f"a subscriber of {topic}")
+        time.sleep(0.2)  # the subscriber learns of the match a moment later
+        publisher.publish(message)
+
+    def call(self, service_type, name, **fields):
+        if name not in self._clients:
+            self._clients[name] = self.node.create_client(service_type, name)
+        assert self._clients[name].wait_for_service(60), f"{name} never appeared"
+        future = self._clients[name].call_async(service_type.Request(**fields))
+        wait_until(future.done, f"an answer from {name}")
+        return future.result()
+
+    def start(self, *command):
+        log = self.folder / f"process_{len(self.processes)}.log"
+        self.processes.append(Process([*map(str, command)], self.environment, log))
+        return self.processes[-1]
+
+    def vla_ros(self, *arguments):
+        return self.start(sys.executable, "-m", "vla_ros", *arguments)
+
+    def parameter_file(self, parameters):
+        path = self.folder / f"parameters_{len(self.processes)}.yaml"
+        path.write_text(yaml.safe_dump({"/**": {"ros__parameters": parameters}}))
+        return path
+
+    def policy_node(self, parameters, *ros_args, name="/vla_policy"):
+        file = self.parameter_file(parameters)
+        return PolicyNode(
+            self, name, self.vla_ros("node", "--ros-args", "--params-file", file, *ros_args)
+        )
+
+    def close(self):
+        try:
+            for process in self.processes:
+                process.stop()
+                print(process.log)  # pytest shows it when the test has failed
+        finally:
+            self._running = False
+            self._thread.join()
+            self._executor.shutdown()
+            self.node.destroy_node()
+            self._context.try_shutdown()
+
+    def _spin(self):
+        while self._running:
+            self._executor.spin_once(timeout_sec=0.05)
+
+
+class LifecycleClient:
+    def __init__(self, graph, name, process):
+        self.graph, self.name, self.process = graph, name, process
+
+    @property
+    def state(self):
+        return self.graph.call(GetState, f"{self.name}/get_state").current_state.label
+
+    def change(self, transition):
+        request = Transition(id=getattr(Transition, f"TRANSITION_{transition.upper()}"))
+        return self.graph.call(ChangeState, f"{self.name}/change_state", transition=request).success
+
+    def set(self, name, value):
+        parameters = [Parameter(name, value=value).to_parameter_msg()]
+        reply = self.graph.call(SetParameters, f"{self.name}/set_parameters", parameters=parameters)
+        return reply.results[0]
+
+    def get(self, name):
+        reply = self.graph.call(GetParameters, f"{self.name}/get_parameters", names=[name])
+        return parameter_value_to_python(reply.values[0])
+
+    def diagnostic(self, part):
+        """The latest level, message and values; None before there is any."""
+        for array in reversed(self.graph.diagnostics):
+            for status in array.status:
+                if status.name == f"{self.name[1:]}: {part}":
+                    return (
+                        status.level[0],
+                        status.message,
+                        {kv.key: kv.value for kv in status.values},
+                    )
+        return None
+
+    def wait_for_diagnostic(self, part, text):
+        def matching():
+            latest = self.diagnostic(part)
+            return latest if latest and text in latest[1] else None
+
+        return wait_until(matching, f"{text!r} in the {part} diagnostic")
+
+
+class PolicyNode(LifecycleClient):
+    def __init__(self, graph, name, process):
+        super().__init__(graph, name, process)
+        self.chunks = graph.listen(ActionChunk, f"{name}/action_chunk")
+
+    def next_chunk(self, accept=lambda chunk: chunk.horizon):
+        """The first acceptable chunk from now on."""
+        seen = len(self.chunks)
+        return wait_until(lambda: next(filter(accept, self.chunks[seen:]), None), "a chunk")

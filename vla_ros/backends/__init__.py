@@ -1,0 +1,1 @@
+"""Devices, and the arithmetic that is fastest on each."""

@@ -1,0 +1,116 @@
+"""The tuned CPU path: weights packed once for oneDNN, in the arithmetic that the processor has."""
+
+import ctypes
+import functools
+import platform
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vla_ros.backends.backend import Backend
+from vla_ros.models.kernels import Kernels, Layer, Linear
+
+# oneDNN picks a layout for this many rows. It suits the 50 of an action step and a prefix alike.
+_PACKED_FOR_ROWS = 256
+# Widened rows should still be in the cache when they are multiplied.
+_WIDENED_BYTES = 8 * 2**20
+
+
+def has_bfloat16_instructions() -> bool:
+    """Without them torch emulates bfloat16, several times slower than float32."""
+    if platform.machine() in ("aarch64", "arm64"):
+        return _has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return _has_onednn() and torch.cpu._is_avx512_bf16_supported()
+
+
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available()
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+@functools.cache
+def _can_pack(dtype: torch.dtype) -> bool:
+    """These operators are not public, and not in every build. Use them where they prove right."""
+    weight = torch.arange(64.0).reshape(8, 8).to(dtype)
+    try:
+        product = PackedLinear.of(weight, None)(torch.eye(8))
+    except (AttributeError, RuntimeError):
+        return False
+    return torch.equal(product, weight.T)
+
+
+@dataclass(frozen=True, eq=False)
+class PackedLinear:
+    """Plain torch rearranges the weights on every call, which is half the cost of a short step."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    @classmethod
+    def of(cls, weight: Tensor, bias: Tensor | None) -> "PackedLinear":
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _PACKED_FOR_ROWS)
+        return cls(packed, bias)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _onednn_linear(x.to(self.weight.dtype), self.weight, self.bias)
+
+
+@dataclass(frozen=True, eq=False)
+class WidenedLinear:
+    """bfloat16 weights and float32 arithmetic: half the memory, and exact for such weights."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        multiply = _onednn_linear if _can_pack(torch.float32) else torch.nn.functional.linear
+        x = x.float().contiguous()
+        blocks = self.weight.split(max(64, _WIDENED_BYTES // (4 * x.shape[-1]) // 64 * 64))
+        product = torch.cat([multiply(x, block.float(), None) for block in blocks], dim=-1)
+        return product if self.bias is None else product + self.bias
+
+
+@dataclass(frozen=True)
+class CpuKernels(Kernels):
+    widened: tuple[torch.dtype, ...] = ()
+    """Weights stored in these types are kept in bfloat16 and widened on each call."""
+
+    def linear(self, weight: Tensor, bias: Tensor | None) -> Layer:
+        bias = None if bias is None else self.place(bias)
+        if weight.dtype in self.widened:
+            return WidenedLinear(weight.bfloat16(), bias)
+        if _can_pack(self.dtype):
+            return PackedLinear.of(self.place(weight), bias)
+        return Linear(self.place(weight), bias)
+
+
+class CpuBackend(Backend):
+    """`keep_narrow` is for a model too large to hold in float32."""
+
+    def __init__(self, precision: str, *, keep_narrow: bool = False) -> None:
+        native = has_bfloat16_instructions()
+        if precision == "auto":
+            precision = "bfloat16" if native else "float32"
+        cpu = torch.device("cpu")
+        if precision == "float32":
+            kernels = CpuKernels(cpu, widened=(torch.bfloat16,) if keep_narrow else ())
+        elif native:
+            kernels = CpuKernels(cpu, torch.bfloat16)
+        else:
+            kernels = CpuKernels(cpu, widened=(torch.bfloat16, torch.float16, torch.float32))
+        super().__init__(kernels, precision)
+        capability = torch.backends.cpu.get_cpu_capability()
+        self.description = f"CPU ({capability}, {torch.get_num_threads()} threads)"
+        if precision == "bfloat16" and not native:
+            self.warnings.append(
+                "This processor has no bfloat16 instructions, so only the weights are bfloat16 "
+                "and arithmetic is float32. If memory allows, `precision: float32` is faster."
+            )
+
+    def release_scratch(self) -> None:
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,122 @@
+"""CUDA: pinned input buffers, and each stage in a CUDA graph."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from vla_ros.backends.backend import Backend
+from vla_ros.backends.compilation import CompiledKernels, uncompiled
+from vla_ros.backends.graphs import GraphedStage, Inputs, Outputs, Recorder
+from vla_ros.core.errors import PlacementError, listing
+from vla_ros.models.kernels import Function, Kernels
+
+_PROMPT_BUCKET = 64
+# Relative. Fused bfloat16 kernels round at other places than eager ones; a stale value is near 1.
+_TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
+
+
+def cuda_device_names() -> list[str]:
+    return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+
+
+def open_cuda_device(name: str) -> torch.device:
+    if not torch.cuda.is_available():
+        fix = "Check the driver with nvidia-smi" if torch.version.cuda else "Install a CUDA build"
+        raise PlacementError(
+            f"torch {torch.__version__} finds no CUDA device. {fix}, set `python` to an "
+            "interpreter that has one, or use `placement: cpu`."
+        )
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        found = listing(f"cuda:{i} ({found})" for i, found in enumerate(cuda_device_names()))
+        raise PlacementError(f"There is no {name}. Use one of: {found}.")
+    torch.cuda.set_device(index)
+    # float32 must mean float32: TF32 keeps ten bits, and is on by default for convolutions.
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda", index)
+
+
+class CudaRecorder:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def staging_buffer(self, like: Tensor) -> Tensor:
+        return torch.empty_like(like, pin_memory=True)
+
+    def capture(
+        self, function: Callable[..., Outputs], inputs: Inputs
+    ) -> tuple[Callable[[], object], Outputs]:
+        # Libraries allocate, tune and compile on first use, none of which can be captured.
+        current, side = torch.cuda.current_stream(), torch.cuda.Stream()
+        side.wait_stream(current)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(side):  # also restores the stream when a capture fails
+            for _ in range(2):
+                function(*inputs)
+            with torch.cuda.graph(graph, stream=side):
+                outputs = function(*inputs)
+        current.wait_stream(side)
+        return graph.replay, outputs
+
+
+class GraphedBackend(Backend):
+    """Fixed shapes and captured stages, on whatever device a recorder stands for."""
+
+    # Capture, check and replay; then the same for the shapes that cached frames leave.
+    warm_up_runs = 3
+
+    def __init__(self, recorder: Recorder, precision: str, *, compile: bool = False) -> None:
+        kernels = (CompiledKernels if compile else Kernels)(
+            recorder.device, getattr(torch, precision)
+        )
+        super().__init__(kernels, precision)
+        self._recorder, self._compile = recorder, compile
+        self.stages: dict[str, GraphedStage] = {}
+
+    def prompt_length(self, tokens: int, limit: int) -> int:
+        return min(limit, max(1, -(-tokens // _PROMPT_BUCKET)) * _PROMPT_BUCKET)
+
+    def stage(self, name: str, function: Function) -> Function:
+        eager = uncompiled(function) if self._compile else function
+        tolerance = _TOLERANCES[self.kernels.dtype]
+        self.stages[name] = graphed = GraphedStage(
+            name, function, eager, self._recorder, tolerance, self.warnings.append
+        )
+        return cast(Function, lambda *inputs: self._run_timed(name, graphed, inputs))
+
+    def _run_timed(self, name: str, stage: GraphedStage, inputs: Inputs) -> Any:
+        with self.timed(name):
+            return stage(*inputs)
+
+
+class CudaBackend(GraphedBackend):
+    def __init__(self, name: str, precision: str, *, compile: bool = False) -> None:
+        device = open_cuda_device(name)
+        if precision == "auto":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            precision = "bfloat16" if native else "float32"
+        super().__init__(CudaRecorder(device), precision, compile=compile)
+        self.description = torch.cuda.get_device_name(device)
+        self._events: list[tuple[str, torch.cuda.Event, torch.cuda.Event]] = []
+
+    def _run_timed(self, name: str, stage: GraphedStage, inputs: Inputs) -> Any:
+        # Events time the device's work without making the host wait between stages.
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        outputs = stage(*inputs)
+        end.record()
+        self._events.append((name, start, end))
+        return outputs
+
+    def take_timings(self) -> dict[str, float]:
+        torch.cuda.synchronize()
+        events, self._events = self._events, []
+        for name, start, end in events:
+            self.record(name, start.elapsed_time(end) / 1000)
+        return super().take_timings()
+
+    def release_scratch(self) -> None:
+        torch.cuda.empty_cache()

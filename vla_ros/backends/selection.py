@@ -1,0 +1,46 @@
+"""From settings to a backend with room for the weights."""
+
+import torch
+
+from vla_ros.backends import host
+from vla_ros.backends.backend import Backend
+from vla_ros.backends.cpu import CpuBackend
+from vla_ros.backends.cuda import CudaBackend
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.core.errors import NotEnoughMemoryError
+from vla_ros.core.placement import Placement
+from vla_ros.core.settings import PolicySettings
+from vla_ros.core.units import GIB
+
+_SCRATCH_SHARE = 0.05  # activations, beside the weights
+
+
+def resolve_device(settings: PolicySettings) -> str:
+    device = Placement.parse(settings.placement).policy
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return device
+
+
+def open_backend(settings: PolicySettings, info: PolicyInfo) -> Backend:
+    torch.set_num_threads(settings.threads or host.usable_cores())
+    device = resolve_device(settings)
+    backend: Backend
+    if device == "cpu":
+        backend = CpuBackend(
+            settings.precision, keep_narrow=info.float32_bytes == info.bfloat16_bytes
+        )
+        free, float32_bytes = host.free_memory(), info.float32_bytes
+        if settings.compile:
+            backend.warnings.append("`compile` applies to CUDA only, and is not used on the CPU.")
+    else:
+        backend = CudaBackend(device, settings.precision, compile=settings.compile)
+        free, float32_bytes = torch.cuda.mem_get_info()[0], 2 * info.bfloat16_bytes
+    weights = float32_bytes if backend.precision == "float32" else info.bfloat16_bytes
+    if (needed := weights * (1 + _SCRATCH_SHARE)) > free:
+        smaller = ", or set `precision: bfloat16`" if weights > info.bfloat16_bytes else ""
+        raise NotEnoughMemoryError(
+            f"{info.family} needs {needed / GIB:.2f} GiB on {device} in {backend.precision}, and "
+            f"{free / GIB:.2f} GiB is free. Close other programs{smaller}."
+        )
+    return backend

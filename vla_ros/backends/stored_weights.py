@@ -1,0 +1,82 @@
+"""Read tensors from disk one at a time, so that loading never holds a second copy."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from vla_ros.checkpoints.tensor_files import StoredTensor, TensorFiles
+from vla_ros.core.errors import CheckpointError
+
+_FLOAT_TYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
+
+
+class _OpenFile:
+    """Held open, so that a file that is moved or replaced goes on being the one that was loaded."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = path.open("rb", buffering=0)
+        # Mapped pages would count as a second copy of the weights until the file is closed.
+        self.tensors: Any = safe_open(path, "pt", backend="pread")
+        self._path, self._version = path, self._read_version()
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
+
+    def check_unchanged(self) -> None:
+        if self._read_version() != self._version:
+            raise CheckpointError(f"{self._path} was overwritten while in use. Load it again.")
+
+    def _read_version(self) -> tuple[int, int]:
+        status = os.fstat(self.file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+
+class StoredWeights:
+    def __init__(self, files: TensorFiles) -> None:
+        self._files = files
+        self._open_files: dict[Path, _OpenFile] = {}
+        for path in {tensor.path for tensor in files.values()}:
+            try:
+                self._open_files[path] = _OpenFile(path)
+            except (SafetensorError, OSError) as error:
+                raise CheckpointError(f"Cannot read {path} ({error}). Download it again.") from None
+
+    def names(self) -> Iterable[str]:
+        return self._files
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._files.require(name).shape
+
+    def read(self, name: str) -> Tensor:
+        tensor, opened = self._find(name)
+        return opened.tensors.get_tensor(tensor.key)
+
+    def read_rows(self, name: str, rows: Sequence[int]) -> Tensor:
+        tensor, opened = self._find(name)
+        row_bytes = (tensor.end - tensor.start) // tensor.shape[0]
+        result = torch.empty(len(rows), row_bytes, dtype=torch.uint8)
+        for row, into in zip(rows, result.numpy(), strict=True):
+            if not 0 <= row < tensor.shape[0]:
+                raise CheckpointError(
+                    f"Token {row} is beyond the {tensor.shape[0]} rows of {tensor.key}. The "
+                    "tokenizer belongs to another model: check `tokenizer`."
+                )
+            opened.file.seek(tensor.start + row * row_bytes)
+            opened.file.readinto(into)
+        return result.view(_FLOAT_TYPES[tensor.dtype])
+
+    def _find(self, name: str) -> tuple[StoredTensor, _OpenFile]:
+        tensor = self._files.require(name)
+        if tensor.dtype not in _FLOAT_TYPES:
+            raise CheckpointError(
+                f"The tensor {tensor.key} is stored as {tensor.dtype}. Quantized checkpoints are "
+                "not supported: save the model in float32, bfloat16 or float16."
+            )
+        self._open_files[tensor.path].check_unchanged()
+        return tensor, self._open_files[tensor.path]

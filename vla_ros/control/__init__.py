@@ -1,0 +1,1 @@
+"""What chunks mean and when they are due, without ROS."""

@@ -1,0 +1,1 @@
+"""Networks as functions of tensors, shared by the policy families."""

@@ -1,0 +1,191 @@
+"""The decoder stack of Gemma, Qwen3 and Llama, which differ by a few switches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.nn import functional
+
+from vla_ros.models.attention import KeyValueCache, Rotation, attend
+from vla_ros.models.kernels import Layer
+from vla_ros.models.weights import Weights
+
+tanh_gelu = partial(functional.gelu, approximate="tanh")
+
+
+@dataclass(frozen=True)
+class DecoderSpec:
+    depth: int
+    heads: int
+    key_heads: int
+    head_size: int
+    activation: Callable[[Tensor], Tensor] = functional.silu
+    epsilon: float = 1e-6
+    gain_offset: float = 0.0
+    """Gemma's norms multiply by 1 + weight."""
+    normalize_heads: bool = False
+    """Qwen3 normalizes each query and key head."""
+    causal: bool = False
+
+    @staticmethod
+    def count_heads(weights: Weights, head_size: int) -> tuple[int, int]:
+        attention = weights / "layers.0.self_attn"
+        key_rows = attention.size("k_proj.weight", multiple_of=head_size)
+        query_rows = attention.size("q_proj.weight", multiple_of=key_rows)
+        return query_rows // head_size, key_rows // head_size
+
+
+class RmsNorm(NamedTuple):
+    """With a shift and a gate, it is pi0.5's adaptive norm at one flow step."""
+
+    gain: Tensor
+    epsilon: float
+    shift: Tensor | None = None
+    gate: Tensor | None = None
+
+    def apply(self, x: Tensor) -> Tensor:
+        x = x.float()
+        x = x * (x.square().mean(-1, keepdim=True) + self.epsilon).rsqrt() * self.gain
+        return x if self.shift is None else x + self.shift
+
+    def rejoin(self, stream: Tensor, branch: Tensor) -> Tensor:
+        return stream + (branch if self.gate is None else self.gate * branch)
+
+
+class _Projections(NamedTuple):
+    spec: DecoderSpec
+    linear: Layer
+    query_heads: int
+    query_norm: RmsNorm | None
+    key_norm: RmsNorm | None
+
+
+class _Outputs(NamedTuple):
+    spec: DecoderSpec
+    attention: Layer
+    gate_and_up: Layer
+    down: Layer
+
+
+class _Block(NamedTuple):
+    input_norms: list[RmsNorm]
+    projections: _Projections
+    mlp_norms: list[RmsNorm]
+    outputs: _Outputs | None
+
+
+def _project(
+    layer: _Projections, norm: RmsNorm, x: Tensor, rotation: Rotation
+) -> tuple[Tensor, Tensor, Tensor]:
+    spec = layer.spec
+    heads = layer.linear(norm.apply(x)).unflatten(-1, (-1, spec.head_size))
+    queries, keys, values = heads.split([layer.query_heads, spec.key_heads, spec.key_heads], dim=2)
+    if layer.query_norm is not None:
+        queries = layer.query_norm.apply(queries)
+    if layer.key_norm is not None:
+        keys = layer.key_norm.apply(keys)
+    queries, keys = rotation.apply(queries).to(values.dtype), rotation.apply(keys).to(values.dtype)
+    return queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2)
+
+
+def _finish(
+    layer: _Outputs, input_norm: RmsNorm, mlp_norm: RmsNorm, x: Tensor, attended: Tensor
+) -> Tensor:
+    x = input_norm.rejoin(x, layer.attention(attended))
+    gate, up = layer.gate_and_up(mlp_norm.apply(x)).chunk(2, dim=-1)
+    return mlp_norm.rejoin(x, layer.down(layer.spec.activation(gate) * up))
+
+
+class Decoder:
+    """One stack. Stacks that share a cache are experts with one attention.
+
+    `keys_only` leaves the last layer's queries and MLP unloaded, for a stack whose output nobody
+    reads. `conditions` [steps, batch, width] makes the norms adaptive; they are worked out here,
+    so that their large layers need not stay loaded.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        spec: DecoderSpec,
+        *,
+        keys_only: bool = False,
+        conditions: Tensor | None = None,
+    ) -> None:
+        self.spec = spec
+        self.width = weights.size("layers.0.self_attn.k_proj.weight", axis=1)
+        self._conditions = conditions
+        self._blocks = [
+            self._load_block(weights / "layers" / index, keys_only and index == spec.depth - 1)
+            for index in range(spec.depth)
+        ]
+        self._final_norms = [] if keys_only else self._load_norms(weights / "norm")
+        self._project, self._finish = weights.kernels.fuse(_project), weights.kernels.fuse(_finish)
+
+    def __call__(
+        self,
+        x: Tensor,
+        rotation: Rotation,
+        cache: KeyValueCache,
+        *,
+        rows: int | None = None,
+        step: int = 0,
+        remember: bool = True,
+    ) -> Tensor:
+        """Run [batch, tokens, width]; return the last `rows` tokens (all by default), normed."""
+        tokens = x.shape[1]
+        first_row = 0 if rows is None else tokens - rows
+        live = cache.live_keys(tokens)
+        for index, block in enumerate(self._blocks):
+            norm = block.input_norms[step]
+            queries, keys, values = self._project(block.projections, norm, x, rotation)
+            keys, values = cache.join(index, keys, values)
+            if index == self.spec.depth - 1:
+                x, queries = x[:, first_row:], queries[:, :, first_row:]
+            if x.shape[1]:
+                assert block.outputs, "a keys_only stack has no output"
+                attended = attend(queries, keys, values, live, self.spec.causal)
+                x = self._finish(block.outputs, norm, block.mlp_norms[step], x, attended)
+        if remember:
+            cache.advance(tokens)
+        return self._final_norms[step].apply(x) if x.shape[1] else x
+
+    def _load_block(self, weights: Weights, keys_only: bool) -> _Block:
+        spec, attention, mlp = self.spec, weights / "self_attn", weights / "mlp"
+        query_heads = 0 if keys_only else spec.heads
+        heads = {"q_proj": query_heads, "k_proj": spec.key_heads, "v_proj": spec.key_heads}
+        rows = {name: count * spec.head_size for name, count in heads.items() if count}
+
+        def head_norm(name: str) -> RmsNorm:
+            return RmsNorm(attention.exact(f"{name}.weight", spec.head_size), spec.epsilon)
+
+        projections = _Projections(
+            spec,
+            attention.merged_linear(rows, self.width, bias=False),
+            query_heads,
+            head_norm("q_norm") if spec.normalize_heads and not keys_only else None,
+            head_norm("k_norm") if spec.normalize_heads else None,
+        )
+        input_norms = self._load_norms(weights / "input_layernorm")
+        if keys_only:
+            return _Block(input_norms, projections, [], None)
+        hidden = mlp.size("gate_proj.weight")
+        outputs = _Outputs(
+            spec,
+            attention.linear("o_proj", rows["q_proj"], self.width, bias=False),
+            mlp.merged_linear({"gate_proj": hidden, "up_proj": hidden}, self.width, bias=False),
+            mlp.linear("down_proj", hidden, self.width, bias=False),
+        )
+        mlp_norms = self._load_norms(weights / "post_attention_layernorm")
+        return _Block(input_norms, projections, mlp_norms, outputs)
+
+    def _load_norms(self, weights: Weights) -> list[RmsNorm]:
+        """One norm per step."""
+        epsilon = self.spec.epsilon
+        if self._conditions is None:
+            return [RmsNorm(weights.exact("weight", self.width) + self.spec.gain_offset, epsilon)]
+        dense = weights.exact_linear("dense", self.width, 3 * self.width)
+        steps = (modulation.chunk(3, dim=-1) for modulation in dense(self._conditions).unsqueeze(2))
+        return [RmsNorm(1 + scale, epsilon, shift, gate) for scale, shift, gate in steps]

@@ -1,0 +1,106 @@
+"""The vision transformer of SigLIP, DINOv2 and Qwen3-VL, which differ in names and switches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from vla_ros.models.attention import Rotation, attend
+from vla_ros.models.kernels import Layer
+from vla_ros.models.weights import Weights
+
+HEADS = 16  # in every tower; no tensor's shape tells
+
+
+@dataclass(frozen=True)
+class BlockLayout:
+    """The names of a block's parts. The defaults are timm's."""
+
+    activation: Callable[[Tensor], Tensor]
+    norms: tuple[str, str] = ("norm1", "norm2")
+    qkv: tuple[str, ...] = ("attn.qkv",)
+    projection: str = "attn.proj"
+    mlp: tuple[str, str] = ("mlp.fc1", "mlp.fc2")
+    branch_scales: tuple[str, ...] = ()
+
+
+class _Block(NamedTuple):
+    attention_norm: Layer
+    qkv: Layer
+    projection: Layer
+    mlp_norm: Layer
+    up: Layer
+    activation: Callable[[Tensor], Tensor]
+    down: Layer
+    branch_scales: list[Tensor]
+
+
+def _run_block(block: _Block, x: Tensor, rotation: Rotation | None) -> Tensor:
+    queries, keys, values = (
+        block.qkv(block.attention_norm(x)).unflatten(-1, (3, HEADS, -1)).unbind(2)
+    )
+    if rotation is not None:
+        queries = rotation.apply(queries).to(values.dtype)
+        keys = rotation.apply(keys).to(values.dtype)
+    attended = attend(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2))
+    branch = block.projection(attended)
+    x = x + (branch * block.branch_scales[0] if block.branch_scales else branch)
+    branch = block.down(block.activation(block.up(block.mlp_norm(x))))
+    return x + (branch * block.branch_scales[1] if block.branch_scales else branch)
+
+
+class VisionBlocks:
+    """Pre-norm blocks over [images, tokens, width]. Attention stays within an image."""
+
+    def __init__(self, weights: Weights, layout: BlockLayout, width: int, depth: int) -> None:
+        self._blocks = [_load_block(weights / index, layout, width) for index in range(depth)]
+        self._run_block = weights.kernels.fuse(_run_block)
+
+    def __call__(self, x: Tensor, rotation: Rotation | None = None) -> Tensor:
+        for block in self._blocks:
+            x = self._run_block(block, x, rotation)
+        return x
+
+
+def _load_block(weights: Weights, layout: BlockLayout, width: int) -> _Block:
+    hidden = weights.size(f"{layout.mlp[0]}.weight")
+    qkv_rows = dict.fromkeys(layout.qkv, 3 * width // len(layout.qkv))
+    return _Block(
+        weights.layer_norm(layout.norms[0], width),
+        weights.merged_linear(qkv_rows, width, bias=True),
+        weights.linear(layout.projection, width, width, bias=True),
+        weights.layer_norm(layout.norms[1], width),
+        weights.linear(layout.mlp[0], width, hidden, bias=True),
+        layout.activation,
+        weights.linear(layout.mlp[1], hidden, width, bias=True),
+        [weights.exact(name, width) for name in layout.branch_scales],
+    )
+
+
+def patchify(images: Tensor, size: int) -> Tensor:
+    """From [images, channels, H, W] to [images, patches, channels * size * size], row by row."""
+    grid = images.unflatten(3, (-1, size)).unflatten(2, (-1, size))
+    return grid.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+
+
+class PatchEmbedding:
+    """A convolution whose stride is its size, as the matrix product that it is."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.width = weights.size("weight", multiple_of=HEADS)
+        self.size = weights.size("weight", axis=3)
+        kernel = weights.stored("weight", self.width, 3, self.size, self.size)
+        self._linear = weights.kernels.linear(kernel.flatten(1), weights.stored("bias", self.width))
+
+    def count(self, image_size: tuple[int, int]) -> int:
+        return (image_size[0] // self.size) * (image_size[1] // self.size)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self._linear(patchify(images, self.size))
+
+
+def prepend(tokens: Tensor, x: Tensor) -> Tensor:
+    """Put the same [1, n, width] tokens before every sequence of a batch."""
+    return torch.cat([tokens.expand(x.shape[0], -1, -1), x], dim=1)

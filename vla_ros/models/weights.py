@@ -1,0 +1,121 @@
+"""Named tensors that a model is built from.
+
+A model has no weights but those it asks for here, so none can be left random.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vla_ros.core.errors import CheckpointError
+from vla_ros.models.kernels import Kernels, Layer, Linear
+
+
+class WeightSource(Protocol):
+    def names(self) -> Iterable[str]: ...
+    def shape(self, name: str) -> tuple[int, ...]: ...
+    def read(self, name: str) -> Tensor: ...
+    def read_rows(self, name: str, rows: Sequence[int]) -> Tensor: ...
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm:
+    gain: Tensor
+    bias: Tensor
+    epsilon: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x.float(), self.gain.shape, self.gain, self.bias, self.epsilon)
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """The tensors under a prefix. `weights / "mlp"` descends."""
+
+    source: WeightSource
+    kernels: Kernels
+    prefix: str = ""
+    _sized_by: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def __truediv__(self, name: str | int) -> "Weights":
+        return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def has(self, name: str) -> bool:
+        return self.prefix + name in self.source.names()
+
+    def count(self, name: str) -> int:
+        """How many numbered children `name` has. With none, 1, so that the first is missed."""
+        pattern = re.compile(re.escape(f"{self.prefix}{name}.") + r"(\d+)\.")
+        matches = filter(None, map(pattern.match, self.source.names()))
+        return 1 + max((int(match[1]) for match in matches), default=0)
+
+    def size(self, name: str, axis: int = 0, multiple_of: int = 1) -> int:
+        """Take one of the model's sizes from a tensor."""
+        shape = self._sized_by[self.prefix + name] = self.source.shape(self.prefix + name)
+        if axis >= len(shape) or not shape[axis] or shape[axis] % multiple_of:
+            raise self._misshapen(name, shape, f"a multiple of {multiple_of} on axis {axis}")
+        return shape[axis]
+
+    def check(self, name: str, *shape: int) -> None:
+        if (stored := self.source.shape(self.prefix + name)) != shape:
+            raise self._misshapen(name, stored, str(list(shape)))
+
+    def stored(self, name: str, *shape: int) -> Tensor:
+        """On the host, in the type that it was saved in."""
+        self.check(name, *shape)
+        return self.source.read(self.prefix + name)
+
+    def exact(self, name: str, *shape: int) -> Tensor:
+        """On the device, in float32."""
+        return self.to_device(self.stored(name, *shape))
+
+    def rows(self, name: str, rows: Sequence[int]) -> Tensor:
+        """Some rows of a table, on the host in float32, without loading the rest."""
+        return self.source.read_rows(self.prefix + name, rows).float()
+
+    def to_device(self, tensor: Tensor) -> Tensor:
+        return tensor.float().to(self.kernels.device)
+
+    def linear(self, name: str, inputs: int, outputs: int, *, bias: bool) -> Layer:
+        return self.merged_linear({name: outputs}, inputs, bias=bias)
+
+    def merged_linear(self, outputs: Mapping[str, int], inputs: int, *, bias: bool) -> Layer:
+        """Several projections of one input as one matrix product."""
+        weights = [self.stored(f"{name}.weight", rows, inputs) for name, rows in outputs.items()]
+        biases = [self.stored(f"{name}.bias", rows) for name, rows in outputs.items() if bias]
+        weight = torch.cat(weights) if len(weights) > 1 else weights[0]
+        del weights
+        return self.kernels.linear(weight, torch.cat(biases) if bias else None)
+
+    def exact_linear(self, name: str, inputs: int, outputs: int) -> Linear:
+        """A small layer that stays in float32."""
+        weight = self.exact(f"{name}.weight", outputs, inputs)
+        return Linear(weight, self.exact(f"{name}.bias", outputs))
+
+    def convolution(
+        self, name: str, inputs: int, outputs: int, size: int, stride: int = 1
+    ) -> Layer:
+        """Padded to keep the image's size, unless it is strided."""
+        weight = self.stored(f"{name}.weight", outputs, inputs, size, size)
+        bias = self.stored(f"{name}.bias", outputs)
+        return self.kernels.convolution(weight, bias, stride, size // 2 if stride == 1 else 0)
+
+    def layer_norm(self, name: str, width: int, epsilon: float = 1e-6) -> LayerNorm:
+        gain, bias = self.exact(f"{name}.weight", width), self.exact(f"{name}.bias", width)
+        return LayerNorm(gain, bias, epsilon)
+
+    def _misshapen(self, name: str, stored: tuple[int, ...], expected: str) -> CheckpointError:
+        # Sizes come from tensors, so the one that gave the size may be the one at fault.
+        name = self.prefix + name
+        recent = [(other, shape) for other, shape in self._sized_by.items() if other != name][-8:]
+        sources = "; ".join(f"{other} {list(shape)}" for other, shape in recent)
+        return CheckpointError(
+            f"The tensor {name} has the shape {list(stored)}, where the model needs {expected}. "
+            "The checkpoint is damaged or of another architecture: save or download it again."
+            + (f" (Sizes were taken from: {sources}.)" if sources else "")
+        )

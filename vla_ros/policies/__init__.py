@@ -1,0 +1,1 @@
+"""One module per policy family, from an observation to actions."""

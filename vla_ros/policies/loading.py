@@ -1,0 +1,27 @@
+"""Build the policy of a checkpoint in this process."""
+
+import importlib
+
+import torch
+
+from vla_ros.backends.backend import Backend
+from vla_ros.backends.stored_weights import StoredWeights
+from vla_ros.checkpoints.checkpoint import Checkpoint
+from vla_ros.core.settings import PolicySettings
+from vla_ros.models.weights import Weights
+from vla_ros.policies.base import FamilyPolicy, Parts
+from vla_ros.policies.frame_latents import RemoteEncoder
+
+
+def build_policy(
+    checkpoint: Checkpoint,
+    settings: PolicySettings,
+    backend: Backend,
+    remote_encoder: RemoteEncoder | None = None,
+) -> FamilyPolicy:
+    family = importlib.import_module(f"vla_ros.policies.{checkpoint.info.family}")
+    weights = Weights(StoredWeights(checkpoint.tensors), backend.kernels)
+    with torch.no_grad():
+        policy = family.POLICY(Parts(checkpoint, settings, backend, weights, remote_encoder))
+    backend.release_scratch()
+    return policy

@@ -1,0 +1,103 @@
+"""pi0: PaliGemma reads images and task, and a Gemma expert denoises the actions."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from vla_ros.checkpoints.lerobot_format import LeRobotCheckpoint
+from vla_ros.core.observation import Array, Prediction, Request
+from vla_ros.models.attention import KeyValueCache, Rotation, rotary_frequencies
+from vla_ros.models.flow import ActionExpert, StateTokenExpert, time_codes
+from vla_ros.models.towers import SiglipTower
+from vla_ros.models.transformer import Decoder, DecoderSpec, tanh_gelu
+from vla_ros.models.weights import Weights
+from vla_ros.policies.base import FamilyPolicy, Parts
+from vla_ros.policies.flow_head import FlowHead
+from vla_ros.policies.letterbox import letterbox
+from vla_ros.policies.prompts import Tokenizer, TokenTable
+
+_START = 2
+_ROTARY_BASE = 10000.0
+
+
+class Pi0Policy(FamilyPolicy):
+    lost_when_cut = "its end"
+
+    def __init__(self, parts: Parts[LeRobotCheckpoint]) -> None:
+        super().__init__(parts)
+        self._checkpoint = checkpoint = parts.checkpoint
+        backend, weights, flow = parts.backend, parts.weights, checkpoint.flow
+        paligemma = weights / "paligemma_with_expert.paligemma"
+        language = paligemma / "model.language_model"
+        gemma_expert = weights / "paligemma_with_expert.gemma_expert.model"
+        self._tokenizer = Tokenizer(self.info.tokenizer, ("<bos>", _START))
+
+        head_size = language.size("layers.0.self_attn.k_proj.weight", multiple_of=2)
+        heads, key_heads = DecoderSpec.count_heads(language, head_size)
+        depth = max(language.count("layers"), gemma_expert.count("layers"))
+        spec = DecoderSpec(depth, heads, key_heads, head_size, tanh_gelu, gain_offset=1.0)
+        self._frequencies = weights.to_device(rotary_frequencies(head_size, _ROTARY_BASE))
+        self._language = Decoder(language, spec, keys_only=True)
+        width = self._language.width
+        # Where a fine-tune has both, its lm_head is untied and stale.
+        tables = ["model.language_model.embed_tokens.weight", "lm_head.weight"]
+        self._table = TokenTable(paligemma, tables, width, backend)
+
+        self._tower = SiglipTower(paligemma / "model.vision_tower", flow.image_size)
+        projector = paligemma / "model.multi_modal_projector"
+        self._project = projector.linear("linear", self._tower.width, width, bias=True)
+        self._vision = backend.stage("vision", self._run_vision)
+        self._prefix = backend.stage("prefix", self._run_prefix)
+
+        times = torch.tensor([1 - step / flow.num_steps for step in range(flow.num_steps)])
+        code_width = weights.size("action_in_proj.weight", multiple_of=2)
+        codes = time_codes(times[:, None], code_width, flow.min_period, flow.max_period)
+        expert = self._load_expert(weights, gemma_expert, spec, codes)
+        self._head = FlowHead(checkpoint, backend, expert, times, self._frequencies)
+
+    def _load_expert(
+        self, head: Weights, stack: Weights, spec: DecoderSpec, codes: Tensor
+    ) -> ActionExpert:
+        flow = self._checkpoint.flow
+        widths = {"state_width": flow.state_width, "action_width": flow.action_width}
+        return StateTokenExpert(head, stack, spec, codes, time_mlp="time_mlp", **widths)
+
+    def _prompt_text(self, request: Request) -> str:
+        return request.task if request.task.endswith("\n") else request.task + "\n"
+
+    def _predict(self, request: Request) -> Prediction:
+        with self.backend.timed("preprocess"):
+            images = torch.stack(
+                [self._letterbox(frames[-1]) for frames in request.images.values()]
+            )
+            tokens = [_START, *self._tokenizer.encode(self._prompt_text(request))]
+            prompt = self._table.prompt(tokens, self._checkpoint.max_tokens, self.lost_when_cut)
+            leading = len(images) * self._tower.tokens
+            positions = torch.cat([torch.arange(leading)[None], prompt.positions(leading)], dim=1)
+            live = prompt.live_after(leading)
+        past = self._prefix(self._vision(images[None]), prompt.embeddings, positions, live)
+        prediction = self._head.predict(request, past, live, leading + prompt.length)
+        return replace(prediction, warnings=prompt.warnings)
+
+    def _letterbox(self, frame: Array) -> Tensor:
+        size, (height, width) = self._checkpoint.flow.image_size, frame.shape[:2]
+        ratio = max(width / size[1], height / size[0])
+        border = -1.0 if self._checkpoint.inputs_of_v04 else 0.0
+        return letterbox(frame, (int(height / ratio), int(width / ratio)), size, border)
+
+    def _run_vision(self, images: Tensor) -> Tensor:
+        """From [batch, cameras, 3, H, W] in 0..1 to [batch, tokens, width]."""
+        tokens = self._project(self._tower(2 * images.flatten(0, 1) - 1)).float()
+        return tokens.reshape(len(images), -1, self._language.width)
+
+    def _run_prefix(
+        self, images: Tensor, text: Tensor, positions: Tensor, live: Tensor | None
+    ) -> Tensor:
+        tokens = torch.cat([images, text * self._language.width**0.5], dim=1)
+        cache = KeyValueCache(live=live)
+        self._language(tokens, Rotation.by(positions[..., None] * self._frequencies), cache, rows=0)
+        return cache.stacked()
+
+
+POLICY = Pi0Policy

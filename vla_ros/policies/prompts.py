@@ -1,0 +1,94 @@
+"""From text to token embeddings."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import transformers
+from torch import Tensor
+from torch.nn import functional
+
+from vla_ros.backends.backend import Backend
+from vla_ros.checkpoints.locate import locate_tokenizer
+from vla_ros.core.errors import CheckpointError
+from vla_ros.models.weights import Weights
+
+
+class Tokenizer:
+    """`marker` is a token that only the right tokenizer has under that id."""
+
+    def __init__(self, source: str, marker: tuple[str, int]) -> None:
+        folder = locate_tokenizer(source)
+        transformers.logging.set_verbosity_error()  # it warns of model types that it does not know
+        try:
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+                str(folder), local_files_only=True, trust_remote_code=False
+            )
+        except Exception as error:  # its Rust half raises a bare Exception
+            reason = str(error).strip().partition("\n")[0]
+            raise CheckpointError(
+                f"Cannot load the tokenizer in {folder} ({reason}). Set `tokenizer` to a folder "
+                "with tokenizer.json and tokenizer_config.json."
+            ) from None
+        if self._tokenizer.convert_tokens_to_ids(marker[0]) != marker[1]:
+            raise CheckpointError(
+                f"The tokenizer in {folder} belongs to another model: {marker[0]} is not its "
+                f"token {marker[1]}. Set `tokenizer` to the one that the policy was trained with."
+            )
+
+    def encode(self, text: str) -> list[int]:
+        """Without start or end tokens."""
+        return self._tokenizer(text, add_special_tokens=False)["input_ids"]
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    embeddings: Tensor
+    """[1, tokens, width], after any padding."""
+    live: Tensor | None
+    """[1, tokens], false for padding; None where the backend needs none."""
+    length: int
+    """Without padding."""
+    warnings: tuple[str, ...]
+
+    def positions(self, first: int) -> Tensor:
+        """[1, tokens]. Padding takes no positions."""
+        padding = self.embeddings.shape[1] - self.length
+        return (torch.arange(-padding, self.length).clamp(min=0) + first)[None]
+
+    def live_after(self, leading: int) -> Tensor | None:
+        """The mask of a sequence in which `leading` tokens come first."""
+        return None if self.live is None else functional.pad(self.live, (leading, 0), value=True)
+
+
+class TokenTable:
+    """A prompt needs some fifty rows of a table of up to 2 GB, so the table stays on disk.
+
+    `names` are the tensors that may hold it, best first.
+    """
+
+    def __init__(
+        self, weights: Weights, names: Sequence[str], width: int, backend: Backend
+    ) -> None:
+        name = next(filter(weights.has, names), names[-1])
+        weights.check(name, weights.size(name), width)
+        self._backend = backend
+        self.rows = functools.lru_cache(maxsize=64)(functools.partial(weights.rows, name))
+
+    def prompt(self, tokens: Sequence[int], limit: int, lost: str = "its end") -> Prompt:
+        warnings: tuple[str, ...] = ()
+        if len(tokens) > limit:
+            warnings = (
+                f"The task is cut off: the prompt is longer than {limit} tokens, so the model "
+                f"does not see {lost}. Shorten the task.",
+            )
+        kept = tuple(tokens[:limit])
+        embeddings = self.rows(kept)[None]
+        length = self._backend.prompt_length(len(kept), limit)
+        if length is None:
+            return Prompt(embeddings, None, len(kept), warnings)
+        # Padding goes in front, so that the last token is at a fixed place.
+        padding = length - len(kept)
+        live = torch.arange(length)[None] >= padding
+        return Prompt(functional.pad(embeddings, (0, 0, padding, 0)), live, len(kept), warnings)

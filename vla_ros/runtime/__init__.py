@@ -1,0 +1,1 @@
+"""Starting, calling and swapping the processes that run a policy."""

@@ -1,0 +1,31 @@
+"""What an interpreter and its devices offer, asked in a child since a driver may crash it."""
+
+import importlib
+import platform
+import sys
+from typing import Any
+
+
+class Service:
+    def interpreter(self) -> dict[str, str]:
+        return {"path": sys.executable, "version": platform.python_version()}
+
+    def module_version(self, name: str) -> str:
+        return str(getattr(importlib.import_module(name), "__version__", "found"))
+
+    def cpu(self) -> dict[str, Any]:
+        from vla_ros.backends import cpu, host
+
+        bfloat16 = cpu.has_bfloat16_instructions()
+        return {"cores": host.usable_cores(), "free": host.free_memory(), "bfloat16": bfloat16}
+
+    def cuda_devices(self) -> list[str]:
+        from vla_ros.backends import cuda
+
+        cuda.open_cuda_device("cuda")
+        return cuda.cuda_device_names()
+
+    def directml_adapters(self) -> list[str]:
+        from vla_ros.backends import directml
+
+        return directml.adapter_names()

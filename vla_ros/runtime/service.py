@@ -1,0 +1,65 @@
+"""A child's loop: answer the parent's calls until it hangs up."""
+
+import contextlib
+import importlib
+import os
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from vla_ros.core.errors import NotEnoughMemoryError, PlacementError, VlaError, WorkerError
+from vla_ros.runtime.channel import Channel
+
+_OUT_OF_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "not enough memory")
+
+
+def serve(module: str, descriptor: int) -> None:
+    """Each call names a method of the module's `Service`, whose result is the reply."""
+    with contextlib.suppress(OSError):
+        # When the machine runs out of memory, let the kernel take this and spare the node.
+        Path("/proc/self/oom_score_adj").write_text("500")
+    channel = Channel(socket.socket(fileno=descriptor))
+    service = None
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            call = channel.receive()
+            try:
+                service = service or importlib.import_module(module).Service()
+                reply = {"result": getattr(service, call["method"])(**call["arguments"])}
+            except Exception as error:
+                explained = _explain(error)
+                reply = {"error": type(explained).__name__, "message": str(explained)}
+            channel.send(reply)
+    if service and hasattr(service, "close"):
+        service.close()
+    os._exit(0)  # freeing gigabytes tensor by tensor would only keep the parent waiting
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident."""
+    with contextlib.suppress(OSError):
+        # Unlike getrusage's figure, this one starts afresh at exec.
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _explain(error: Any) -> VlaError:
+    if isinstance(error, VlaError):
+        return error
+    reason = str(error).strip().partition("\n")[0]
+    if isinstance(error, MemoryError) or any(words in reason.lower() for words in _OUT_OF_MEMORY):
+        return NotEnoughMemoryError(
+            f"The worker ran out of memory ({reason or 'MemoryError'}). Close other programs, or "
+            "set `precision: bfloat16`."
+        )
+    if isinstance(error, ImportError):
+        return PlacementError(
+            f"{sys.executable} cannot import what the worker needs ({reason}). Install it there, "
+            "or set `python` (for Cosmos, `cosmos_python`) to an interpreter that has it."
+        )
+    traceback.print_exc()
+    return WorkerError(f"The worker failed with {type(error).__name__}: {reason}")

@@ -1,0 +1,256 @@
+"""Keeps a policy running: swaps it on request and restarts it after a fault, without blocking."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.core.errors import CheckpointError, NotEnoughMemoryError, VlaError
+from vla_ros.core.observation import Observation, Prediction
+from vla_ros.core.settings import PolicySettings
+from vla_ros.runtime.policy import DEVICE_FAULTS, ManagedPolicy, fallback_of
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
+_STABLE_AFTER = 60.0
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    observation: Observation
+    prediction: Prediction
+    placement: str
+    precision: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Loading:
+    settings: PolicySettings
+    policy: ManagedPolicy | None
+    done: Future[None]
+
+
+class Supervisor:
+    """Belongs to one thread, which calls `poll` often. `wake` is called from others to hurry it."""
+
+    info: PolicyInfo
+
+    def __init__(
+        self,
+        settings: PolicySettings,
+        cameras: Sequence[str],
+        task: str,
+        wake: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.wanted = settings
+        """What the parameters should say. It goes back when a switch fails."""
+        self.policy: ManagedPolicy | None = None
+        self.fault = ""
+        """Why the policy is not running, or not where it was asked to."""
+        self.restarts = 0
+        self._cameras, self._task, self._wake = cameras, task, wake
+        # The last request that worked; that with its device resolved; and what a restart loads.
+        self._settled = self._primary = self._resume = settings
+        self._threads = ThreadPoolExecutor(thread_name_prefix="vla-ros-supervisor")
+        self._loading: _Loading | None = None
+        self._inference: tuple[Observation, Future[Prediction]] | None = None
+        self._retiring: list[Future[None]] = []
+        self.switching = False
+        self._making_room = self._on_fallback = False
+        self._failures, self._retry_at, self._running_since = 0, 0.0, 0.0
+
+    def start(self, check: Callable[[PolicyInfo], object], interrupted: Callable[[], bool]) -> None:
+        """Block until the policy is warm. `check` may refuse it before its weights are read."""
+        while True:
+            loading = self._begin_loading(self._resume, check)
+            while not futures.wait([loading.done], timeout=0.1).done:
+                if interrupted():
+                    raise VlaError("Loading was interrupted.")
+            if not (error := loading.done.exception()):
+                assert loading.policy
+                self.info = loading.policy.info
+                self._take_over(loading)
+                return
+            self._drop_loading()
+            if self._on_fallback or not self._fall_back(error):
+                raise error
+
+    @property
+    def idle(self) -> bool:
+        return bool(self.policy) and not self._inference and not self._making_room
+
+    def submit(self, observation: Observation) -> None:
+        assert self.policy
+        assert self.idle
+        self._inference = (observation, self._in_background(self.policy.predict, observation))
+
+    def switch(self, settings: PolicySettings) -> None:
+        """Load these settings beside the running policy. A later request replaces this one."""
+        if self.switching and settings == self.wanted:
+            return
+        changes = settings != self._settled or self._on_fallback
+        if changes or self.switching:
+            self._drop_loading()
+            self._making_room, self._retry_at = False, 0.0
+        self.wanted, self.switching = settings, changes
+        if changes:
+            logger.info(f"Switching to {_describe(settings)}.")
+            self._begin_loading(settings)
+        elif self.policy:
+            self.fault = ""
+
+    def poll(self) -> Result | VlaError | None:
+        """The outcome of a finished inference, if there is one."""
+        outcome = self._collect_inference()
+        if self._inference:
+            return None  # a policy is only ever replaced between two chunks
+        if self.policy and (death := self.policy.death()):
+            self._lose_policy(death)
+        if self._loading and self._loading.done.done():
+            self._finish_loading(self._loading)
+        if self._making_room:
+            self._making_room = False
+            self._retire_policy()
+            self._begin_loading(self.wanted)
+        if not self.policy and not self._loading and time.monotonic() >= self._retry_at:
+            self._begin_loading(self._resume)
+        return outcome
+
+    def close(self) -> None:
+        self._wake = lambda: None
+        self._drop_loading()
+        self._retire_policy()
+        self._threads.shutdown()
+
+    def _collect_inference(self) -> Result | VlaError | None:
+        if not self._inference or not self._inference[1].done():
+            return None
+        (observation, future), self._inference = self._inference, None
+        assert self.policy
+        try:
+            prediction = future.result()
+        except VlaError as error:
+            if not self.policy.death():
+                return error
+            self._lose_policy(error)
+            return None
+        if time.monotonic() - self._running_since > _STABLE_AFTER:
+            self._failures = 0
+        return Result(observation, prediction, self.policy.placement, self.policy.precision)
+
+    def _begin_loading(
+        self, settings: PolicySettings, check: Callable[[PolicyInfo], object] | None = None
+    ) -> _Loading:
+        self._retiring = [future for future in self._retiring if not future.done()]
+        retiring = list(self._retiring)
+
+        def prepare(policy: ManagedPolicy) -> None:
+            (check or self._check_unchanged)(policy.describe())
+            futures.wait(retiring)  # their memory must be free before this one looks for its own
+            policy.load()
+            policy.warm_up(self._cameras, self._task)
+
+        try:
+            policy = ManagedPolicy(settings)
+            self._loading = _Loading(settings, policy, self._in_background(prepare, policy))
+        except VlaError as error:
+            self._loading = _Loading(settings, None, Future())
+            self._loading.done.set_exception(error)
+        return self._loading
+
+    def _check_unchanged(self, info: PolicyInfo) -> None:
+        if info != self.info:
+            raise CheckpointError(
+                "The checkpoint has changed on disk. Clean up and configure again."
+            )
+
+    def _finish_loading(self, loading: _Loading) -> None:
+        if not (error := loading.done.exception()):
+            self._take_over(loading)
+            return
+        self._drop_loading()
+        if not self.switching:
+            self._schedule_restart(error, try_other=True)
+        elif isinstance(error, NotEnoughMemoryError) and self.policy:
+            self._making_room = True
+            logger.warning(
+                "Two copies of the policy do not fit in memory, so the running one stops first, "
+                f"and no chunks come until {_describe(self.wanted)} has loaded."
+            )
+        else:
+            self.fault = (
+                f"Switching to {_describe(self.wanted)} failed, so {_describe(self._resume)} "
+                f"{'stays' if self.policy else 'comes back'}. {error}"
+            )
+            logger.error(self.fault)
+            self.wanted, self.switching = self._settled, False
+
+    def _take_over(self, loading: _Loading) -> None:
+        self._retire_policy()
+        self._loading, self.policy = None, loading.policy
+        assert self.policy
+        if self.switching:
+            self._settled, self.switching, self._on_fallback = self.wanted, False, False
+            self._failures, self.fault = 0, ""
+        elif self._failures and not self._on_fallback:
+            self.fault = ""
+        # A restart must not let `auto` slip from a lost GPU to the CPU.
+        self._resume = replace(loading.settings, placement=self.policy.placement)
+        if not self._on_fallback:
+            self._primary = self._resume
+        self._running_since = time.monotonic()
+        devices = " and ".join(filter(None, (self.policy.device, self.policy.cosmos_device)))
+        logger.info(
+            f"{self.info.family} is ready on {self.policy.placement} in {self.policy.precision}: "
+            f"{devices}."
+        )
+
+    def _lose_policy(self, error: BaseException) -> None:
+        self._retire_policy()
+        self.restarts += 1
+        # One crash earns a restart in place; a second in a row earns the fallback.
+        self._schedule_restart(error, try_other=self._failures > 0 and not self._on_fallback)
+
+    def _schedule_restart(self, error: BaseException, *, try_other: bool) -> None:
+        delay = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(self._failures, 10))
+        self._failures += 1
+        self._retry_at = time.monotonic() + delay
+        if try_other and self._on_fallback:
+            self._resume, self._on_fallback = self._primary, False
+        elif try_other and self._fall_back(error):
+            return
+        self.fault = f"{error} Restarting on {self._resume.placement} in {delay:g} s."
+        logger.error(self.fault)
+
+    def _fall_back(self, error: BaseException) -> bool:
+        fallback = fallback_of(self._settled)
+        if not fallback or not isinstance(error, DEVICE_FAULTS):
+            return False
+        self._primary, self._resume, self._on_fallback = self._resume, fallback, True
+        self.fault = f"{error} Falling back to {fallback.placement}."
+        logger.error(self.fault)
+        return True
+
+    def _drop_loading(self) -> None:
+        loading, self._loading = self._loading, None
+        if loading and loading.policy:
+            self._retiring.append(self._threads.submit(loading.policy.close))
+
+    def _retire_policy(self) -> None:
+        policy, self.policy = self.policy, None
+        if policy:  # in the background, since freeing gigabytes takes a while
+            self._retiring.append(self._threads.submit(policy.close))
+
+    def _in_background(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        future = self._threads.submit(function, *arguments)
+        future.add_done_callback(lambda _: self._wake())
+        return future
+
+
+def _describe(settings: PolicySettings) -> str:
+    return f"placement {settings.placement}, precision {settings.precision}"

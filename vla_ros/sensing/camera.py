@@ -1,0 +1,79 @@
+"""One camera's recent frames, kept undecoded."""
+
+from typing import Any
+
+from vla_ros.core.errors import ObservationError
+from vla_ros.core.observation import Array
+from vla_ros.core.settings import Settings
+from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.sensing.images import Decoder, check_image, decode_image
+from vla_ros.sensing.problem import Problem
+from vla_ros.sensing.timeline import Timeline
+from vla_ros.sensing.topic_monitor import TopicMonitor, header_stamp
+
+_CAPACITY = 512
+
+
+class Camera:
+    def __init__(
+        self,
+        monitor: TopicMonitor,
+        settings: Settings,
+        history_ns: int,
+        other_encodings: Decoder | None,
+    ) -> None:
+        self.monitor, self._other_encodings = monitor, other_encodings
+        self._max_age = to_ns(settings.max_age)
+        self.frames = Timeline[Any](history_ns + 2 * self._max_age, _CAPACITY)
+        self._last_header = 0
+        self.undecodable: Problem | None = None
+        """Set from a failed decode to the next good one, however many frames arrive between."""
+
+    def went_back(self, message: Any) -> bool:
+        """Whether the message's own stamp starts over, as in a looping bag."""
+        return 0 < header_stamp(message) < self._last_header - self._max_age
+
+    def feed(self, message: Any, now: int) -> Problem | None:
+        stamp = self.monitor.stamp(message, now)
+        if isinstance(stamp, Problem):
+            return self.monitor.reject(stamp, now)
+        try:
+            check_image(message)
+        except ObservationError as error:
+            return self.monitor.reject(Problem(self.monitor.topic, "bad_image", str(error)), now)
+        self.monitor.accept()
+        self._last_header = header_stamp(message)
+        if self.frames and stamp - self.frames.stamps[-1] > self._max_age:
+            self.frames.clear()  # what came before a dropout is no history of what comes after
+        self.frames.add(stamp, message)
+        return None
+
+    def problem(self, now: int) -> Problem | None:
+        """What stands in the way of trying this camera's frames."""
+        if fault := self.monitor.fault(now):
+            return fault
+        if not self.frames:
+            detail = "0 frames received. Start the camera, or correct its `camera.NAME.topic`."
+            return Problem(self.monitor.topic, "silent", detail)
+        if (age := now - self.frames.stamps[-1]) > self._max_age:
+            detail = (
+                f"the newest frame is {to_seconds(age):.2f} s old (`max_age` is "
+                f"{to_seconds(self._max_age):g}). Check the camera, or raise `max_age`."
+            )
+            return Problem(self.monitor.topic, "stale", detail)
+        return None
+
+    def decode(self, index: int, now: int) -> Array | None:
+        try:
+            pixels = decode_image(self.frames.values[index], self._other_encodings)
+        except ObservationError as error:
+            self.frames.remove(index)
+            self.undecodable = Problem(self.monitor.topic, "bad_image", str(error))
+            self.monitor.reject(self.undecodable, now)
+            return None
+        self.undecodable = None
+        return pixels
+
+    def reset(self) -> None:
+        self.frames.clear()
+        self._last_header = 0

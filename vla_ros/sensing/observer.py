@@ -1,0 +1,206 @@
+"""Synchronized observations from messages, the same way for live topics and for a bag."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from vla_ros.core.errors import SettingsError, listing
+from vla_ros.core.observation import Array, Observation
+from vla_ros.core.settings import Settings
+from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.sensing.camera import Camera
+from vla_ros.sensing.images import Decoder
+from vla_ros.sensing.joints import JointMerger
+from vla_ros.sensing.problem import Problem
+from vla_ros.sensing.topic_monitor import TopicMonitor
+
+_JUMP_BACK = to_ns(0.01)
+_LEAST_JUMP_FORWARD = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Match:
+    frame_stamps: list[int]
+    state: Array | None
+
+    @property
+    def stamp(self) -> int:
+        return min(self.frame_stamps)
+
+
+class Observer:
+    """Feeding only stores a message. Just the frames that an observation uses are decoded.
+
+    All times are nanoseconds on one clock, ROS time. `history_gap` is in control steps, and
+    `resolve` gives a topic the name under which it will be fed.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        history: int = 1,
+        history_gap: int = 0,
+        needs_state: bool = True,
+        resolve: Callable[[str], str] = str,
+        other_encodings: Decoder | None = None,
+    ) -> None:
+        self._max_age, self._tolerance = to_ns(settings.max_age), to_ns(settings.camera_tolerance)
+        self._jump_forward = to_ns(max(_LEAST_JUMP_FORWARD, 2 * settings.max_age))
+        self._lookbacks = [to_ns(n * history_gap * settings.step) for n in reversed(range(history))]
+        self._by_receive_time = settings.stamp_source == "receive"
+        self._monitors: dict[str, TopicMonitor] = {}
+
+        def monitor(topic: str) -> TopicMonitor:
+            name = resolve(topic)
+            if name in self._monitors:
+                raise SettingsError(f"The topic {name} is named twice. Give each sensor its own.")
+            return self._monitors.setdefault(name, TopicMonitor(name, settings))
+
+        self._cameras = {
+            name: Camera(
+                monitor(settings.camera_settings(name).topic),
+                settings,
+                self._lookbacks[0],
+                other_encodings,
+            )
+            for name in settings.cameras
+        }
+        self._cameras_by_topic = {camera.monitor.topic: camera for camera in self._cameras.values()}
+        self._joints = None
+        if needs_state:
+            monitors = [monitor(topic) for topic in settings.joint_topics]
+            self._joints = JointMerger(settings, {each.topic: each for each in monitors})
+        self.epoch = 0
+        """Counts jumps in time. Nothing from before a jump belongs with what follows it."""
+        self.last_timing: dict[str, float] = {}
+        """Of the last observation: how far apart its cameras, and its history's frames, were."""
+        self._now: int | None = None
+        self._used = [-1] * len(self._cameras)
+
+    @property
+    def topics(self) -> list[str]:
+        return list(self._monitors)
+
+    def advance(self, now: int) -> None:
+        if self._now is not None and not -_JUMP_BACK <= now - self._now <= self._jump_forward:
+            self._reset()
+        self._now = now
+
+    def feed(self, topic: str, message: Any, now: int) -> Problem | None:
+        """Returns what is wrong with this message, if anything."""
+        self.advance(now)
+        camera = self._cameras_by_topic.get(topic)
+        if self._by_receive_time and camera and camera.went_back(message):
+            self._reset()  # only the headers show that a bag has looped
+        self._monitors[topic].note_arrival(now)
+        if camera:
+            return camera.feed(message, now)
+        assert self._joints
+        return self._joints.feed(topic, message, now)
+
+    def problems(self, now: int) -> list[Problem]:
+        """Why the sensors give no observation. Empty when they are healthy."""
+        self.advance(now)
+        undecodable = [c.undecodable for c in self._cameras.values() if c.undecodable]
+        found = self._stream_problems(now)
+        if not found and isinstance(match := self._match(now), Problem):
+            found = [match]
+        # A camera whose every frame is thrown away looks silent; the cause is the better message.
+        sources = {problem.source for problem in undecodable}
+        return undecodable + [problem for problem in found if problem.source not in sources]
+
+    def observe(self, now: int, task: str = "", not_before: int = 0) -> Observation | None:
+        """The newest observation, if it is sound, and all its frames are new."""
+        self.advance(now)
+        cameras = list(self._cameras.values())
+        # This runs after every message, and mostly there is nothing new.
+        for camera, used in zip(cameras, self._used, strict=True):
+            if not camera.frames or camera.frames.stamps[-1] < max(used + 1, not_before):
+                return None
+        if self._stream_problems(now) or isinstance(match := self._match(now), Problem):
+            return None
+        repeats = any(new <= old for new, old in zip(match.frame_stamps, self._used, strict=True))
+        if repeats or match.stamp < not_before:
+            return None
+
+        images, gaps = {}, []
+        for (name, camera), newest in zip(self._cameras.items(), match.frame_stamps, strict=True):
+            # Early on, the nearest frame is the oldest there is, as at an episode's start.
+            indices = [camera.frames.nearest(newest - lookback) for lookback in self._lookbacks]
+            gaps.append(newest - camera.frames.stamps[indices[0]])
+            decoded = {}
+            for index in sorted(set(indices), reverse=True):
+                if (pixels := camera.decode(index, now)) is None:
+                    return None
+                decoded[index] = pixels
+            images[name] = [decoded[index] for index in indices]
+        self._used = match.frame_stamps
+        self.last_timing = {"camera_skew_s": to_seconds(max(match.frame_stamps) - match.stamp)}
+        if len(self._lookbacks) > 1:
+            self.last_timing["history_gap_s"] = to_seconds(min(gaps))
+        return Observation(images, match.state, task, match.stamp)
+
+    def measurements(self, now: int) -> dict[str, float]:
+        per_topic = {
+            f"{topic} {name}": value
+            for topic, monitor in self._monitors.items()
+            for name, value in monitor.measurements(now).items()
+        }
+        return {**per_topic, **self.last_timing}
+
+    def _reset(self) -> None:
+        self.epoch += 1
+        self._used = [-1] * len(self._cameras)
+        for monitor in self._monitors.values():
+            monitor.reset()
+        for camera in self._cameras.values():
+            camera.reset()
+        if self._joints:
+            self._joints.reset()
+
+    def _stream_problems(self, now: int) -> list[Problem]:
+        if not now:
+            detail = "the time is 0. Publish /clock (`vla-ros play` does), or unset `use_sim_time`."
+            return [Problem("/clock", "silent", detail)]
+        found = [problem for camera in self._cameras.values() if (problem := camera.problem(now))]
+        return found + (self._joints.problems(now) if self._joints else [])
+
+    def _match(self, now: int) -> _Match | Problem:
+        """The newest set of frames that were taken together and have joints to go with them.
+
+        Only times that every stream has reached are tried. No later message can then be nearer,
+        so the set does not depend on the order in which messages arrive.
+        """
+        timelines = [camera.frames for camera in self._cameras.values()]
+        reached = min(timeline.stamps[-1] for timeline in timelines)
+        reached = min(reached, self._joints.newest_complete) if self._joints else reached
+        oldest = now - self._max_age
+        pivots = {
+            stamp
+            for timeline in timelines
+            for stamp in timeline.stamps
+            if oldest <= stamp <= reached
+        }
+        problem = None
+        for pivot in sorted(pivots, reverse=True):
+            stamps = [timeline.stamps[timeline.nearest(pivot)] for timeline in timelines]
+            if (spread := max(stamps) - min(stamps)) > self._tolerance:
+                problem = problem or self._spread_problem(spread)
+                continue
+            state = self._joints.state_at(min(stamps)) if self._joints else None
+            if not isinstance(state, Problem):
+                return _Match(stamps, state)
+            problem = problem or state
+        detail = (
+            f"no frame of the last {to_seconds(self._max_age):g} s has data from every topic yet. "
+            "Publish the slowest one faster, or raise `max_age`."
+        )
+        return problem or Problem(listing(self._monitors), "unsynchronized", detail)
+
+    def _spread_problem(self, spread: int) -> Problem:
+        detail = (
+            f"their nearest frames are {to_seconds(spread):.3f} s apart (`camera_tolerance` is "
+            f"{to_seconds(self._tolerance):g}). Run the cameras faster, or raise that."
+        )
+        return Problem(listing(self._cameras_by_topic), "unsynchronized", detail)

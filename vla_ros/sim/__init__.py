@@ -1,0 +1,1 @@
+"""What the demo runs on in place of a robot and a trained checkpoint."""
