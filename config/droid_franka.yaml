@@ -1,0 +1,27 @@
+# InternVLA-A1 on a Franka Panda set up as in the DROID data set.
+# Every parameter is described in docs/parameters.md.
+/**:
+  ros__parameters:
+    checkpoint: ~/models/internvla_a1_droid   # a folder or a hub id
+    # stats: ~/models/droid_delta_stats.json  # if not the checkpoint's own stats.json
+    placement: auto
+    precision: auto
+    autostart: true
+    task: Put the blue block in the green bowl
+
+    # What the checkpoint does not record. All of it must be as in the training data.
+    control_rate: 15.0              # Hz; the older frame is 15 steps back, so 1 s
+    action_space: joint_position
+    units: radians
+
+    cameras: [image0, image1, image2]         # leave out one that the training data lacked
+    camera:
+      image0: {topic: /exterior_1/image_raw/compressed}
+      image1: {topic: /wrist/image_raw/compressed}
+      image2: {topic: /exterior_2/image_raw/compressed}
+
+    # The state, in the policy's order. Messages may have any order, and are merged by name.
+    joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5, panda_joint6,
+             panda_joint7, gripper]
+    joint_topics: [/joint_states, /gripper/joint_states]
+    grippers: [gripper]             # 0 is open and 1 is closed in DROID

@@ -1,0 +1,25 @@
+# A LeRobot pi0.5 fine-tune on an SO-101. `vla-ros inspect` lists its cameras and joints.
+/**:
+  ros__parameters:
+    checkpoint: ~/outputs/train/pi05_so101    # a training run, a checkpoint's folder or a hub id
+    # tokenizer: ~/models/paligemma_tokenizer # the default is gated: run `hf auth login`
+    autostart: true
+    task: open the gripper
+
+    # What the checkpoint does not record. All of it must be as in the training data.
+    control_rate: 30.0
+    action_space: joint_position
+    # Only for data recorded in degrees. If its values stop at exactly -100 and 100, they are
+    # percent of the calibrated range: give each joint a scale and offset, as the gripper has.
+    units: degrees
+
+    cameras: [wrist, front]
+    camera:
+      wrist: {topic: /wrist/image_raw}
+      front: {topic: /front/image_raw}
+
+    joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll, gripper]
+    joint_topics: [/joint_states]
+    grippers: [gripper]
+    joint:
+      gripper: {scale: 52.08, offset: 9.09}   # from -0.1745..1.7453 rad to LeRobot's 0..100

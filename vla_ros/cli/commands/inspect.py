@@ -1,0 +1,54 @@
+"""Say what a checkpoint expects and gives, without loading its weights."""
+
+import argparse
+import dataclasses
+import json
+from collections.abc import Iterator
+
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.cli import options
+from vla_ros.core.errors import listing
+from vla_ros.core.units import GIB
+
+EXAMPLE = "~/models/pi0_fold_towel"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_settings(parser)
+    parser.add_argument("--sha256", action="store_true", help="also read all weights for a digest")
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.checkpoints.reader import read_checkpoint
+
+    checkpoint = read_checkpoint(options.settings_from(arguments).policy)
+    info = checkpoint.info
+    digest = {"sha256": checkpoint.tensors.sha256()} if arguments.sha256 else {}
+    if arguments.json:
+        report = {**dataclasses.asdict(info), "action_mode": info.action_mode, **digest}
+        print(json.dumps(report, indent=2))
+    else:
+        options.print_table([*_rows(info), *digest.items()])
+    return 0
+
+
+def _rows(info: PolicyInfo) -> Iterator[tuple[str, object]]:
+    yield "family", info.family
+    yield "cameras", listing(info.cameras)
+    if info.history > 1:
+        yield "history", f"{info.history} frames, {info.history_gap} control steps apart"
+    yield "state", f"{info.describe_state_width()} values" if info.state_width else "none"
+    names = f" ({listing(info.action_names)})" if info.action_names else ""
+    yield "actions", f"{info.horizon} x {info.action_width}{names}"
+    deltas = listing(column for column, delta in enumerate(info.delta_mask) if delta)
+    mode = f"the state is added to columns {deltas}" if any(info.delta_mask) else "absolute"
+    yield "action mode", info.action_space or mode
+    yield "statistics", info.statistics
+    yield "tokenizer", info.tokenizer
+    float32, bfloat16 = info.float32_bytes / GIB, info.bfloat16_bytes / GIB
+    yield "memory", f"{float32:.1f} GiB of weights in float32, {bfloat16:.1f} GiB in bfloat16"
+    for index, untold in enumerate(info.untold):
+        yield "" if index else "does not tell", untold
+    for warning in info.warnings:
+        yield "warning", warning

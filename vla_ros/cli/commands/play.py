@@ -1,0 +1,26 @@
+"""Publish a bag and /clock, on a machine without rosbag2."""
+
+import argparse
+
+from vla_ros.cli import options
+
+EXAMPLE = "recordings/fold_towel --rate 0.1 --loop    # run the node with use_sim_time:=true"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    number = options.above_zero(float)
+    parser.add_argument("bag", help="a ROS 2 bag's folder, or a ROS 1 .bag file")
+    parser.add_argument("--rate", type=number, default=1.0, help="speed; default: 1")
+    parser.add_argument("--loop", action="store_true", help="start again at the end")
+    parser.add_argument(
+        "--delay", type=number, default=1.0, help="seconds for subscribers to connect; default: 1"
+    )
+    options.add_ros_args(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.ros.player import play
+
+    count = play(arguments.bag, arguments.rate, arguments.loop, arguments.delay, arguments.ros_args)
+    print(f"Published {count} messages.")
+    return 0

@@ -1,0 +1,57 @@
+"""The `vla-ros` entry point."""
+
+import argparse
+import importlib
+import logging
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from vla_ros.cli import commands
+from vla_ros.core.errors import VlaError
+
+_ROS_MODULES = ("rclpy", "_msgs", "builtin_interfaces", "vla_ros.msg")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--ros-args") if "--ros-args" in words else len(words)
+    parser = _parser()
+    arguments = parser.parse_args(words[:split])
+    if words[split:] and not hasattr(arguments, "ros_args"):
+        parser.error(f"{arguments.command} is not a node, so it takes no --ros-args")
+    arguments.ros_args = words[split:]
+    logging.basicConfig(format="warning: %(message)s")
+    try:
+        return arguments.run(arguments)
+    except VlaError as error:
+        print(f"error: {error}", file=sys.stderr)
+    except ModuleNotFoundError as error:
+        needs_ros = any(module in str(error.name) for module in _ROS_MODULES)
+        fix = "Build vla_ros with colcon and source it" if needs_ros else "Install it with pip"
+        print(f"error: {sys.executable} has no module {error.name}. {fix}.", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="vla-ros",
+        description="Run vision-language-action policies on ROS 2 robots.",
+        epilog="Start with: vla-ros demo",
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        name = found.name.replace("_", "-")
+        command = subparsers.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            epilog=f"example:\n  vla-ros {name} {module.EXAMPLE}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser

@@ -1,0 +1,59 @@
+"""Arguments and output that several commands share."""
+
+import argparse
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from vla_ros.core.parameter_file import read_settings
+from vla_ros.core.settings import Settings
+
+Number = TypeVar("Number", int, float)
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", nargs="?", help="folder or hub id; replaces the file's")
+    add_parameters(parser)
+
+
+def add_parameters(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--params-file", metavar="FILE", help="the robot's ROS 2 parameter file")
+    parser.add_argument(
+        "-p",
+        "--param",
+        action="append",
+        default=[],
+        metavar="NAME:=VALUE",
+        help="set a parameter; may be repeated",
+    )
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    given = getattr(arguments, "checkpoint", None)
+    checkpoint = [f"checkpoint:={given}"] if given else []
+    return read_settings(arguments.params_file, [*arguments.param, *checkpoint])
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def add_ros_args(parser: argparse.ArgumentParser) -> None:
+    """For the help only: `main` hands all that follows the flag to ROS."""
+    parser.add_argument("--ros-args", nargs="*", metavar="ARG", help="as for any ROS 2 node")
+
+
+def above_zero(kind: type[Number]) -> Callable[[str], Number]:
+    def number(text: str) -> Number:
+        if not 0 < (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be above zero, not {text}")
+        return value
+
+    return number
+
+
+def print_table(rows: Iterable[tuple[str, object]]) -> None:
+    rows = list(rows)
+    width = max(len(label) for label, _ in rows)
+    for label, value in rows:
+        print(f"{label:<{width}}  {value}")

@@ -1,0 +1,1 @@
+"""Reading recordings without a ROS graph."""

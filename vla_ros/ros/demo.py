@@ -1,0 +1,117 @@
+"""Synthetic sensors, the real policy node in its own process, and a listener."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import rclpy
+import yaml
+from rcl_interfaces.srv import SetParameters
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+from sensor_msgs.msg import Image, JointState
+
+from vla_ros.core.errors import VlaError
+from vla_ros.core.units import to_seconds
+from vla_ros.msg import ActionChunk
+from vla_ros.ros.messages import image_message, time_message
+from vla_ros.ros.process import ros_context
+from vla_ros.sim import scene
+from vla_ros.sim.seeded_weights import materialize
+
+TASK = "Put the red block in the blue bowl."
+PLACEMENTS = ("cpu", "cpu+cpu")
+
+_TEMPLATE = Path(scene.__file__).with_name("internvla_a1_tiny")
+_RATE = 15.0
+_PATIENCE = 120.0
+
+
+class _Robot(Node):
+    def __init__(self) -> None:
+        super().__init__("vla_demo_robot")
+        self.chunks: list[ActionChunk] = []
+        self._cameras = [self.create_publisher(Image, f"{c}/image_raw", 5) for c in scene.CAMERAS]
+        self._joints = self.create_publisher(JointState, "joint_states", 10)
+        self._setter = self.create_client(SetParameters, "vla_policy/set_parameters")
+        self.create_subscription(ActionChunk, "vla_policy/action_chunk", self.chunks.append, 10)
+        self.create_timer(1 / _RATE, self._sense)
+
+    def set_placement(self, placement: str) -> None:
+        parameter = Parameter("placement", value=placement).to_parameter_msg()
+        self._setter.call_async(SetParameters.Request(parameters=[parameter]))
+
+    def _sense(self) -> None:
+        now = self.get_clock().now().nanoseconds
+        for index, camera in enumerate(self._cameras):
+            camera.publish(image_message(scene.render(index, to_seconds(now)), now))
+        joints = JointState(
+            name=list(scene.JOINTS), position=scene.joint_positions(to_seconds(now))
+        )
+        joints.header.stamp = time_message(now)
+        self._joints.publish(joints)
+
+
+def run_demo(chunks: int, on_chunk: Callable[[dict[str, Any]], None]) -> None:
+    """Report chunks until there have been `chunks` of them from each placement."""
+    with (
+        tempfile.TemporaryDirectory(prefix="vla_ros_demo_") as folder,
+        ros_context() as interrupted,
+    ):
+        command = [sys.executable, "-m", "vla_ros", "node", "--params-file", _prepare(Path(folder))]
+        node, robot = subprocess.Popen(command, stdout=sys.stderr), _Robot()
+        try:
+            for placement in PLACEMENTS:
+                if placement != PLACEMENTS[0]:
+                    robot.set_placement(placement)
+                seen, deadline = 0, time.monotonic() + _PATIENCE
+                while seen < chunks:
+                    rclpy.spin_once(robot, timeout_sec=0.1)
+                    if interrupted():
+                        raise KeyboardInterrupt
+                    if node.poll() is not None or time.monotonic() > deadline:
+                        raise VlaError(f"No chunk came from {placement}. The node's log is above.")
+                    if robot.chunks and (chunk := robot.chunks.pop(0)).horizon:
+                        on_chunk(_summary(chunk))
+                        if chunk.placement == placement:
+                            seen, deadline = seen + 1, time.monotonic() + _PATIENCE
+        finally:
+            node.terminate()
+            node.wait()
+            robot.destroy_node()
+
+
+def _prepare(folder: Path) -> str:
+    materialize(_TEMPLATE, folder)
+    parameters = {
+        "checkpoint": str(folder / "checkpoint"),
+        "tokenizer": str(folder / "processor"),
+        "placement": PLACEMENTS[0],
+        "autostart": True,
+        "task": TASK,
+        "control_rate": _RATE,
+        "inference_period": 1.0,
+        "cameras": list(scene.CAMERAS),
+        "joints": list(scene.JOINTS),
+        "grippers": [joint for joint in scene.JOINTS if "gripper" in joint],
+        "action_space": "joint_position",
+        "units": "radians",
+    }
+    (path := folder / "demo.yaml").write_text(
+        yaml.safe_dump({"/**": {"ros__parameters": parameters}})
+    )
+    return str(path)
+
+
+def _summary(chunk: ActionChunk) -> dict[str, Any]:
+    return {
+        "sequence": chunk.sequence,
+        "placement": chunk.placement,
+        "shape": [chunk.horizon, len(chunk.names)],
+        "inference_ms": chunk.inference_time.sec * 1e3 + chunk.inference_time.nanosec / 1e6,
+        "first_row": list(chunk.actions[: len(chunk.names)]),
+    }

@@ -1,0 +1,95 @@
+"""Our parameter declarations on a ROS node."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rcl_interfaces.msg import (
+    FloatingPointRange,
+    IntegerRange,
+    ParameterDescriptor,
+    SetParametersResult,
+)
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+
+from vla_ros.core.declaration import Declaration, declarations
+from vla_ros.core.errors import SettingsError, VlaError, listing
+from vla_ros.core.settings import Settings, find_declaration
+
+
+class NodeParameters:
+    """A bad value from the command line or a file fails the configure step, not the process, so
+    that it can be corrected and tried again. A bad value that is set later is rejected.
+
+    `accept` sees each set of changes and may raise. It runs before they are applied.
+    """
+
+    def __init__(self, node: Node, accept: Callable[[dict[Declaration, Any]], None]) -> None:
+        self._node, self._accept = node, accept
+        self._writing = False
+        given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
+        for name in {**declarations(Settings), **given}:
+            if not node.has_parameter(name):
+                self._declare(name, given.get(name))
+        node.add_on_set_parameters_callback(self._validate)
+
+    def values(self) -> dict[str, Any]:
+        return {name: each.value for name, each in self._node.get_parameters_by_prefix("").items()}
+
+    def write(self, **values: Any) -> None:
+        """Make the parameters say what has already happened."""
+        self._writing = True
+        try:
+            self._node.set_parameters(
+                [Parameter(name, value=value) for name, value in values.items()]
+            )
+        finally:
+            self._writing = False
+
+    def _declare(self, name: str, value: Any) -> None:
+        # Typed by us and not by ROS, which would refuse 30 for 30.0.
+        descriptor = ParameterDescriptor(dynamic_typing=True)
+        try:
+            if declaration := find_declaration(name):
+                descriptor.description = declaration.description
+                value = declaration.coerce(value)
+                _describe_limits(descriptor, declaration)
+        except SettingsError:
+            pass
+        value = list(value) if isinstance(value, tuple) else value
+        self._node.declare_parameter(name, value, descriptor, ignore_override=True)
+
+    def _validate(self, parameters: Sequence[Parameter]) -> SetParametersResult:
+        if self._writing:
+            return SetParametersResult(successful=True)
+        changes = {}
+        try:
+            for parameter in parameters:
+                if declaration := self._find(parameter):
+                    changes[declaration] = declaration.coerce(parameter.value)
+            self._accept(changes)
+        except VlaError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        return SetParametersResult(successful=True)
+
+    def _find(self, parameter: Parameter) -> Declaration | None:
+        try:
+            declaration = find_declaration(parameter.name)
+        except SettingsError:
+            if parameter.value is None:
+                return None  # a misspelt one is being deleted
+            raise
+        if not declaration and not self._node.has_parameter(parameter.name):
+            raise SettingsError(f"`{parameter.name}` is not a parameter. See `ros2 param list`.")
+        return declaration
+
+
+def _describe_limits(descriptor: ParameterDescriptor, declaration: Declaration) -> None:
+    if declaration.choices:
+        descriptor.additional_constraints = f"One of: {listing(declaration.choices)}."
+    if declaration.limits:
+        low, high = map(declaration.kind, declaration.limits)
+        if declaration.kind is int:
+            descriptor.integer_range = [IntegerRange(from_value=low, to_value=high)]
+        else:
+            descriptor.floating_point_range = [FloatingPointRange(from_value=low, to_value=high)]

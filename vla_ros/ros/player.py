@@ -1,0 +1,105 @@
+"""Publish a recording and its clock."""
+
+import importlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rclpy.duration import Duration
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rosgraph_msgs.msg import Clock
+
+from vla_ros.core.errors import BagError, listing
+from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.evaluation.bag import Bag, BagTopic
+from vla_ros.ros.messages import time_message
+from vla_ros.ros.process import ros_context
+
+_CLOCK = "/clock"
+_CLOCK_PERIOD = 0.01
+
+logger = logging.getLogger(__name__)
+
+
+class _Player:
+    def __init__(self, node: Node, bag: Bag, interrupted: Callable[[], bool]) -> None:
+        self._bag, self._interrupted = bag, interrupted
+        types = {name: _installed_type(topic) for name, topic in bag.topics.items()}
+        if skipped := [
+            f"{name} ({bag.topics[name].message_type})" for name in types if not types[name]
+        ]:
+            logger.warning(f"Skipping topics whose types are not installed: {listing(skipped)}.")
+        self.publishers = {
+            name: node.create_publisher(kind, name, _qos(bag.topics[name]))
+            for name, kind in types.items()
+            if kind
+        }
+        if not self.publishers:
+            raise BagError(f"{bag.path} holds no message that can be played.")
+        # A simulation's stamps are on the clock that it recorded, not on the receive times.
+        self._clock = None if _CLOCK in bag.topics else node.create_publisher(Clock, _CLOCK, 1)
+
+    def hold(self, seconds: float) -> None:
+        """Show the bag's first moment while subscribers find us, or notice the jump back."""
+        self._wait(time.monotonic() + seconds, lambda: self._bag.start_ns)
+
+    def play(self, rate: float) -> int:
+        began, start, count = time.monotonic(), self._bag.start_ns, 0
+        for topic, received, data in self._bag.serialized(self.publishers):
+
+            def bag_time(limit: int = received) -> int:
+                return min(limit, start + to_ns((time.monotonic() - began) * rate))
+
+            self._wait(began + to_seconds(received - start) / rate, bag_time)
+            if self._interrupted():
+                break
+            self._tell_time(received)
+            self.publishers[topic].publish(data)
+            count += 1
+        return count
+
+    def _wait(self, until: float, bag_time: Callable[[], int]) -> None:
+        while (left := until - time.monotonic()) > 0 and not self._interrupted():
+            self._tell_time(bag_time())
+            time.sleep(min(left, _CLOCK_PERIOD))
+
+    def _tell_time(self, nanoseconds: int) -> None:
+        if self._clock:
+            self._clock.publish(Clock(clock=time_message(nanoseconds)))
+
+
+def play(path: str, rate: float, loop: bool, delay: float, ros_args: Sequence[str]) -> int:
+    """Returns the number of messages published."""
+    with Bag(path) as bag, ros_context(ros_args) as interrupted:
+        node = Node("vla_player")
+        try:
+            player = _Player(node, bag, interrupted)
+            print(f"Playing {listing(player.publishers)} at {rate:g}x.", flush=True)
+            player.hold(delay)
+            count = player.play(rate)
+            while loop and not interrupted():
+                player.hold(0.1)
+                count += player.play(rate)
+            for publisher in player.publishers.values():
+                publisher.wait_for_all_acked(Duration(seconds=1))
+            return count
+        finally:
+            node.destroy_node()
+
+
+def _installed_type(topic: BagTopic) -> Any:
+    package, _, name = topic.message_type.split("/")
+    try:
+        return getattr(importlib.import_module(f"{package}.msg"), name, None)
+    except ImportError:
+        return None
+
+
+def _qos(topic: BagTopic) -> QoSProfile:
+    return QoSProfile(
+        depth=20,
+        reliability=ReliabilityPolicy.RELIABLE if topic.reliable else ReliabilityPolicy.BEST_EFFORT,
+        durability=DurabilityPolicy.TRANSIENT_LOCAL if topic.latched else DurabilityPolicy.VOLATILE,
+    )

@@ -1,0 +1,88 @@
+"""The topics of a configured policy node that depend on its parameters."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+from sensor_msgs.msg import CompressedImage, Image, JointState
+from std_msgs.msg import String
+
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.control.chunk import Chunk
+from vla_ros.core.errors import SettingsError
+from vla_ros.core.settings import Settings
+from vla_ros.core.units import to_ns
+from vla_ros.ros.messages import image_message
+from vla_ros.ros.subscription import FollowingSubscription
+
+# Deeper queues only deliver older data when the processor is busy.
+_CAMERA_DEPTH, _JOINT_DEPTH = 5, 10
+
+
+def resolve_topic(node: Node, topic: str) -> str:
+    try:
+        return node.resolve_topic_name(topic)
+    except Exception:  # rclpy's kinds differ between distributions
+        raise SettingsError(
+            f"'{topic}' is not a topic name. Use letters, digits, _ and /, with no digit after a /."
+        ) from None
+
+
+def check_topics(node: Node, settings: Settings) -> None:
+    cameras = [settings.camera_settings(name).topic for name in settings.cameras]
+    for topic in (*cameras, *settings.joint_topics, settings.task_topic):
+        resolve_topic(node, topic)
+
+
+class PolicyTopics:
+    def __init__(
+        self,
+        node: Node,
+        settings: Settings,
+        info: PolicyInfo,
+        on_sensor: Callable[[str, Any], None],
+        on_task: Callable[[String], None],
+    ) -> None:
+        self._node, self._lookahead = node, to_ns(info.history_gap * settings.step)
+
+        def sensor(topic: str, types: list[type], **qos: Any) -> FollowingSubscription:
+            callback = functools.partial(on_sensor, resolve_topic(node, topic))
+            return FollowingSubscription(node, topic, types, callback, **qos)
+
+        self._subscriptions = [
+            FollowingSubscription(
+                node, settings.task_topic, [String], on_task, depth=10, take_latched=True
+            )
+        ]
+        for camera in map(settings.camera_settings, settings.cameras):
+            compressed = resolve_topic(node, camera.topic).endswith("compressed")
+            types = [CompressedImage, Image] if compressed else [Image, CompressedImage]
+            qos = {"depth": _CAMERA_DEPTH, "reliability": camera.reliability}
+            self._subscriptions.append(sensor(camera.topic, types, **qos))
+        for topic in settings.joint_topics if info.state_width else ():
+            self._subscriptions.append(sensor(topic, [JointState], depth=_JOINT_DEPTH))
+        self._foresight = {
+            key: node.create_publisher(Image, f"~/foresight/{key.split('.')[-1]}", 1)
+            for key in info.camera_keys(settings.cameras)
+            if settings.foresight
+        }
+
+    @property
+    def mismatches(self) -> list[str]:
+        return [each.mismatch for each in self._subscriptions if each.mismatch]
+
+    def follow(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.follow()
+
+    def publish_foresight(self, chunk: Chunk) -> None:
+        """Stamped with the time that it foresees."""
+        for camera, image in chunk.foresight.items():
+            self._foresight[camera].publish(image_message(image, chunk.stamp + self._lookahead))
+
+    def close(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.close()
+        for publisher in self._foresight.values():
+            self._node.destroy_publisher(publisher)

@@ -1,0 +1,66 @@
+"""What every ROS process of ours needs: signals, logging and memory tuning."""
+
+import ctypes
+import logging
+import platform
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import rclpy
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from vla_ros.core.errors import SettingsError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@contextmanager
+def ros_context(ros_args: Sequence[str] = ()) -> Iterator[Callable[[], bool]]:
+    """Gives a function that tells whether SIGINT or SIGTERM has asked the process to end.
+
+    rclpy's own handlers kill the context first, after which no last message can be sent.
+    """
+    received = []
+    previous = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise every frame is mapped and unmapped, which triples the cost of receiving it.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    try:
+        try:
+            rclpy.init(args=["vla-ros", *ros_args], signal_handler_options=SignalHandlerOptions.NO)
+        except RuntimeError as error:
+            raise SettingsError(f"ROS cannot start: {' '.join(str(error).split())}") from None
+        yield lambda: bool(received)
+    finally:
+        rclpy.try_shutdown()
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class _RosLogHandler(logging.Handler):
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        self._logger = node.get_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy ties a severity to the line that logs it.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(self.format(record))
+        else:
+            self._logger.info(self.format(record))
+
+
+def log_through(node: Node) -> None:
+    """Send what the ROS-free layers log to the node's logger, and so to /rosout."""
+    logger = logging.getLogger("vla_ros")
+    logger.handlers = [_RosLogHandler(node)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

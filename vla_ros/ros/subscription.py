@@ -1,0 +1,106 @@
+"""A subscription whose type and QoS follow the topic's publishers."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from vla_ros.core.errors import listing
+
+try:
+    from rclpy.event_handler import SubscriptionEventCallbacks
+except ImportError:  # Humble
+    from rclpy.qos_event import SubscriptionEventCallbacks
+
+logger = logging.getLogger(__name__)
+
+
+class _Offer(NamedTuple):
+    message_type: type
+    reliable: bool
+    latched: bool
+
+
+class FollowingSubscription:
+    """A reliable subscriber gets nothing from a best-effort publisher, and a best-effort one loses
+    half the frames of a reliable publisher. So neither can be the fixed choice.
+
+    The first of `types` is the guess until a publisher is seen. Call `follow` regularly.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        topic: str,
+        types: Sequence[type],
+        callback: Callable[[Any], None],
+        *,
+        depth: int,
+        reliability: str = "auto",
+        take_latched: bool = False,
+    ) -> None:
+        self._node, self._topic, self._callback, self._depth = node, topic, callback, depth
+        self._types = {f"{t.__module__.split('.')[0]}/msg/{t.__name__}": t for t in types}
+        self._reliability, self._take_latched = reliability, take_latched
+        self.mismatch = ""
+        """Why nothing can arrive from the publishers that there are."""
+        self._offer = _Offer(types[0], reliability != "best_effort", latched=False)
+        self._offer = self._match_publishers()
+        self._subscription = self._subscribe()
+
+    def follow(self) -> None:
+        if (offer := self._match_publishers()) != self._offer:
+            self.close()
+            self._offer = offer
+            self._subscription = self._subscribe()
+
+    def close(self) -> None:
+        self._node.destroy_subscription(self._subscription)
+        self._subscription = None  # the middleware keeps the topic's type until this is freed
+
+    def _match_publishers(self) -> _Offer:
+        publishers = self._node.get_publishers_info_by_topic(self._topic)
+        usable = [each for each in publishers if each.topic_type in self._types]
+        reliable = all(p.qos_profile.reliability == ReliabilityPolicy.RELIABLE for p in usable)
+        latched = all(p.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for p in usable)
+        mismatch = ""
+        if publishers and not usable:
+            mismatch = (
+                f"it carries {publishers[0].topic_type}. Name a topic of {listing(self._types)}."
+            )
+        elif self._reliability == "reliable" and not reliable:
+            mismatch = "its publisher is best effort. Set `camera.NAME.reliability` to auto."
+        mismatch = mismatch and f"{self._node.resolve_topic_name(self._topic)}: {mismatch}"
+        if mismatch and mismatch != self.mismatch:
+            logger.warning(mismatch)
+        self.mismatch = mismatch
+        if not usable:
+            return self._offer
+        return _Offer(
+            next(
+                kind
+                for name, kind in self._types.items()
+                if any(p.topic_type == name for p in usable)
+            ),
+            reliable if self._reliability == "auto" else self._offer.reliable,
+            latched and (self._take_latched or self._offer.latched),
+        )
+
+    def _subscribe(self) -> Any:
+        message_type, reliable, latched = self._offer
+        qos = QoSProfile(
+            depth=self._depth,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        # The default callback would warn of the mismatch that `follow` is about to mend.
+        quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
+        return self._node.create_subscription(
+            message_type, self._topic, self._receive, qos, event_callbacks=quiet
+        )
+
+    def _receive(self, message: Any) -> None:
+        self._take_latched = False  # from now on, a latched message would be older than this one
+        self._callback(message)
