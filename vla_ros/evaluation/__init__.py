@@ -1,1 +1,1 @@
-"""Reading recordings without a ROS graph."""
+"""Reading recordings without a ROS graph, scoring policies on them, and checking a set-up."""

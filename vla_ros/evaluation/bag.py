@@ -1,22 +1,19 @@
-"""A recording's topics and messages, read with `rosbags`."""
+"""A recording's topics and messages, streamed from however many files it has."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator
 from pathlib import Path
 
-from rosbags.highlevel import AnyReader
-from rosbags.interfaces import Connection, ConnectionExtRosbag1, QosDurability, QosReliability
-from rosbags.typesys import Stores, get_typestore
+from vla_ros.core.errors import BagError
+from vla_ros.core.units import to_seconds
+from vla_ros.evaluation.bag_files import storage_files
+from vla_ros.evaluation.message_types import CLOCK, typestore
+from vla_ros.evaluation.source import Arrival, nanoseconds, topics_of
+from vla_ros.evaluation.storage.base import BagTopic, Record, Storage
+from vla_ros.evaluation.storage.opening import open_storage, uncompressed
 
-from vla_ros.core.errors import BagError, VlaError
-
-
-@dataclass(frozen=True)
-class BagTopic:
-    message_type: str
-    reliable: bool
-    latched: bool
+__all__ = ["Bag", "BagTopic"]
 
 
 class Bag:
@@ -24,61 +21,90 @@ class Bag:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        if not self.path.exists():
-            raise BagError(f"The bag {self.path} does not exist.")
-        with self._explaining_faults():
-            # Bags from before Iron carry no message definitions.
-            types = get_typestore(Stores.ROS2_HUMBLE)
-            self._reader = AnyReader([self.path], default_typestore=types)
-            self._reader.open()
-        connections = self._reader.connections
-        self.topics = {_topic(each): _describe(each) for each in connections if each.msgcount}
+        self.warnings: list[str] = []
+        """What is missing or damaged. Reading may add to it."""
+        self._scratch = tempfile.TemporaryDirectory(prefix="vla_ros_bag_")
+        try:
+            self._files = self._open_files()
+        except BaseException:
+            self.close()
+            raise
+        self.topics = {name: each for _, file in self._files for name, each in file.topics.items()}
+        self.start_ns = min(file.start for _, file in self._files)
+        self.duration = to_seconds(max(file.end for _, file in self._files) - self.start_ns)
 
-    @property
-    def start_ns(self) -> int:
-        return self._reader.start_time
-
-    def serialized(self, topics: Collection[str]) -> Iterator[tuple[str, int, bytes]]:
+    def serialized(self, topics: Collection[str]) -> Iterator[Record]:
         """Topic, receive time and ROS 2's serialization, in time order."""
-        reader = self._reader
-        connections = [each for each in reader.connections if _topic(each) in topics]
-        with self._explaining_faults():
-            for connection, received, data in reader.messages(connections):
-                if not reader.is2:
-                    data = bytes(reader.typestore.ros1_to_cdr(data, connection.msgtype))
-                yield _topic(connection), received, bytes(data)
+        latest = 0
+        for name, file in self._files:
+            if file.topics.keys().isdisjoint(topics):
+                continue
+            was_cut_off = file.cut_off
+            for topic, received, data in file.records(topics):
+                latest = max(latest, received)  # a recorder's threads write a little out of order
+                yield Record(topic, latest, uncompressed(data))
+            if file.cut_off and not was_cut_off:
+                self._warn_of_damage(name, latest - self.start_ns)
+
+    def messages(self, topics: Collection[str]) -> Generator[Arrival, None, None]:
+        """On the bag's /clock if it has one, as when it is played, and else on receive times."""
+        simulated = "/clock" in topics_of(self, [CLOCK])
+        clock, unreadable = 0, Counter[str]()
+        try:
+            for topic, received, data in self.serialized({*topics, *["/clock"] * simulated}):
+                try:
+                    message = typestore().deserialize_cdr(data, self.topics[topic].message_type)
+                except Exception:  # the generated decoders raise whatever the bytes lead to
+                    unreadable[topic] += 1
+                    continue
+                if simulated and topic == "/clock":
+                    clock = nanoseconds(message.clock)  # type: ignore[attr-defined]
+                elif now := clock if simulated else received:
+                    yield Arrival(topic, message, now, to_seconds(received - self.start_ns))
+        finally:
+            for topic, count in unreadable.items():
+                kind = self.topics[topic].message_type
+                self.warnings.append(f"{count} messages on {topic} are not valid {kind}.")
+
+    def close(self) -> None:
+        self._scratch.cleanup()
 
     def __enter__(self) -> "Bag":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._reader.close()
+        self.close()
 
-    @contextmanager
-    def _explaining_faults(self) -> Iterator[None]:
+    def _open_files(self) -> list[tuple[str, Storage]]:
         try:
-            yield
-        except VlaError:
-            raise
-        except Exception as error:  # the reader lets those of each storage and codec through
-            raise BagError(
-                f"Cannot read the bag {self.path}: {str(error).rstrip('.')}. Give the folder that "
-                "holds metadata.yaml and all the files it lists, or a ROS 1 .bag file."
-            ) from None
+            if not self.path.exists():
+                raise BagError(f"The bag {self.path} does not exist.")
+            paths, self.warnings = storage_files(self.path)
+        except OSError as error:
+            raise BagError(f"Cannot read the bag {self.path}: {error.strerror}.") from None
+        files, faults = [], []
+        for path in paths:
+            try:
+                file = open_storage(path, Path(self._scratch.name))
+            except Exception as error:  # ours, the system's, and those of a header's parser
+                cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+                faults.append(f"Cannot read {path}: {cause}.")
+                continue
+            if file.topics:
+                files.append((path.name, file))
+            elif file.cut_off:
+                faults.append(f"{path} is cut off or damaged before its first message.")
+        if not files:
+            raise BagError(faults[0] if faults else f"{self.path} holds no ROS messages.")
+        self.warnings += faults
+        files.sort(key=lambda named: named[1].start)
+        for name, file in files:
+            if file.cut_off:
+                self._warn_of_damage(name, file.end - files[0][1].start)
+        return files
 
-
-def _topic(connection: Connection) -> str:
-    return "/" + connection.topic.lstrip("/")
-
-
-def _describe(connection: Connection) -> BagTopic:
-    package, *_, name = connection.msgtype.split("/")
-    message_type = f"{package}/msg/{name}"
-    if isinstance(connection.ext, ConnectionExtRosbag1):
-        return BagTopic(message_type, reliable=True, latched=bool(connection.ext.latching))
-    offers = connection.ext.offered_qos_profiles
-    return BagTopic(
-        message_type,
-        reliable=not any(qos.reliability == QosReliability.BEST_EFFORT for qos in offers),
-        latched=any(qos.durability == QosDurability.TRANSIENT_LOCAL for qos in offers),
-    )
+    def _warn_of_damage(self, name: str, readable_ns: int) -> None:
+        self.warnings.append(
+            f"{name} is cut off or damaged, and is read as far as it goes: "
+            f"{max(0.0, to_seconds(readable_ns)):.1f} s into the bag."
+        )

@@ -1,0 +1,65 @@
+"""Play a bag into the vla_policy node, on the bag's time, once the policy has loaded.
+
+ros2 launch vla_ros replay.launch.py bag:=recordings/pick params_file:=robot.yaml rate:=0.2
+
+The arguments of policy.launch.py apply too. No executor is started.
+"""
+
+from pathlib import Path
+
+from launch.actions import (
+    DeclareLaunchArgument,
+    IncludeLaunchDescription,
+    OpaqueFunction,
+    RegisterEventHandler,
+    Shutdown,
+)
+from launch.event_handlers import OnProcessExit
+from launch.events.process import ProcessExited
+from launch.launch_description_sources import PythonLaunchDescriptionSource
+from launch_ros.actions import Node
+
+from launch import Action, LaunchContext, LaunchDescription
+
+
+def command(*arguments: str) -> Node:
+    return Node(package="vla_ros", executable="vla-ros", arguments=arguments, output="screen")
+
+
+def playback(context: LaunchContext) -> list[Action]:
+    given = context.launch_configurations
+    # Checked now, and not after minutes of loading.
+    if not (bag := Path(given["bag"]).expanduser()).exists():
+        raise RuntimeError(f"The bag {bag} does not exist.")
+    if not given["rate"].replace(".", "", 1).isdecimal() or not float(given["rate"]):
+        raise RuntimeError(f"rate must be a number above zero, not {given['rate']}.")
+    if given["loop"].lower() not in ("true", "false"):
+        raise RuntimeError(f"loop must be true or false, not {given['loop']}.")
+    loop = ["--loop"] if given["loop"].lower() == "true" else []
+    waiter = command("wait", f"{given.get('namespace', '').rstrip('/')}/vla_policy")
+    player = command("play", str(bag), "--rate", given["rate"], *loop)
+
+    def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
+        if context.is_shutdown:
+            return []
+        if event.returncode:  # raised, so that `ros2 launch` fails too
+            raise RuntimeError(f"{event.process_name} has failed. Its message is above.")
+        return [player] if event.action is waiter else [Shutdown(reason="The replay has ended.")]
+
+    return [RegisterEventHandler(OnProcessExit(on_exit=on_exit)), waiter]
+
+
+def generate_launch_description() -> LaunchDescription:
+    policy = PythonLaunchDescriptionSource(str(Path(__file__).with_name("policy.launch.py")))
+    on_bag_time = {"use_sim_time": "true", "autostart": "true"}
+    return LaunchDescription(
+        [
+            DeclareLaunchArgument("bag", description="A bag's folder or file."),
+            DeclareLaunchArgument("rate", default_value="1.0", description="Playback speed."),
+            DeclareLaunchArgument(
+                "loop", default_value="false", description="Start over at the end."
+            ),
+            OpaqueFunction(function=playback),
+            IncludeLaunchDescription(policy, launch_arguments=on_bag_time.items()),
+        ]
+    )

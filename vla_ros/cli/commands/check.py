@@ -1,0 +1,74 @@
+"""Hold a parameter file against its checkpoint and a bag or the live topics. Nothing moves."""
+
+import argparse
+import dataclasses
+import itertools
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vla_ros.cli import options, sources
+from vla_ros.core.errors import listing
+
+if TYPE_CHECKING:
+    from vla_ros.evaluation.setup.check import CheckReport
+
+EXAMPLE = "--params-file robot.yaml --bag recordings/pick"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_settings(parser)
+    parser.add_argument(
+        "--picture", metavar="FILE", help="a PNG of what the model sees; default: a new check_N.png"
+    )
+    sources.add_source(parser)
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.checkpoints.reader import read_checkpoint
+    from vla_ros.evaluation.setup.check import check_setup
+    from vla_ros.evaluation.setup.draft_file import GUESS, unconfirmed_guesses
+    from vla_ros.evaluation.setup.finding import WARNING, Finding
+    from vla_ros.evaluation.setup.picture import observation_png
+
+    numbered = (f"check_{number}.png" for number in itertools.count(1))
+    name = arguments.picture or next(name for name in numbered if not Path(name).exists())
+    picture = sources.output_path(name, force=arguments.force)
+    settings = options.settings_from(arguments)
+    checkpoint = read_checkpoint(settings.policy)
+    with sources.open_source(arguments) as source:
+        report = check_setup(settings, checkpoint, source, arguments.duration)
+    file = arguments.params_file
+    if file and (guesses := unconfirmed_guesses(Path(file).expanduser())):
+        message = f"Still marked {GUESS}: {listing(guesses)}. Confirm each, and delete its mark."
+        report.findings.append(Finding(WARNING, "parameters", message))
+    if arguments.json:
+        content = {
+            "passed": report.passed,
+            "findings": [dataclasses.asdict(finding) for finding in report.findings],
+            "joints": [dataclasses.asdict(joint) for joint in report.joints],
+            "picture": str(picture) if report.frames else None,
+        }
+        print(json.dumps(content, indent=2))
+    else:
+        _print(report)
+    if report.frames:
+        sources.write_output(picture, observation_png(report.frames, settings))
+        if not arguments.json:
+            print(f"\nSee what the model would see, with its colours and cameras: {picture}")
+    return 0 if report.passed else 1
+
+
+def _print(report: "CheckReport") -> None:
+    options.print_table((each.level, f"{each.subject}: {each.message}") for each in report.findings)
+    if not report.joints:
+        return
+    rows = [("joint", f"{'seen':>20}{'in training':>22}{'furthest':>12}{'spread':>9}")]
+    for joint in report.joints:
+        seen = f"{joint.low:.3g} to {joint.high:.3g}"
+        trained = f"{joint.trained_low:.3g} to {joint.trained_high:.3g}"
+        figures = f"{joint.furthest:>9.1f} sd{joint.spread_ratio:>9.0%}"
+        rows.append((joint.name, f"{seen:>20}{trained:>22}{figures}"))
+    print()
+    options.print_table(rows)

@@ -1,0 +1,70 @@
+"""Draft a parameter file from a checkpoint and a bag or the live topics, marking each guess."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+from vla_ros.cli import options, sources
+from vla_ros.core.errors import listing
+from vla_ros.core.settings import find_declaration
+
+EXAMPLE = "~/models/pi05_so101 --bag recordings/pick --urdf so101.urdf --out robot.yaml"
+
+_PATHS = ("checkpoint", "tokenizer", "stats", "cosmos")
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_settings(parser)
+    parser.add_argument("--urdf", metavar="FILE", help="gives joint order, mimics and limits")
+    parser.add_argument(
+        "--dataset", metavar="DIR", help="the training data's LeRobot meta/: rate, joints and units"
+    )
+    parser.add_argument("--out", metavar="FILE", help="default: print it")
+    sources.add_source(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.checkpoints.reader import read_checkpoint
+    from vla_ros.control.urdf import read_urdf_file
+    from vla_ros.evaluation.setup.dataset import Dataset, read_dataset
+    from vla_ros.evaluation.setup.draft import Draft, survey_source
+    from vla_ros.evaluation.setup.draft_file import render_draft
+
+    out = sources.output_path(arguments.out, force=arguments.force) if arguments.out else None
+    settings = options.settings_from(arguments)
+    checkpoint = read_checkpoint(settings.policy)
+    urdf = read_urdf_file(arguments.urdf) if arguments.urdf else {}
+    dataset = read_dataset(arguments.dataset) if arguments.dataset else Dataset()
+    with sources.open_source(arguments) as source:
+        survey = survey_source(source, arguments.duration)
+    for warning in (*checkpoint.info.warnings, *source.warnings):
+        logger.warning(warning)
+
+    given = {"checkpoint": "", **sources.given_parameters(arguments)}
+    given["checkpoint"] = settings.checkpoint
+    stated = {name: _to_write(name, value) for name, value in given.items() if value is not None}
+    entries = Draft(checkpoint, survey, stated, urdf, dataset).entries()
+    if out:
+        sources.write_output(out, render_draft(entries).encode())
+    else:
+        print(render_draft(entries), end="")
+    guesses = [entry for entry in entries if entry.guessed]
+    print(
+        f"Confirm: {listing(each.name for each in guesses if each.value is not None)}.\n"
+        f"Fill in: {listing(each.name for each in guesses if each.value is None)}.\n"
+        f"Then run: vla-ros check --params-file {out or 'FILE'}",
+        file=sys.stderr,
+    )
+    return 0
+
+
+def _to_write(name: str, value: Any) -> Any:
+    """Of the declared type, and for a path one that holds wherever the node is started."""
+    if name in _PATHS and value and Path(value).exists():
+        return str(Path(value).absolute())
+    declaration = find_declaration(name)
+    return declaration.coerce(value) if declaration else value

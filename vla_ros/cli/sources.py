@@ -1,0 +1,66 @@
+"""What `init` and `check` share: a bag or the live graph, and a file that is not overwritten."""
+
+import argparse
+import math
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vla_ros.cli import options
+from vla_ros.core.errors import SettingsError
+from vla_ros.core.parameter_file import parse_override, read_parameter_file
+
+if TYPE_CHECKING:
+    from vla_ros.evaluation.source import Source
+
+_LIVE_SECONDS = 5.0
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--bag", help="a recording of the robot; default: the live topics")
+    parser.add_argument(
+        "--duration",
+        type=options.above_zero(float),
+        default=math.inf,
+        metavar="SECONDS",
+        help=f"how much to read; default: a whole bag, or {_LIVE_SECONDS:g} s of live topics",
+    )
+    parser.add_argument("--force", action="store_true", help="replace the file that is written")
+    options.add_ros_args(parser)
+
+
+def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
+    file = arguments.params_file
+    parameters = read_parameter_file(Path(file).expanduser()) if file else {}
+    return parameters | dict(map(parse_override, arguments.param))
+
+
+def open_source(arguments: argparse.Namespace) -> "AbstractContextManager[Source]":
+    if arguments.bag:
+        from vla_ros.evaluation.bag import Bag
+
+        return Bag(arguments.bag)
+    from vla_ros.ros.live_graph import live_graph
+
+    seconds = arguments.duration if arguments.duration < math.inf else _LIVE_SECONDS
+    print(f"Listening to the live topics for {seconds:g} s.", file=sys.stderr)
+    simulated = given_parameters(arguments).get("use_sim_time") is True
+    clock = ["--ros-args", "-p", "use_sim_time:=true"] if simulated else []
+    return live_graph(seconds, [*clock, *arguments.ros_args])
+
+
+def output_path(name: str, *, force: bool) -> Path:
+    """Called before the work, so that none is lost."""
+    path = Path(name).expanduser()
+    if path.exists() and not force:
+        raise SettingsError(f"{path} exists. Give another name, or --force to replace it.")
+    return path
+
+
+def write_output(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise SettingsError(f"Cannot write {path}: {error.strerror}. Give another name.") from None

@@ -1,0 +1,59 @@
+"""The geometry of the report's line charts. The template draws them as SVG."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+WIDTH, HEIGHT = 520, 230
+LEFT, RIGHT, TOP, BOTTOM = 56, 506, 10, 190
+
+
+class Line(NamedTuple):
+    kind: str
+    """A class in the style sheet."""
+    x: Sequence[float]
+    y: Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    paths: list[tuple[str, str]]
+    """Kind, and SVG path data."""
+
+
+def line_chart(title: str, x_label: str, lines: Sequence[Line], *, from_zero: bool) -> Chart:
+    heights = [y for line in lines for y in line.y if y is not None]
+    to_x, x_ticks = _axis([x for line in lines for x in line.x], LEFT, RIGHT)
+    to_y, y_ticks = _axis(heights + [0.0] * from_zero, BOTTOM, TOP)
+
+    def strokes(line: Line) -> Iterator[str]:
+        for known, points in itertools.groupby(
+            zip(line.x, line.y, strict=True), key=lambda point: point[1] is not None
+        ):
+            if known:  # h0 makes a lone point show
+                yield "M" + " ".join(f"{to_x(x):.1f},{to_y(y or 0):.1f}" for x, y in points) + "h0"
+
+    paths = [(line.kind + " dots" * (len(line.x) == 1), "".join(strokes(line))) for line in lines]
+    return Chart(title, x_label, x_ticks, y_ticks, paths)
+
+
+def _axis(
+    values: Sequence[float], start: float, end: float
+) -> tuple[Callable[[float], float], list[tuple[float, str]]]:
+    low, high = min(values, default=0.0), max(values, default=0.0)
+    if high - low < 1e-9:
+        high = low + 1
+    magnitude = 10 ** math.floor(math.log10((high - low) / 6))
+    step = next(n * magnitude for n in (1, 2, 5, 10, 20) if (high - low) / (n * magnitude) <= 6)
+
+    def position(value: float) -> float:
+        return start + (end - start) * (value - low) / (high - low)
+
+    ticks = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    return position, [(round(position(tick), 1), f"{tick:.6g}") for tick in ticks]

@@ -1,0 +1,57 @@
+"""--fail-above: limits on an evaluation's totals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vla_ros.core.errors import SettingsError, listing
+
+_PER_POLICY = {
+    "mae": ("error", "mae"),
+    "rmse": ("error", "rmse"),
+    "ratio": ("ratio_to_hold_still",),
+    "seam": ("seam_jump", "max"),
+    "latency": ("latency_s", "p95"),
+}
+METRICS = (*_PER_POLICY, "difference", "dropped")
+
+
+@dataclass(frozen=True)
+class Gate:
+    metric: str
+    limit: float
+
+    @classmethod
+    def parse(cls, text: str, *, comparing: bool) -> "Gate":
+        metric, _, number = text.replace(":=", "=").rpartition("=")
+        try:
+            gate = cls(metric.strip() or "mae", float(number))
+        except ValueError:
+            gate = cls(metric, math.nan)
+        if gate.metric not in METRICS or not 0 <= gate.limit < math.inf:
+            raise SettingsError(
+                f"--fail-above cannot be '{text}'. Write METRIC=NUMBER, such as ratio=0.8, with "
+                f"one of: {listing(METRICS)}."
+            )
+        if gate.metric == "difference" and not comparing:
+            raise SettingsError("--fail-above difference needs a second policy. Add --compare.")
+        return gate
+
+    def judge(self, summary: dict[str, Any]) -> dict[str, Any]:
+        """What could not be measured does not pass. Of two policies, the worse one counts."""
+        values: Sequence[Any] = self._values(summary) if summary["scores"] else [None]
+        value = None if None in values else max(values)
+        passed = value is not None and value <= self.limit
+        return {"metric": self.metric, "limit": self.limit, "value": value, "passed": passed}
+
+    def _values(self, summary: dict[str, Any]) -> Sequence[Any]:
+        scores = summary["scores"]
+        if self.metric == "dropped":
+            return [summary["dropped"] / (summary["dropped"] + summary["observations"])]
+        if self.metric == "difference":
+            return [scores["difference"]["max"]]
+        values = [policy for policy in (scores["policy"], scores["compared"]) if policy]
+        for key in _PER_POLICY[self.metric]:
+            values = [value[key] for value in values]
+        return values

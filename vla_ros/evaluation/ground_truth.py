@@ -1,0 +1,171 @@
+"""What the recording did, to hold a predicted chunk against."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vla_ros.control.chunk import Space
+from vla_ros.core.errors import BagError, listing
+from vla_ros.core.observation import Array, Observation
+from vla_ros.core.settings import Settings
+from vla_ros.core.units import to_ns
+from vla_ros.evaluation.message_types import (
+    ACTION_CHUNK,
+    FLOAT_ARRAY,
+    JOINT_STATE,
+    JOINT_TRAJECTORY,
+)
+from vla_ros.evaluation.source import Arrival, nanoseconds, resolve_topic
+from vla_ros.evaluation.track import Track
+from vla_ros.runtime.chunk_layout import ChunkLayout
+
+_ACTION_TYPES = (JOINT_STATE, JOINT_TRAJECTORY, FLOAT_ARRAY, ACTION_CHUNK)
+_POSITIONS = (Space.JOINT_POSITION, Space.GRIPPER)
+_OF_JOINTS = (*_POSITIONS, Space.JOINT_VELOCITY)
+
+
+class GroundTruth:
+    """The commands on `actions`, or else the joint states that followed. In ROS's units."""
+
+    def __init__(self, settings: Settings, layout: ChunkLayout, actions: Sequence[str]) -> None:
+        self._settings, self._step = settings, to_ns(settings.step)
+        self._max_age = to_ns(settings.max_age)
+        self._spaces = dict(zip(layout.names, layout.spaces, strict=True))
+        self.topics: dict[str, tuple[str, ...]] = {resolve_topic(t): _ACTION_TYPES for t in actions}
+        if not actions and not self._spaces.keys().isdisjoint(settings.joints):
+            self.topics = {resolve_topic(t): (JOINT_STATE,) for t in settings.joint_topics}
+        # What a row commands shows in the state only once its step is over.
+        self._lead = 0 if actions else self._step
+        self._heard: set[str] = set()
+        self._other_names: dict[str, None] = {}
+        self._tracks: dict[str, Track] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        self._tracks = {name: Track(self._max_age, self._step // 2) for name in self._spaces}
+
+    def feed(self, arrival: Arrival, message_type: str) -> None:
+        handlers = {
+            JOINT_STATE: self._take_joint_state,
+            FLOAT_ARRAY: self._take_array,
+            JOINT_TRAJECTORY: self._take_trajectory,
+            ACTION_CHUNK: self._take_chunk,
+        }
+        handlers[message_type](arrival.topic, arrival.message, arrival.now)
+
+    def forget_before(self, stamp: int) -> None:
+        for track in self._tracks.values():
+            track.forget_before(stamp - self._step)
+
+    def complete_at(self, stamp: int, horizon: int) -> int:
+        """When all that bears on the chunk of this stamp has arrived."""
+        return stamp + self._lead + horizon * self._step + 2 * self._max_age
+
+    def chunk(self, stamp: int, horizon: int) -> Array:
+        """[horizon, columns], NaN where nothing is recorded."""
+        # Not a sum of rounded steps, which would drift off the recording's own samples.
+        offsets = np.rint(np.arange(horizon) * self._settings.step * 1e9).astype(np.int64)
+        times = stamp + self._lead + offsets
+        return np.stack([track.at(times) for track in self._tracks.values()], axis=1)
+
+    def holding_still(self, observation: Observation) -> Array:
+        """The row that would keep the robot as it was observed."""
+        settings, row = self._settings, []
+        values = () if observation.state is None else np.asarray(observation.state)
+        state = dict(zip(settings.joints, values, strict=False))
+        for name, space in self._spaces.items():
+            if space not in _POSITIONS:
+                row.append(0.0)
+            elif name in state:
+                scale, offset = settings.conversion(name, is_angle=True)
+                row.append((state[name] - offset) / scale)
+            else:  # not measured, so it stays at its last command
+                last = observation.stamp_ns + self._lead - self._step
+                row.append(self._tracks[name].at(np.array([last]))[0])
+        return np.array(row)
+
+    def describe_unheard(self) -> str:
+        """Empty once every column has had a value."""
+        if not (unheard := [name for name in self._spaces if name not in self._heard]):
+            return ""
+        if not self.topics:
+            return "These actions are not joint states. To score them, name a topic in --actions."
+        others = f" Other names there: {listing(self._other_names)}." if self._other_names else ""
+        return (
+            f"Nothing on {listing(self.topics)} gives {listing(unheard)}, which goes unscored."
+            f"{others} Add a topic with --actions, or correct `action_names`."
+        )
+
+    def _take_joint_state(self, topic: str, message: Any, now: int) -> None:
+        stamp = nanoseconds(message.header.stamp)
+        if self._settings.stamp_source == "receive" or abs(stamp - now) > self._max_age:
+            stamp = now  # commands often go unstamped
+        for index, name in self._columns(message.name):
+            moving = self._spaces[name] == Space.JOINT_VELOCITY
+            values = message.velocity if moving else message.position
+            if len(values) == len(message.name) and self._spaces[name] in _OF_JOINTS:
+                self._track(name).add(stamp, float(values[index]))
+
+    def _take_array(self, topic: str, message: Any, now: int) -> None:
+        """It has no names, so its length says whether it is for all, the arm or the grippers."""
+        grippers = [name for name, space in self._spaces.items() if space == Space.GRIPPER]
+        arm = [name for name in self._spaces if name not in grippers]
+        for names in (list(self._spaces), arm, grippers):
+            if len(names) == len(message.data):
+                for name, value in zip(names, message.data, strict=True):
+                    self._track(name).add(now, float(value))
+                return
+        if len(message.data):
+            raise BagError(
+                f"{topic} has arrays of {len(message.data)} values, but the actions are "
+                f"{len(arm)} for the arm and {len(grippers)} for grippers. Name another topic in "
+                "--actions."
+            )
+
+    def _take_trajectory(self, topic: str, message: Any, now: int) -> None:
+        start = self._start(message.header.stamp, now)
+        for index, name in self._columns(message.joint_names):
+            moving = self._spaces[name] == Space.JOINT_VELOCITY
+            rows = [point.velocities if moving else point.positions for point in message.points]
+            stamps = [start + nanoseconds(point.time_from_start) for point in message.points]
+            rising = all(earlier < later for earlier, later in itertools.pairwise(stamps))
+            whole = all(len(row) == len(message.joint_names) for row in rows)
+            if rows and rising and whole and self._spaces[name] in _OF_JOINTS:  # or it is rejected
+                values = [float(row[index]) for row in rows]
+                self._track(name).replace_from(stamps[0], stamps, values)
+
+    def _take_chunk(self, topic: str, message: Any, now: int) -> None:
+        if not message.horizon:
+            for _, name in self._columns(message.names):
+                self._tracks[name].replace_from(now, [], [])
+            return
+        start, step = self._start(message.start, now), nanoseconds(message.step)
+        if not message.control_ready:
+            raise BagError(
+                f"The chunks on {topic} are not control_ready, so their units are unknown. Name "
+                "another topic in --actions."
+            )
+        if step <= 0 or len(message.actions) != message.horizon * len(message.names):
+            return
+        rows = message.actions.reshape(message.horizon, len(message.names))
+        for index, name in self._columns(message.names):
+            stamps = [start + row * step for row in range(message.horizon)]
+            self._track(name).replace_from(start, stamps, rows[:, index].tolist())
+
+    def _start(self, time: Any, now: int) -> int:
+        start = nanoseconds(time)
+        on_another_clock = self._settings.stamp_source == "receive" and abs(start - now) > to_ns(60)
+        return now if not start or on_another_clock else start
+
+    def _columns(self, names: Iterable[str]) -> Iterable[tuple[int, str]]:
+        for index, name in enumerate(names):
+            if name in self._spaces:
+                yield index, name
+            elif len(self._other_names) < 200:
+                self._other_names[name] = None
+
+    def _track(self, name: str) -> Track:
+        self._heard.add(name)
+        return self._tracks[name]

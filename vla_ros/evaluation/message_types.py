@@ -1,0 +1,48 @@
+"""The message types that are read from and written to bags, without ROS."""
+
+import functools
+
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+
+ACTION_CHUNK = "vla_ros/msg/ActionChunk"
+CLOCK = "rosgraph_msgs/msg/Clock"
+FLOAT_ARRAY = "std_msgs/msg/Float64MultiArray"
+IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+JOINT_STATE = "sensor_msgs/msg/JointState"
+JOINT_TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
+STRING = "std_msgs/msg/String"
+
+# msg/ActionChunk.msg is installed only with ROS. A test holds this copy to it.
+ACTION_CHUNK_DEFINITION = """
+uint8 UNKNOWN=0
+uint8 JOINT_POSITION=1
+uint8 JOINT_VELOCITY=2
+uint8 TRANSLATION_DELTA=3
+uint8 ROTATION_DELTA=4
+uint8 GRIPPER=5
+std_msgs/Header header
+uint64 stream_id
+uint64 sequence
+builtin_interfaces/Time start
+builtin_interfaces/Time valid_until
+builtin_interfaces/Duration step
+string[] names
+uint8[] spaces
+uint32 horizon
+float32[] actions
+bool control_ready
+string task
+string policy
+string placement
+builtin_interfaces/Duration inference_time
+diagnostic_msgs/KeyValue[] extras
+"""
+
+
+@functools.cache
+def typestore() -> Typestore:
+    """These types are alike in every ROS 2 distribution, so a bag's own definitions go unread."""
+    types = get_typestore(Stores.ROS2_HUMBLE)
+    types.register(get_types_from_msg(ACTION_CHUNK_DEFINITION, ACTION_CHUNK))
+    return types

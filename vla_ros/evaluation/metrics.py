@@ -1,0 +1,149 @@
+"""Running sums, in memory that does not grow, which add up across bags."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vla_ros.core.observation import Array
+
+Json = dict[str, Any]
+
+_BIN_RATIO = 1.01
+_PERCENTILES = (50, 90, 95, 99)
+
+
+class Differences:
+    """Absolute differences, per step of the horizon and per column. NaN is passed over."""
+
+    def __init__(self, steps: int, columns: int) -> None:
+        self._count, self._sum, self._squares, self._largest = np.zeros((4, steps, columns))
+
+    def add(self, differences: Array) -> None:
+        known = np.isfinite(differences)
+        size = np.where(known, np.abs(differences), 0.0)
+        self._add(known, size, size**2, size)
+
+    def merge(self, state: Any) -> None:
+        self._add(*np.array(state))
+
+    def state(self) -> Any:
+        return np.stack([self._count, self._sum, self._squares, self._largest]).tolist()
+
+    def summary(self, names: Sequence[str]) -> Json:
+        return {
+            **self._over(np.s_[:, :]),
+            "by_joint": {name: self._over(np.s_[:, column]) for column, name in enumerate(names)},
+            "by_step": [self._over(np.s_[step, :])["mae"] for step in range(len(self._count))],
+        }
+
+    def _add(self, count: Array, total: Array, squares: Array, largest: Array) -> None:
+        self._count += count
+        self._sum += total
+        self._squares += squares
+        self._largest = np.maximum(self._largest, largest)
+
+    def _over(self, cells: Any) -> Json:
+        if not (count := int(self._count[cells].sum())):
+            return {"count": 0, "mae": None, "rmse": None, "max": None}
+        return {
+            "count": count,
+            "mae": float(self._sum[cells].sum() / count),
+            "rmse": math.sqrt(self._squares[cells].sum() / count),
+            "max": float(self._largest[cells].max()),
+        }
+
+
+class Latencies:
+    """Counted in bins 1% wide, so that a percentile is at most 1% too high."""
+
+    def __init__(self) -> None:
+        self._bins: Counter[int] = Counter()
+        self._largest = 0.0
+
+    def add(self, seconds: float) -> None:
+        self._bins[math.ceil(math.log(max(seconds, 1e-9), _BIN_RATIO))] += 1
+        self._largest = max(self._largest, seconds)
+
+    def merge(self, state: Any) -> None:
+        self._bins.update(dict(state["bins"]))
+        self._largest = max(self._largest, state["largest"])
+
+    def state(self) -> Any:
+        return {"bins": sorted(self._bins.items()), "largest": self._largest}
+
+    def percentile(self, percent: float) -> float | None:
+        """By nearest rank."""
+        rank = math.ceil(percent * self._bins.total() / 100)
+        for index, count in sorted(self._bins.items()):
+            if (rank := rank - count) <= 0:
+                return min(_BIN_RATIO**index, self._largest)
+        return None
+
+    def summary(self) -> Json:
+        percentiles = {f"p{percent}": self.percentile(percent) for percent in _PERCENTILES}
+        return {**percentiles, "max": self.percentile(100)}
+
+
+def seam_jump(earlier: Array, later: Array, steps_between: float) -> Array:
+    """From where the earlier chunk had got to, to the later one's first row.
+
+    A chunk's last row lasts one step. After that there is no seam, but a pause: NaN.
+    """
+    if steps_between > len(earlier) + 0.5:
+        return np.full(later.shape[1], np.nan)
+    rows = np.arange(len(earlier))
+    return later[0] - [np.interp(steps_between, rows, column) for column in earlier.T]
+
+
+class Scores:
+    """Every metric of one bag or of many. `policies` is 1, or 2 with a comparison."""
+
+    def __init__(self, names: Sequence[str], horizon: int, policies: int) -> None:
+        self._names, width = names, len(names)
+        self.hold_still, self.difference = Differences(horizon, width), Differences(horizon, width)
+        self.errors = [Differences(horizon, width) for _ in range(policies)]
+        self.seams = [Differences(1, width) for _ in range(policies)]
+        self.latencies = [Latencies() for _ in range(policies)]
+
+    def add_chunk(self, predicted: Sequence[Array], recorded: Array, still: Array) -> None:
+        # Policy and baseline are scored on the same cells, or their ratio would mean nothing.
+        recorded = np.where(np.isfinite(still), recorded, np.nan)
+        self.hold_still.add(still - recorded)
+        for errors, actions in zip(self.errors, predicted, strict=True):
+            errors.add(actions - recorded)
+        if len(predicted) > 1:
+            self.difference.add(predicted[1] - predicted[0])
+
+    def merge(self, state: Any) -> None:
+        for part, each in zip(self._parts(), state, strict=True):
+            part.merge(each)
+
+    def state(self) -> Any:
+        return [part.state() for part in self._parts()]
+
+    def summary(self) -> Json:
+        still = self.hold_still.summary(self._names)
+        scores = [self._of_policy(index, still["mae"]) for index in range(len(self.errors))]
+        compared = len(scores) > 1
+        return {
+            "hold_still": still,
+            "policy": scores[0],
+            "compared": scores[1] if compared else None,
+            "difference": self.difference.summary(self._names) if compared else None,
+        }
+
+    def _of_policy(self, index: int, still: float | None) -> Json:
+        error, seam = (each[index].summary(self._names) for each in (self.errors, self.seams))
+        del seam["by_step"]
+        return {
+            "error": error,
+            "ratio_to_hold_still": error["mae"] / still if still else None,
+            "seam_jump": seam,
+            "latency_s": self.latencies[index].summary(),
+        }
+
+    def _parts(self) -> list[Differences | Latencies]:
+        return [self.hold_still, self.difference, *self.errors, *self.seams, *self.latencies]

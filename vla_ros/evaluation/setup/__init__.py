@@ -1,0 +1,1 @@
+"""Drafting a parameter file, and checking one, against a bag or the live graph."""
