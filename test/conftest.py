@@ -1,5 +1,8 @@
 import os
 
+# As in a worker. It must precede torch, or busy cores slow the tests tenfold.
+os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
 import pytest
 from hypothesis import settings
 

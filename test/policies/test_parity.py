@@ -51,17 +51,7 @@ def test_bfloat16_stays_near(packs, monkeypatch, pack, native):
     monkeypatch.setattr(cpu, "has_bfloat16_instructions", lambda: native)
     case = first_case(pack)
     policy = LocalPolicy(packs.settings(pack, precision="bfloat16"))
-    if "action_logits" in case.tensors:
-        # A step is comparable only while the tokens before it are the reference's.
-        logits, expected = policy.logits(case.observation), case.tensors["action_logits"]
-        steps = 1 + int(np.cumprod(logits.argmax(1) == expected.argmax(1)).sum())
-        assert distance(logits[:steps], expected[:steps]) <= 0.4
-    else:
-        expected = case.tensors["actions_normalized"]
-        normalized = policy.predict(case.observation, case.noise).normalized
-        error = normalized[:, : expected.shape[1]] - expected
-        assert np.abs(error).max() <= 0.1
-        assert np.sqrt(np.mean(error**2)) <= 0.025
+    case.check_bfloat16(policy)
 
 
 def test_foresight_matches_and_leaves_the_actions_alone(packs):

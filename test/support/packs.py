@@ -63,6 +63,19 @@ class Case:
         assert distance(prediction.actions, self.tensors["actions"]) <= tolerance
         return error
 
+    def check_bfloat16(self, policy):
+        if "action_logits" in self.tensors:
+            # A step is comparable only while the tokens before it are the reference's.
+            logits, expected = policy.logits(self.observation), self.tensors["action_logits"]
+            steps = 1 + int(np.cumprod(logits.argmax(1) == expected.argmax(1)).sum())
+            assert distance(logits[:steps], expected[:steps]) <= 0.4
+        else:
+            expected = self.tensors["actions_normalized"]
+            normalized = policy.predict(self.observation, self.noise).normalized
+            error = normalized[:, : expected.shape[1]] - expected
+            assert np.abs(error).max() <= 0.1
+            assert np.sqrt(np.mean(error**2)) <= 0.025
+
 
 def case_names(pack, root=PARITY):
     return sorted(path.stem for path in (root / pack / "cases").glob("*.json"))

@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import rclpy
 import yaml
@@ -26,6 +27,10 @@ from vla_ros.msg import ActionChunk
 
 def nanoseconds(time_or_duration):
     return time_or_duration.sec * 10**9 + time_or_duration.nanosec
+
+
+def actions_of(chunk):
+    return np.reshape(chunk.actions, (chunk.horizon, len(chunk.names)))
 
 
 @contextlib.contextmanager

@@ -86,6 +86,12 @@ def _in_safetensors(path: Path, feature: str) -> Statistics | None:
         arrays = load_file(path)
     except (SafetensorError, TypeError) as error:
         raise CheckpointError(f"Cannot read the statistics in {path}: {error}.") from None
+    features = {name.rpartition(".")[0] for name in arrays}
+    if features and not features & {STATE, ACTION}:  # LeRobot would silently normalize nothing
+        raise CheckpointError(
+            f"{path} has no statistics for {STATE} or {ACTION}, only for: "
+            f"{listing(sorted(features))}. Pass the training data's as `stats`."
+        )
     parts = ((*name.rpartition("."), array) for name, array in arrays.items())
     values = {statistic: array for name, _, statistic, array in parts if name == feature}
     return Statistics(values, f"{feature} in {path}") if values else None

@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,5 +60,5 @@ class FrameLatents:
 
 def _fingerprint(frame: Array) -> bytes:
     digest = hashlib.sha256(repr(frame.shape).encode())
-    digest.update(np.ascontiguousarray(frame).data)
+    digest.update(frame.data)
     return digest.digest()

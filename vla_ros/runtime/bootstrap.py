@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 
+NO_NUMPY = 78
 _PR_SET_PDEATHSIG = 1
 
 
@@ -31,6 +32,8 @@ def main() -> None:
     assert spec is not None
     assert spec.loader is not None
     sys.modules["vla_ros"] = importlib.util.module_from_spec(spec)
+    if not importlib.util.find_spec("numpy"):
+        sys.exit(NO_NUMPY)  # without it there is no channel to say so on
     spec.loader.exec_module(sys.modules["vla_ros"])
 
     from vla_ros.runtime.service import serve

@@ -15,7 +15,9 @@ from typing import Any
 
 from vla_ros.core import errors
 from vla_ros.core.errors import PlacementError, WorkerError
+from vla_ros.runtime import bootstrap
 from vla_ros.runtime.channel import Channel
+from vla_ros.runtime.service import missing_module
 
 # Linux kills a child when the *thread* that started it ends, so one lasting thread starts them all.
 _starter = ThreadPoolExecutor(1, "vla-ros-starter")
@@ -28,8 +30,7 @@ class Child:
         self._name = name
         interpreter = find_interpreter(python)
         ours, theirs = socket.socketpair()
-        script = Path(__file__).with_name("bootstrap.py")
-        command = [interpreter, str(script), module, str(theirs.fileno()), str(os.getpid())]
+        command = [interpreter, bootstrap.__file__, module, str(theirs.fileno()), str(os.getpid())]
         with theirs:
             try:
                 self._process = _starter.submit(
@@ -76,6 +77,8 @@ class Child:
         code = self._process.poll()
         if code is None:
             return None
+        if code == bootstrap.NO_NUMPY:
+            return WorkerError(missing_module(self._interpreter, "No module named 'numpy'"))
         if code >= 0:
             cause = f"exited with status {code}. Its last words are above, from {self._interpreter}"
         elif code == -signal.SIGKILL:

@@ -71,6 +71,7 @@ def _history(camera: str, given: Sequence[Array] | Array, length: int) -> list[A
             raise ObservationError(
                 f"A frame of {camera} is {list(frame.shape)}. Sides may be 1 to {MAX_IMAGE_SIDE}."
             )
+    frames = [np.ascontiguousarray(frame) for frame in frames]
     return frames[:1] * (length - len(frames)) + frames
 
 

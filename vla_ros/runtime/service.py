@@ -47,6 +47,13 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def missing_module(interpreter: str, reason: str) -> str:
+    return (
+        f"{interpreter} cannot import what the worker needs ({reason}). Install it there, or set "
+        "`python` (for Cosmos, `cosmos_python`) to an interpreter that has it."
+    )
+
+
 def _explain(error: Any) -> VlaError:
     if isinstance(error, VlaError):
         return error
@@ -57,9 +64,6 @@ def _explain(error: Any) -> VlaError:
             "set `precision: bfloat16`."
         )
     if isinstance(error, ImportError):
-        return PlacementError(
-            f"{sys.executable} cannot import what the worker needs ({reason}). Install it there, "
-            "or set `python` (for Cosmos, `cosmos_python`) to an interpreter that has it."
-        )
+        return PlacementError(missing_module(sys.executable, reason))
     traceback.print_exc()
     return WorkerError(f"The worker failed with {type(error).__name__}: {reason}")

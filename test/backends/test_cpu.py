@@ -1,0 +1,44 @@
+import pytest
+import torch
+
+from vla_ros.backends import cpu, host
+from vla_ros.backends.cpu import CpuBackend
+
+
+@pytest.mark.parametrize(
+    ("native", "asked", "precision", "arithmetic"),
+    [
+        (True, "auto", "bfloat16", torch.bfloat16),
+        (False, "auto", "float32", torch.float32),
+        (True, "float32", "float32", torch.float32),
+        (False, "bfloat16", "bfloat16", torch.float32),
+    ],
+)
+def test_arithmetic_follows_the_processor(monkeypatch, native, asked, precision, arithmetic):
+    monkeypatch.setattr(cpu, "has_bfloat16_instructions", lambda: native)
+    backend = CpuBackend(asked)
+    layer = backend.kernels.linear(torch.ones(4, 4), None)
+    assert (backend.precision, layer(torch.ones(1, 4)).dtype) == (precision, arithmetic)
+    assert bool(backend.warnings) == (asked == "bfloat16")
+
+
+@pytest.mark.parametrize("keep_narrow", [False, True])
+@pytest.mark.parametrize("can_pack", [False, True])
+def test_every_linear_gives_the_product(monkeypatch, keep_narrow, can_pack):
+    monkeypatch.setattr(cpu, "_WIDENED_BYTES", 1)
+    if not can_pack:
+        monkeypatch.setattr(cpu, "_can_pack", lambda dtype: False)
+    generator = torch.Generator().manual_seed(0)
+    weight = torch.randn(150, 33, generator=generator).bfloat16()
+    bias, x = torch.randn(150, generator=generator), torch.randn(33, 2, 5, generator=generator)
+    x = x.permute(1, 2, 0)
+    layer = CpuBackend("float32", keep_narrow=keep_narrow).kernels.linear(weight, bias)
+    torch.testing.assert_close(layer(x), x @ weight.float().T + bias)
+
+
+def test_a_containers_limits_count(monkeypatch, tmp_path):
+    monkeypatch.setattr(host, "_CGROUP", tmp_path)
+    (tmp_path / "cpu.max").write_text("100000 100000\n")
+    (tmp_path / "memory.max").write_text("5000\n")
+    (tmp_path / "memory.stat").write_text("anon 2000\nfile 2900\n")
+    assert (host.usable_cores(), host.free_memory()) == (1, 3000)

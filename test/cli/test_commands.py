@@ -1,0 +1,125 @@
+import json
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.interpreters import with_directml
+from vla_ros.cli import commands
+from vla_ros.cli.main import main
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", "vla_ros", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def flags(settings):
+    return [word for name, value in settings.items() for word in ("-p", f"{name}:={value}")]
+
+
+@pytest.mark.parametrize("module", pkgutil.iter_modules(commands.__path__), ids=lambda m: m.name)
+def test_help_has_an_example(capsys, module):
+    name = module.name.replace("_", "-")
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    assert f"example:\n  vla-ros {name} " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["inspect", "/nowhere"], "/nowhere does not exist"),
+        (["bench", "--params-file", "/nowhere.yaml"], "Cannot read the parameter file"),
+        (["bench", "-p", "precision=float32"], "Write name:=value"),
+        (["setup-directml", Path(__file__).parent], "not a virtual environment"),
+    ],
+)
+def test_a_mistake_is_one_line(arguments, words):
+    result = run(*arguments)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert words in result.stderr
+
+
+def test_a_node_with_an_unreadable_parameter_file(graph):
+    process = graph.vla_ros("node", "--params-file", "/nowhere.yaml")
+    assert process.popen.wait(60) == 1
+    assert "/nowhere.yaml" in process.log
+    assert "Traceback" not in process.log
+
+
+def test_inspect(packs, capsys):
+    assert main(["inspect", packs.settings("pi0/tiny_relative")["checkpoint"]]) == 0
+    report = capsys.readouterr().out
+    for words in (
+        "pi0",
+        "images.top",
+        "14 values",
+        "50 x 14",
+        "columns 0, 1, 2, 3, 4, 5, 7,",
+        "MEAN_STD",
+        "GiB",
+        "control rate",
+    ):
+        assert words in report
+    assert main(["inspect", "--json", "--sha256", *flags(packs.settings("openvla/tiny"))]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (
+        report["family"],
+        report["state_width"],
+        report["action_width"],
+        len(report["sha256"]),
+    ) == ("openvla", 0, 7, 64)
+
+
+def test_inspect_lists_the_keys_to_choose_from_and_needs_no_torch(packs):
+    script = "import sys; from vla_ros.cli.main import main; main(sys.argv[1:])"
+    script += "; assert 'torch' not in sys.modules"
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        "inspect",
+        packs.settings("openvla/tiny")["checkpoint"],
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "bridge_orig, libero_spatial" in result.stdout + result.stderr
+
+
+def test_bench_encodes_fresh_frames_in_every_run(packs):
+    result = run(
+        "bench",
+        "--runs",
+        2,
+        "--json",
+        *flags(packs.settings("internvla_a1/tiny", placement="cpu+cpu")),
+    )
+    report = json.loads(result.stdout)
+    stages = {"vision", "prefix", "cosmos", "cosmos_overlap", "middle", "denoise", "total"}
+    assert all(report["stages"][stage]["min"] > 0 for stage in stages)
+    assert (report["placement"], report["peak_bytes"] > 10**8, report["load_seconds"] > 0) == (
+        "cpu+cpu",
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("fault", ["", "segfault"])
+def test_doctor(tmp_path, fault):
+    result = run("doctor", "--json", "-p", f"cosmos_python:={with_directml(tmp_path, fault)}")
+    report = json.loads(result.stdout)
+    findings = {finding["subject"]: finding for finding in report["findings"]}
+    assert findings["ROS"]["ok"]
+    assert {"cpu", "cpu+cpu"} <= set(report["placements"])
+    assert ("cpu+directml:1" in report["placements"]) == findings["DirectML"]["ok"] == (not fault)
+    assert ("signal 11" if fault else "1: AMD Radeon") in findings["DirectML"]["detail"]
+
+
+def test_demo_shows_chunks_and_says_that_its_weights_are_seeded():
+    result = run("demo", "--chunks", 1)
+    assert result.returncode == 0, result.stderr
+    assert "SEEDED" in result.stdout
+    assert "50 x 14  on cpu " in result.stdout
+    assert "50 x 14  on cpu+cpu" in result.stdout

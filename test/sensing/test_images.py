@@ -1,0 +1,130 @@
+import array
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sensor_msgs.msg import CompressedImage, Image
+
+from support.messages import compressed, image, picture
+from support.packs import distance
+from vla_ros import VlaError
+from vla_ros.ros import bridge
+from vla_ros.sensing.images import decode_image
+
+RGB = picture(0, 6, 10)
+ALPHA = np.full((6, 10, 1), 9, np.uint8)
+ORANGE = (250, 120, 20)
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@pytest.mark.parametrize(
+    ("encoding", "pixels", "expected"),
+    [
+        ("rgb8", RGB, RGB),
+        ("bgr8", RGB[..., ::-1], RGB),
+        ("rgba8", np.dstack([RGB, ALPHA]), RGB),
+        ("bgra8", np.dstack([RGB[..., ::-1], ALPHA]), RGB),
+        ("mono8", RGB[..., 0], RGB[..., [0, 0, 0]]),
+    ],
+)
+def test_plain_encodings(encoding, pixels, expected, padding):
+    assert np.array_equal(decode_image(image(pixels.copy(), 1, encoding, padding)), expected)
+
+
+@pytest.mark.parametrize("padding", [0, 4])
+@pytest.mark.parametrize(
+    ("encoding", "order"),
+    [("yuv422", "uyvy"), ("uyvy", "uyvy"), ("yuv422_yuy2", "yuyv"), ("yuyv", "yuyv")],
+)
+def test_yuv(encoding, order, padding):
+    red = {"y": 81, "u": 90, "v": 240}  # BT.601, studio range
+    pixels = np.tile(np.array([red[part] for part in order], np.uint8), (4, 3)).reshape(4, 6, 2)
+    assert distance(decode_image(image(pixels, 1, encoding, padding)), [255, 0, 0]) <= 2
+
+
+@pytest.mark.parametrize("pattern", ["rggb", "bggr", "gbrg", "grbg"])
+def test_bayer(pattern):
+    cell = np.array([ORANGE["rgb".index(colour)] for colour in pattern], np.uint8).reshape(2, 2)
+    mosaic = np.tile(cell, (4, 5))
+    assert distance(decode_image(image(mosaic, 1, f"bayer_{pattern}8", 2)), ORANGE) == 0
+    packed = compressed(mosaic)
+    packed.format = f"bayer_{pattern}8; png compressed "
+    assert distance(decode_image(packed), ORANGE) == 0
+
+
+def test_compressed():
+    assert np.array_equal(decode_image(compressed(RGB)), RGB)
+    assert np.array_equal(decode_image(compressed(RGB[..., 0])), RGB[..., [0, 0, 0]])
+    jpeg = compressed(np.full((16, 16, 3), ORANGE, np.uint8), kind="jpeg")
+    jpeg.data.extend(bytes(30))  # webcams pad
+    for jpeg.format in ("rgb8; jpeg compressed bgr8", "jpeg", ""):
+        assert distance(decode_image(jpeg), ORANGE) <= 2
+    jpeg.format = "rgb8; jpeg compressed rgb8"
+    assert distance(decode_image(jpeg), ORANGE[::-1]) <= 2
+
+
+def changed(message, **fields):
+    for name, value in fields.items():
+        setattr(message, name, value)
+    return message
+
+
+DEPTH = np.zeros((6, 10), np.uint16)
+JPEG = compressed(picture(1), kind="jpeg").data
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        (image(DEPTH, encoding="16UC1"), "depth image"),
+        (image(DEPTH.astype(np.float32), encoding="32FC1"), "depth image"),
+        (changed(compressed(DEPTH), format="16UC1; compressedDepth png"), "depth image"),
+        (changed(compressed(DEPTH), format="png"), "as a depth image does"),
+        (changed(image(RGB), data=image(RGB).data[:-1]), "needs 180 bytes .* has 179"),
+        (changed(image(RGB), step=10), "rows of at least 30"),
+        (changed(image(RGB), width=0), "0x6"),
+        (image(np.zeros((2, 3, 2), np.uint8), encoding="yuyv"), "even width"),
+        (CompressedImage(format="jpeg", data=JPEG[: len(JPEG) // 2]), "not a whole JPEG"),
+        (CompressedImage(format="h264", data=array.array("B", b"abc")), "3 bytes marked 'h264'"),
+        (CompressedImage(format="jpeg"), "0 bytes"),
+        (image(DEPTH, encoding="mono16"), "needs cv_bridge"),
+    ],
+)
+def test_refused(message, reason):
+    with pytest.raises(VlaError, match=reason):
+        decode_image(message)
+
+
+def test_only_other_encodings_are_handed_on():
+    def other(message):
+        return message.encoding
+
+    assert decode_image(image(DEPTH, encoding="mono16"), other) == "mono16"
+    assert np.array_equal(decode_image(image(RGB), other), RGB)
+
+
+def test_cv_bridge_converts_or_is_explained():
+    message = image(np.full((2, 2), 65535, np.uint16), encoding="mono16")
+    if bridge._trouble():
+        with pytest.raises(VlaError, match=r"'mono16' needs cv_bridge, which does not work.*rgb8"):
+            bridge.decode_with_cv_bridge(message)
+    else:
+        assert distance(bridge.decode_with_cv_bridge(message), np.full((2, 2, 3), 255)) == 0
+
+
+@given(
+    st.sampled_from(["rgb8", "bgra8", "mono8", "yuyv", "bayer_rggb8", "other"]),
+    st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(0, 22)),
+    st.binary(max_size=120),
+)
+def test_any_message_gives_a_picture_or_a_reason(encoding, sizes, data):
+    height, width, step = sizes
+    message = Image(
+        height=height, width=width, step=step, encoding=encoding, data=array.array("B", data)
+    )
+    try:
+        pixels = decode_image(message)
+    except VlaError:
+        return
+    assert (pixels.shape, pixels.dtype) == ((height, width, 3), np.uint8)

@@ -1,0 +1,68 @@
+"""A robot's cameras and joints on real topics."""
+
+from pathlib import Path
+
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import JointState
+
+from support import messages
+from vla_ros import Observation
+from vla_ros.core.parameter_file import read_parameter_file
+from vla_ros.core.settings import Settings
+
+CONFIG = Path(__file__).parents[2] / "config"
+EXAMPLES = {
+    "internvla_a1/tiny": "aloha",
+    "pi0/tiny": "pi0_aloha",
+    "pi05/tiny": "pi05_so101",
+    "openvla/tiny": "openvla_widowx",
+}
+
+
+def example_parameters(packs, pack, **changes):
+    """The shipped example for a family, pointed at its tiny pack."""
+    parameters = read_parameter_file(CONFIG / f"{EXAMPLES[pack]}.yaml")
+    # Patient, since a test machine may be busy with much else.
+    return {
+        **parameters,
+        **packs.settings(pack),
+        "max_age": 2.0,
+        "inference_timeout": 60.0,
+        **changes,
+    }
+
+
+class Sensors:
+    """Publishes one still scene at 15 Hz. `faults` maps a topic to what is sent in its place."""
+
+    def __init__(self, graph, parameters, *, namespace="", reliable=True, make=messages.image):
+        self._graph, self._make, self.faults = graph, make, {}
+        settings = Settings.from_parameters(parameters)
+        self.pictures = {
+            name: messages.picture(index) for index, name in enumerate(settings.cameras)
+        }
+        self.positions = {name: 0.1 * index for index, name in enumerate(settings.joints)}
+        self.topics = {name: settings.camera_settings(name).topic for name in settings.cameras}
+        reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
+        qos, kind = QoSProfile(depth=5, reliability=reliability), type(make(messages.picture(0)))
+        types = dict.fromkeys(self.topics.values(), kind)
+        if settings.joints:
+            types[settings.joint_topics[0]] = JointState
+        self._publishers = {
+            topic: graph.node.create_publisher(kind, f"{namespace}/{topic.lstrip('/')}", qos)
+            for topic, kind in types.items()
+        }
+        graph.node.create_timer(1 / 15, self._publish)
+
+    def observation(self, task, stamp):
+        return Observation(self.pictures, list(self.positions.values()), task, stamp)
+
+    def _publish(self):
+        now = self._graph.now()
+        sent = {
+            self.topics[name]: self._make(pixels, now) for name, pixels in self.pictures.items()
+        }
+        for topic, publisher in self._publishers.items():
+            message = sent.get(topic) or messages.joint_state(self.positions, now)
+            if message := self.faults.get(topic, lambda sound: sound)(message):
+                publisher.publish(message)
