@@ -8,7 +8,7 @@ from pathlib import Path
 from vla_ros.core.errors import BagError
 from vla_ros.core.units import to_seconds
 from vla_ros.evaluation.bag_files import storage_files
-from vla_ros.evaluation.message_types import CLOCK, typestore
+from vla_ros.evaluation.message_types import CLOCK, deserialize
 from vla_ros.evaluation.source import Arrival, nanoseconds, topics_of
 from vla_ros.evaluation.storage.base import BagTopic, Record, Storage
 from vla_ros.evaluation.storage.opening import open_storage, uncompressed
@@ -53,12 +53,12 @@ class Bag:
         try:
             for topic, received, data in self.serialized({*topics, *["/clock"] * simulated}):
                 try:
-                    message = typestore().deserialize_cdr(data, self.topics[topic].message_type)
+                    message = deserialize(data, self.topics[topic].message_type)
                 except Exception:  # the generated decoders raise whatever the bytes lead to
                     unreadable[topic] += 1
                     continue
                 if simulated and topic == "/clock":
-                    clock = nanoseconds(message.clock)  # type: ignore[attr-defined]
+                    clock = nanoseconds(message.clock)
                 elif now := clock if simulated else received:
                     yield Arrival(topic, message, now, to_seconds(received - self.start_ns))
         finally:

@@ -44,7 +44,10 @@ def storage_files(bag: Path) -> tuple[list[Path], list[str]]:
     if listed:
         names = listing((file.name for file in listed), 3)
         raise BagError(f"{bag} lacks the files that its metadata.yaml lists: {names}. Copy them.")
-    raise BagError(f"{bag} holds no .mcap, .db3 or .bag file. Give a bag's folder or file.")
+    raise BagError(
+        f"{bag} holds no metadata.yaml, and no .mcap, .db3 or .bag file. Give a bag's folder "
+        "or file."
+    )
 
 
 def _bags_under(path: Path, visited: set[Path]) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """The message types that are read from and written to bags, without ROS."""
 
 import functools
+from typing import Any
 
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
@@ -45,4 +46,23 @@ def typestore() -> Typestore:
     """These types are alike in every ROS 2 distribution, so a bag's own definitions go unread."""
     types = get_typestore(Stores.ROS2_HUMBLE)
     types.register(get_types_from_msg(ACTION_CHUNK_DEFINITION, ACTION_CHUNK))
+    return types
+
+
+def deserialize(data: bytes, message_type: str) -> Any:
+    """Allows bytes after the message, which Fast DDS can leave and `deserialize_cdr` refuses."""
+    if data[:2] not in (b"\0\0", b"\0\1"):
+        raise ValueError("not plain CDR")
+    definition = typestore().get_msgdef(message_type)
+    decode = definition.deserialize_cdr_le if data[1] else definition.deserialize_cdr_be
+    return decode(memoryview(data)[4:], 0, definition.cls, typestore())[0]
+
+
+@functools.cache
+def ros1_typestore() -> Typestore:
+    """For conversion, which passes over a header's `seq` itself, and so needs ROS 2's header."""
+    header = "std_msgs/msg/Header"
+    types = get_typestore(Stores.EMPTY)
+    noetic = get_typestore(Stores.ROS1_NOETIC).fielddefs
+    types.register({**noetic, header: typestore().fielddefs[header]})
     return types

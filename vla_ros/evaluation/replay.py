@@ -56,9 +56,11 @@ class Tallies(dict[tuple[str, str], Tally]):
 
 
 class Replay:
-    """Observes every `period` seconds, as a node does whose policy always keeps up."""
+    """Observes every `period` seconds from `start`, as a node does whose policy keeps up."""
 
-    def __init__(self, source: Source, settings: Settings, info: PolicyInfo, period: float) -> None:
+    def __init__(
+        self, source: Source, settings: Settings, info: PolicyInfo, period: float, start: float = 0
+    ) -> None:
         self._observer = Observer(
             settings,
             history=info.history,
@@ -66,7 +68,7 @@ class Replay:
             needs_state=bool(info.state_width),
             resolve=resolve_topic,
         )
-        self._settings, self._period = settings, to_ns(period)
+        self._settings, self._period, self._start = settings, to_ns(period), start
         self._pacer = Pacer(settings.step, info.history_gap, period)
         self._sensors = sensor_topics(settings, info)
         self._task_topic = resolve_topic(settings.task_topic)
@@ -88,8 +90,8 @@ class Replay:
         self._now = 0
         self._deadline: int | None = None
 
-    def step(self, arrival: Arrival, *, observe: bool = True) -> Observation | None:
-        topic, now = arrival.topic, arrival.now
+    def step(self, arrival: Arrival) -> Observation | None:
+        topic, now, observe = arrival.topic, arrival.now, arrival.elapsed >= self._start
         if observe and now:
             self._count_drops(now)
         self._now = now
@@ -104,7 +106,10 @@ class Replay:
             self._start_stream()
         if not observe or (self.needs_task and self.task_problem):
             return None
-        if observation := self._observer.observe(now, self.task, self._pacer.not_before):
+        not_before = self._pacer.not_before
+        if self._start and not self.observations:  # nor frames that were taken before the start
+            not_before = now - to_ns(arrival.elapsed - self._start)
+        if observation := self._observer.observe(now, self.task, not_before):
             self._pacer.note_observation(observation.stamp_ns)
             self._deadline = now + 2 * self._period
             self.observations += 1

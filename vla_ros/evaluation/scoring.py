@@ -58,7 +58,7 @@ class BagScoring:
         self._bag, self._loaded, plan = bag, loaded, loaded.plan
         info, self._layout = loaded.policies[0].info, loaded.layouts[0]
         self._truth = GroundTruth(plan.settings, self._layout, plan.actions)
-        self._replay = Replay(bag, plan.settings, info, plan.period(info))
+        self._replay = Replay(bag, plan.settings, info, plan.period(info), plan.start)
         self._scores = Scores(self._layout.names, loaded.horizon, len(loaded.policies))
         self._waiting: deque[Moment] = deque()
         self._last: Moment | None = None
@@ -95,8 +95,7 @@ class BagScoring:
                     break
                 if arrival.topic in truth.topics:
                     truth.feed(arrival, bag.topics[arrival.topic].message_type)
-                observe = plan.start <= arrival.elapsed
-                if not ended and (observation := self._replay.step(arrival, observe=observe)):
+                if not ended and (observation := self._replay.step(arrival)):
                     self._predict(observation, arrival)
                     on_progress(arrival.elapsed / max(min(plan.end, bag.duration), 1e-9))
                 yield from self._completed(latest)

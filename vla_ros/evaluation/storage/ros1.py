@@ -14,9 +14,10 @@ from typing import BinaryIO, NamedTuple
 
 import lz4.frame
 from rosbags.rosbag1.reader import Header, RecordType, read_bytes, read_uint32
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys import get_types_from_msg
 
 from vla_ros.core.errors import BagError
+from vla_ros.evaluation.message_types import ros1_typestore
 from vla_ros.evaluation.storage.base import BagTopic, Record, Storage, full_topic, full_type
 
 MAGIC = b"#ROSBAG V2.0\n"
@@ -37,7 +38,7 @@ class _Connection(NamedTuple):
 class Ros1File(Storage):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._types = get_typestore(Stores.ROS1_NOETIC)
+        self._types = ros1_typestore()
         self._connections: dict[int, _Connection] = {}
         self._chunk_starts: dict[int, int] = {}
         """The time of each chunk's first message, by the chunk's position in the file."""

@@ -1,6 +1,7 @@
 """MCAP and sqlite3 files: through their index, and from front to back where that is lost."""
 
 import io
+import os
 import shutil
 import sqlite3
 import struct
@@ -112,16 +113,20 @@ class SqliteFile(_Rosbag2File):
     _indexed_reader = Sqlite3Reader
 
     def __init__(self, path: Path, scratch: Path) -> None:
-        log = path.with_name(f"{path.name}-wal")
-        unfinished = log.exists() and log.stat().st_size > 0
-        if unfinished:
-            # The newest messages are in the log. Merging it writes, so that is done on a copy.
-            shutil.copyfile(log, scratch / log.name)
+        with path.open("rb") as file:
+            page = int.from_bytes(file.read(18)[16:], "big")
+        log, size = path.with_name(f"{path.name}-wal"), path.stat().st_size
+        has_log = log.exists() and log.stat().st_size > 0
+        half_page = size % (page if page > 1 else 2**16)
+        if has_log or half_page:  # repairs write, and so are made to a copy
             path = shutil.copyfile(path, scratch / path.name)
+            os.truncate(path, size - half_page)  # SQLite would fill it with zeros, and say nothing
+        if has_log:  # which holds the newest messages
+            shutil.copyfile(log, scratch / log.name)
             with closing(sqlite3.connect(path)) as database:
                 database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         super().__init__(path)
-        self.cut_off |= unfinished
+        self.cut_off |= has_log or bool(half_page)
 
     def _scan(self) -> Iterator[tuple[BagTopic, Record]]:
         address = f"{self.path.resolve().as_uri()}?immutable=1"
