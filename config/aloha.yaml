@@ -30,3 +30,17 @@
     # joint:
     #   left_gripper: {scale: 25.0, offset: -0.5}
     #   right_gripper: {scale: 25.0, offset: -0.5}
+
+    # The executor. Limits come from robot_description, or from `urdf`. See controllers.yaml.
+    speed_scale: 0.25               # raise it once the motion looks right
+    output:
+      left:                         # a gripper in such a group follows its column smoothly
+        type: trajectory
+        topic: /left_arm_controller/joint_trajectory
+        joints: [left_waist, left_shoulder, left_elbow, left_forearm_roll, left_wrist_angle,
+                 left_wrist_rotate, left_gripper]
+      right:
+        type: trajectory
+        topic: /right_arm_controller/joint_trajectory
+        joints: [right_waist, right_shoulder, right_elbow, right_forearm_roll, right_wrist_angle,
+                 right_wrist_rotate, right_gripper]

@@ -25,3 +25,20 @@
              panda_joint7, gripper]
     joint_topics: [/joint_states, /gripper/joint_states]
     grippers: [gripper]             # 0 is open and 1 is closed in DROID
+
+    # The executor. Limits come from robot_description, or from `urdf`. See controllers.yaml.
+    speed_scale: 0.25               # raise it once the motion looks right
+    output:
+      arm:
+        type: trajectory
+        topic: /arm_controller/joint_trajectory
+        joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5,
+                 panda_joint6, panda_joint7]
+      hand:
+        type: gripper               # or gripper_action, for a GripperCommand server
+        topic: /gripper_controller/commands
+        joints: [gripper]
+        threshold: 0.5
+        hysteresis: 0.2
+        low: 0.0
+        high: 1.0

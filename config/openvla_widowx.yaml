@@ -1,5 +1,5 @@
 # OpenVLA on a WidowX set up as in BridgeData V2. It takes one camera and no joints, and each
-# chunk is one row: x, y, z, roll, pitch, yaw as deltas, and an absolute gripper (1 is open).
+# chunk is one row: dx, dy, dz, droll, dpitch, dyaw, and an absolute gripper (1 is open).
 /**:
   ros__parameters:
     checkpoint: openvla/openvla-7b
@@ -16,3 +16,20 @@
     cameras: [image]
     camera:
       image: {topic: /over_shoulder/image_raw}
+
+    # The executor. docs/controllers.md says how to prepare MoveIt Servo.
+    output:
+      arm:
+        type: twist
+        topic: /servo_node/delta_twist_cmds
+        joints: [dx, dy, dz, droll, dpitch, dyaw]
+        max_linear_speed: 0.15
+        max_angular_speed: 0.5
+      hand:
+        type: gripper
+        topic: /gripper_controller/commands
+        joints: [gripper]
+        threshold: 0.5
+        hysteresis: 0.2
+        low: 0.015                  # closed, in the controller's units
+        high: 0.037

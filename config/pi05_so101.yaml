@@ -23,3 +23,12 @@
     grippers: [gripper]
     joint:
       gripper: {scale: 52.08, offset: 9.09}   # from -0.1745..1.7453 rad to LeRobot's 0..100
+
+    # The executor. Limits come from robot_description, or from `urdf`. See controllers.yaml.
+    speed_scale: 0.25               # raise it once the motion looks right
+    output:
+      arm:
+        type: position
+        topic: /forward_position_controller/commands
+        # In the controller's order: its message carries no names.
+        joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll, gripper]

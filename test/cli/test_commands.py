@@ -20,7 +20,7 @@ def flags(settings):
     return [word for name, value in settings.items() for word in ("-p", f"{name}:={value}")]
 
 
-@pytest.mark.parametrize("module", pkgutil.iter_modules(commands.__path__), ids=lambda m: m.name)
+@pytest.mark.parametrize("module", [*pkgutil.iter_modules(commands.__path__)], ids=lambda m: m.name)
 def test_help_has_an_example(capsys, module):
     name = module.name.replace("_", "-")
     with pytest.raises(SystemExit):

@@ -1,6 +1,6 @@
 import pytest
 
-from support.ros import PolicyNode
+from support.ros import ExecutorNode, PolicyNode
 from support.sensors import Sensors, example_parameters
 
 # Not "launch": the checkout's own launch/ folder imports as an empty package.
@@ -20,3 +20,20 @@ def test_policy_launch_file(graph, packs):
     Sensors(graph, parameters)
     assert node.next_chunk().task == "yes: 1"
     assert node.state == "active"
+
+
+def test_robot_launch_file(graph, packs):
+    parameters = example_parameters(packs, "openvla/tiny", heartbeat_timeout=2.0)
+    arguments = [
+        f"params_file:={graph.parameter_file(parameters)}",
+        "namespace:=arm",
+        "speed_scale:=0.5",
+        "dry_run:=true",
+    ]
+    process = graph.start("ros2", "launch", "vla_ros", "robot.launch.py", *arguments)
+    executor = ExecutorNode(graph, "/arm/vla_executor", process)
+    Sensors(graph, parameters)
+    PolicyNode(graph, "/arm/vla_policy", process).next_chunk()
+    executor.enable_when_ready()
+    state = executor.next_state("PLAYING")
+    assert (state.speed_scale, state.dry_run) == (0.5, True)

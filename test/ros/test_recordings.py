@@ -21,7 +21,7 @@ def frame(camera, index):
 
 
 def state(index):
-    return np.sin(np.arange(14) + index)
+    return np.sin(np.arange(14) + index / 3)
 
 
 def record(path, joints):

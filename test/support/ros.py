@@ -20,9 +20,10 @@ from lifecycle_msgs.srv import ChangeState, GetState
 from rcl_interfaces.srv import GetParameters, SetParameters
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter, parameter_value_to_python
+from std_srvs.srv import SetBool
 
 from support.waiting import wait_until
-from vla_ros.msg import ActionChunk
+from vla_ros.msg import ActionChunk, ExecutorState
 
 
 def nanoseconds(time_or_duration):
@@ -136,6 +137,10 @@ class Graph:
             self, name, self.vla_ros("node", "--ros-args", "--params-file", file, *ros_args)
         )
 
+    def executor_node(self, parameters):
+        process = self.vla_ros("executor", "--params-file", self.parameter_file(parameters))
+        return ExecutorNode(self, "/vla_executor", process)
+
     def close(self):
         try:
             for process in self.processes:
@@ -203,3 +208,22 @@ class PolicyNode(LifecycleClient):
         """The first acceptable chunk from now on."""
         seen = len(self.chunks)
         return wait_until(lambda: next(filter(accept, self.chunks[seen:]), None), "a chunk")
+
+
+class ExecutorNode(LifecycleClient):
+    def __init__(self, graph, name, process):
+        super().__init__(graph, name, process)
+        self.states = graph.listen(ExecutorState, f"{name}/state")
+
+    def enable(self, on=True):
+        return self.graph.call(SetBool, f"{self.name}/enable", data=on)
+
+    def enable_when_ready(self):
+        wait_until(lambda: self.enable().success, "the executor to be enabled")
+
+    def next_state(self, mode):
+        """The first state in this mode from now on."""
+        seen, number = len(self.states), getattr(ExecutorState, mode)
+        return wait_until(
+            lambda: next((s for s in self.states[seen:] if s.mode == number), None), mode
+        )

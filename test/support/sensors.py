@@ -27,6 +27,7 @@ def example_parameters(packs, pack, **changes):
         **parameters,
         **packs.settings(pack),
         "max_age": 2.0,
+        "pacing": "continuous",
         "inference_timeout": 60.0,
         **changes,
     }

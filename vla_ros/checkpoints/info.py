@@ -35,6 +35,7 @@ class PolicyInfo:
     float32_bytes: int
     """Memory for the weights at `precision: float32`."""
     bfloat16_bytes: int
+    flow_steps: int = 0
     action_names: tuple[str, ...] = ()
     action_space: str = ""
     """Set where the family has only one."""

@@ -83,6 +83,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Inte
         horizon=flow.horizon,
         rows_to_play=flow.rows_to_play,
         noise_width=flow.action_width,
+        flow_steps=flow.num_steps,
         delta_mask=mask,
         robot_units=True,
         statistics=f"{stats_file} ({robot})" if robot else str(stats_file),

@@ -71,6 +71,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
         horizon=flow.horizon,
         rows_to_play=flow.rows_to_play,
         noise_width=flow.action_width,
+        flow_steps=flow.num_steps,
         delta_mask=mask,
         robot_units=normalization.robot_units,
         statistics=normalization.origin,

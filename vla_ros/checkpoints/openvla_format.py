@@ -23,6 +23,8 @@ _SUPPORTED = {
 }
 _OFT_FILES = ("action_head*", "proprio_projector*", "noisy_action_projector*")
 _NEVER_RESIDENT = ("lm_head", "embed_tokens", "attn_pool")
+# Not x, y and z: a ROS parameter file reads a bare y as true.
+_COLUMNS = ("dx", "dy", "dz", "droll", "dpitch", "dyaw", "gripper")
 _UNTOLD = (
     "the control rate (`control_rate`)",
     "the units and frame of the deltas (`units`, `joint.NAME.scale`, `action_frame`)",
@@ -71,9 +73,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Open
         tokenizer=tokenizer_source(settings.tokenizer, folder, "openvla/openvla-7b"),
         float32_bytes=(2 if stored_narrow else 4) * values,
         bfloat16_bytes=2 * values,
-        action_names=("x", "y", "z", "roll", "pitch", "yaw", "gripper")
-        if action.width == 7
-        else (),
+        action_names=_COLUMNS if action.width == 7 else (),
         action_space="end_effector_delta",
         untold=_UNTOLD,
     )

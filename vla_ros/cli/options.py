@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TypeVar
 
 from vla_ros.core.parameter_file import read_settings
@@ -41,6 +42,17 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_ros_args(parser: argparse.ArgumentParser) -> None:
     """For the help only: `main` hands all that follows the flag to ROS."""
     parser.add_argument("--ros-args", nargs="*", metavar="ARG", help="as for any ROS 2 node")
+
+
+def node_arguments(arguments: argparse.Namespace) -> list[str]:
+    """A node takes our options for parameters too, and leaves the reading of them to ROS."""
+    file = (
+        ["--params-file", str(Path(arguments.params_file).expanduser())]
+        if arguments.params_file
+        else []
+    )
+    overrides = [word for override in arguments.param for word in ("-p", override)]
+    return ["--ros-args", *file, *overrides, *arguments.ros_args]
 
 
 def above_zero(kind: type[Number]) -> Callable[[str], Number]:

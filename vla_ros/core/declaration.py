@@ -1,4 +1,4 @@
-"""How a parameter is declared and checked."""
+"""A parameter is declared once. Checks, ROS descriptors and docs/parameters.md come from that."""
 
 import dataclasses
 import functools
@@ -83,15 +83,19 @@ def parameter(default: Any, description: str, **rules: Any) -> Any:
     return dataclasses.field(default=default, metadata={"description": description, **rules})
 
 
-@functools.cache
 def declarations(settings_class: type) -> dict[str, Declaration]:
+    return _read_declarations(settings_class)
+
+
+@functools.cache
+def _read_declarations(settings_class: Any) -> dict[str, Declaration]:
     hints = typing.get_type_hints(settings_class)
     found = {}
     for field in dataclasses.fields(settings_class):
         if field.metadata:
-            item_types = typing.get_args(hints[field.name])
-            kind = item_types[0] if item_types else hints[field.name]
+            hint = hints[field.name]  # such as float, float | None or tuple[str, ...]
+            kind, is_list = (*typing.get_args(hint), hint)[0], typing.get_origin(hint) is tuple
             found[field.name] = Declaration(
-                field.name, kind, bool(item_types), field.default, **field.metadata
+                field.name, kind, is_list, field.default, **field.metadata
             )
     return found

@@ -40,9 +40,9 @@ class BagError(VlaError):
     """A recording cannot be read."""
 
 
-def closest(word: str, choices: Iterable[str]) -> str | None:
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:
     """The choice that `word` is probably a misspelling of."""
-    matches = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0.8)
+    matches = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=cutoff)
     return matches[0] if matches else None
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import yaml
 
-from vla_ros.core.declaration import declarations
 from vla_ros.core.errors import SettingsError, listing
-from vla_ros.core.settings import Settings, find_declaration
+from vla_ros.core.settings import Settings, all_declarations, find_declaration
 
 NODE_NAME = "vla_policy"
 _PARAMETERS = "ros__parameters"
@@ -46,7 +45,7 @@ def parse_override(override: str) -> tuple[str, Any]:
     name, separator, text = override.partition(":=")
     if not separator or not name:
         raise SettingsError(f"'{override}' is not an override. Write name:=value.")
-    declaration = declarations(Settings).get(name)
+    declaration = all_declarations().get(name)
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     if declaration and declaration.kind is str and not declaration.is_list and not quoted:
         return name, text  # a task may hold ':' or '#'

@@ -1,15 +1,17 @@
-"""Every parameter, declared once. ROS descriptors and docs/parameters.md come from here."""
+"""The policy node's parameters, and the building of settings from dotted names."""
 
 import dataclasses
 import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from vla_ros.core.declaration import Declaration, declarations, parameter
 from vla_ros.core.errors import SettingsError, closest, listing
+from vla_ros.core.executor_settings import ExecutorSettings, OutputSettings
 from vla_ros.core.placement import Placement
+from vla_ros.core.robot_settings import JointSettings, RobotSettings
 
 MAX_TASK_BYTES = 4096
 
@@ -105,18 +107,9 @@ class CameraSettings:
 
 
 @dataclass(frozen=True)
-class JointSettings:
-    """joint.NAME.*"""
-
-    scale: float = parameter(0.0, "policy value = scale * ROS value + offset. 0: from `units`.")
-    offset: float = parameter(0.0, "See scale. In the policy's units.")
-
-
-@dataclass(frozen=True)
-class Settings(PolicySettings):
+class Settings(RobotSettings, PolicySettings):
     """A policy on a robot."""
 
-    autostart: bool = parameter(False, "Configure and activate at start.")
     task: str = parameter("", "The instruction.", live=True, check=check_task)
     task_topic: str = parameter("~/task", "std_msgs/String topic that sets `task`.")
     allow_empty_task: bool = parameter(False, "Run on an empty task, which otherwise pauses.")
@@ -132,14 +125,22 @@ class Settings(PolicySettings):
         "history gap.",
         limits=(0.0, 3600.0),
     )
+    pacing: str = parameter(
+        "auto",
+        "continuous infers while the arm moves; stop_and_go waits until it stands still. auto "
+        "chooses by latency.",
+        choices=("auto", "continuous", "stop_and_go"),
+    )
+    real_time_chunking: str = parameter(
+        "auto",
+        "Draw each chunk toward the rest of the one that is playing. auto: when an executor "
+        "reports what it plays. always: by the clock when none does.",
+        choices=("auto", "always", "never"),
+    )
+    executor_node: str = parameter("vla_executor", "The node whose state to go by, if it runs.")
     cameras: tuple[str, ...] = parameter(
         (), "The checkpoint's cameras that this robot has. Unset: those under `camera`."
     )
-    joints: tuple[str, ...] = parameter((), "The state, in the policy's order.")
-    joint_topics: tuple[str, ...] = parameter(
-        ("joint_states",), "JointState topics, merged by joint name."
-    )
-    grippers: tuple[str, ...] = parameter((), "Columns that are absolute and exempt from `units`.")
     action_names: tuple[str, ...] = parameter((), "Names of the action columns. Unset: `joints`.")
     action_space: str = parameter(
         "",
@@ -147,7 +148,6 @@ class Settings(PolicySettings):
         "three rotations.",
         choices=("joint_position", "joint_velocity", "end_effector_delta"),
     )
-    action_frame: str = parameter("", "The frame of end-effector deltas.")
     units: str = parameter("", "Angles in the training data.", choices=("radians", "degrees"))
     stamp_source: str = parameter(
         "header",
@@ -164,23 +164,11 @@ class Settings(PolicySettings):
         0.1, "Most seconds between the frames and a joint's sample.", limits=(0.0, 10.0)
     )
     camera: Mapping[str, CameraSettings] = field(default_factory=dict)
-    joint: Mapping[str, JointSettings] = field(default_factory=dict)
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> "Settings":
-        """Build from dotted names. Parameters of other nodes are passed over."""
-        values: dict[str, Any] = {}
-        members: dict[str, dict[str, dict[str, Any]]] = {group: {} for group in GROUPS}
-        for name, value in parameters.items():
-            if value is None or (declaration := find_declaration(name)) is None:
-                continue
-            group, member, key = _split(name)
-            target = members[group].setdefault(member, {}) if group in GROUPS else values
-            target[key if group in GROUPS else name] = declaration.coerce(value)
-        for group, settings_class in GROUPS.items():
-            values[group] = {name: settings_class(**keys) for name, keys in members[group].items()}
-        values["cameras"] = values.get("cameras") or tuple(values["camera"])
-        return cls(**values)
+        settings = build_settings(cls, parameters)
+        return dataclasses.replace(settings, cameras=settings.cameras or tuple(settings.camera))
 
     @property
     def policy(self) -> PolicySettings:
@@ -206,7 +194,37 @@ class Settings(PolicySettings):
         return given.scale or (180 / math.pi if in_degrees else 1.0), given.offset
 
 
-GROUPS: dict[str, type] = {"camera": CameraSettings, "joint": JointSettings}
+GROUPS: dict[str, type] = {
+    "camera": CameraSettings,
+    "joint": JointSettings,
+    "output": OutputSettings,
+}
+NodeSettings = TypeVar("NodeSettings", bound=RobotSettings)
+
+
+def build_settings(node: type[NodeSettings], parameters: Mapping[str, Any]) -> NodeSettings:
+    """From dotted names. Parameters of other nodes are passed over."""
+    values: dict[str, Any] = {}
+    members: dict[str, dict[str, dict[str, Any]]] = {}
+    for name, value in parameters.items():
+        if value is None or not (declaration := find_declaration(name)) or not owns(node, name):
+            continue
+        group, member, key = _split(name)
+        if group in GROUPS:
+            members.setdefault(group, {}).setdefault(member, {})[key] = declaration.coerce(value)
+        else:
+            values[name] = declaration.coerce(value)
+    for group, found in members.items():
+        values[group] = {member: GROUPS[group](**keys) for member, keys in found.items()}
+    return node(**values)
+
+
+def owns(node: type[RobotSettings], name: str) -> bool:
+    return _split(name)[0] in {each.name for each in dataclasses.fields(node)}
+
+
+def all_declarations() -> dict[str, Declaration]:
+    return {**declarations(Settings), **declarations(ExecutorSettings)}
 
 
 def policy_settings(keywords: Mapping[str, Any]) -> PolicySettings:
@@ -218,14 +236,14 @@ def policy_settings(keywords: Mapping[str, Any]) -> PolicySettings:
 
 def find_declaration(name: str) -> Declaration | None:
     """None for a parameter that belongs to something else. A misspelt one is an error."""
-    declared = declarations(Settings)
+    declared = all_declarations()
     group, member, key = _split(name)
     if group in GROUPS:
         keys = declarations(GROUPS[group])
         if member and key in keys:
             return dataclasses.replace(keys[key], name=name)
         expected = listing(f"{group}.NAME.{key}" for key in keys)
-        raise SettingsError(f"`{name}` is not a parameter. Use {expected}, or the list `{group}s`.")
+        raise SettingsError(f"`{name}` is not a parameter. Use one of: {expected}.")
     if name in declared:
         return declared[name]
     if meant := closest(group, GROUPS if member else declared):

@@ -1,4 +1,4 @@
-"""The policy node's heartbeat and diagnostics."""
+"""Diagnostics, and the policy node's heartbeat."""
 
 import time
 from collections.abc import Mapping
@@ -6,22 +6,21 @@ from collections.abc import Mapping
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.node import Node
 
+from vla_ros.core.status import Level, Status
 from vla_ros.ros.messages import status_message
-from vla_ros.runtime.pipeline import Level, Status
 
 _DIAGNOSTICS_PERIOD = 1.0
 
 
-class HealthPublisher:
+class Diagnostics:
     def __init__(self, node: Node) -> None:
         self._node, self._name = node, node.get_fully_qualified_name()
-        self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._heartbeat = node.create_publisher(DiagnosticStatus, "~/heartbeat", 1)
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._levels: dict[str, Level] = {}
         self._due = 0.0
 
-    def diagnose(self, statuses: Mapping[str, Status]) -> None:
-        """Published once a second, and at once when a level changes."""
+    def publish(self, statuses: Mapping[str, Status]) -> None:
+        """Goes out once a second, and at once when a level changes."""
         levels = {part: status.level for part, status in statuses.items()}
         if levels == self._levels and time.monotonic() < self._due:
             return
@@ -32,15 +31,17 @@ class HealthPublisher:
             status_message(f"{self._name.lstrip('/')}: {part}", self._name, status)
             for part, status in statuses.items()
         ]
-        self._diagnostics.publish(message)
+        self._publisher.publish(message)
 
-    def beat(self, sensors: Status, policy: Status) -> None:
-        """Lets a consumer tell a slow policy from a dead one, and both from a blind one."""
-        values = {
-            "stream_id": policy.values["stream_id"],
-            "sensors_ok": str(sensors.level == Level.OK).lower(),
-            "policy_ok": str(policy.level != Level.ERROR).lower(),
-        }
-        failing = [status.message for status in (sensors, policy) if status.level == Level.ERROR]
-        status = Status(Level.ERROR if failing else Level.OK, " | ".join(failing) or "OK", values)
-        self._heartbeat.publish(status_message(self._name, self._name, status))
+
+def heartbeat(node: Node, sensors: Status, policy: Status) -> DiagnosticStatus:
+    """Lets a consumer tell a slow policy from a dead one, and both from a blind one."""
+    values = {
+        "stream_id": policy.values["stream_id"],
+        "sensors_ok": str(sensors.level == Level.OK).lower(),
+        "policy_ok": str(policy.level != Level.ERROR).lower(),
+    }
+    failing = [status.message for status in (sensors, policy) if status.level == Level.ERROR]
+    status = Status(Level.ERROR if failing else Level.OK, " | ".join(failing) or "OK", values)
+    name = node.get_fully_qualified_name()
+    return status_message(name, name, status)

@@ -1,20 +1,23 @@
-"""From our types to ROS messages.
+"""Between our types and ROS messages.
 
 Numbers are cast and arrays are `array.array`: rclpy sends a wrongly typed field as zero.
 """
 
 import array
+import math
 from collections.abc import Mapping
 
+import numpy as np
 from builtin_interfaces.msg import Duration, Time
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
-from vla_ros.control.chunk import Chunk
+from vla_ros.control.chunk import Chunk, Space
+from vla_ros.control.report import ExecutorReport, Mode
 from vla_ros.core.observation import Array
-from vla_ros.msg import ActionChunk
-from vla_ros.runtime.pipeline import Status
+from vla_ros.core.status import Status
+from vla_ros.msg import ActionChunk, ExecutorState
 
 
 def time_message(nanoseconds: int) -> Time:
@@ -48,6 +51,63 @@ def chunk_message(chunk: Chunk) -> ActionChunk:
     )
 
 
+def chunk_from(message: ActionChunk) -> Chunk:
+    """A message that contradicts itself gives a chunk that the executor refuses."""
+    fits = len(message.actions) == message.horizon * len(message.names)
+    rows = message.horizon if fits else min(message.horizon, 1)
+    values = np.array(message.actions if fits else [], np.float32)
+    known = set(Space)
+    return Chunk(
+        stamp=_nanoseconds(message.header.stamp),
+        start=_nanoseconds(message.start),
+        valid_until=_nanoseconds(message.valid_until),
+        step=_nanoseconds(message.step),
+        names=tuple(message.names),
+        spaces=tuple(Space(each) if each in known else Space.UNKNOWN for each in message.spaces),
+        actions=values.reshape(rows, len(message.names) if fits else 0),
+        control_ready=message.control_ready,
+        task=message.task,
+        policy=message.policy,
+        placement=message.placement,
+        frame_id=message.header.frame_id,
+        stream_id=message.stream_id,
+        sequence=message.sequence,
+    )
+
+
+def state_message(report: ExecutorReport) -> ExecutorState:
+    return ExecutorState(
+        header=Header(stamp=time_message(report.stamp)),
+        mode=int(report.mode),
+        reason=report.reason,
+        stream_id=report.stream_id,
+        sequence=report.sequence,
+        row=float(report.row),
+        received_stream_id=report.received[0],
+        received_sequence=report.received[1],
+        moving=report.moving,
+        speed_scale=report.speed_scale,
+        dry_run=report.dry_run,
+        names=list(report.command),
+        command=array.array("d", report.command.values()),
+        extras=_key_values(report.extras),
+    )
+
+
+def report_from(message: ExecutorState) -> ExecutorReport:
+    """As much as the policy node goes by. The executor may be another's, and leave fields unset."""
+    return ExecutorReport(
+        stamp=_nanoseconds(message.header.stamp),
+        mode=Mode(message.mode) if message.mode in set(Mode) else Mode.FAULT,
+        stream_id=message.stream_id,
+        sequence=message.sequence,
+        row=message.row if math.isfinite(message.row) else 0.0,
+        received=(message.received_stream_id, message.received_sequence),
+        moving=message.moving,
+        speed_scale=message.speed_scale if 0 < message.speed_scale < math.inf else 1.0,
+    )
+
+
 def image_message(rgb: Array, stamp: int) -> Image:
     height, width, _ = rgb.shape
     return Image(
@@ -68,6 +128,10 @@ def status_message(name: str, hardware: str, status: Status) -> DiagnosticStatus
         hardware_id=hardware,
         values=_key_values(status.values),
     )
+
+
+def _nanoseconds(message: Time | Duration) -> int:
+    return message.sec * 10**9 + message.nanosec
 
 
 def _key_values(values: Mapping[str, object]) -> list[KeyValue]:

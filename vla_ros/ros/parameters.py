@@ -13,8 +13,9 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from vla_ros.core.declaration import Declaration, declarations
-from vla_ros.core.errors import SettingsError, VlaError, listing
-from vla_ros.core.settings import Settings, find_declaration
+from vla_ros.core.errors import SettingsError, VlaError, closest, listing
+from vla_ros.core.robot_settings import RobotSettings
+from vla_ros.core.settings import find_declaration, owns
 
 
 class NodeParameters:
@@ -24,14 +25,27 @@ class NodeParameters:
     `accept` sees each set of changes and may raise. It runs before they are applied.
     """
 
-    def __init__(self, node: Node, accept: Callable[[dict[Declaration, Any]], None]) -> None:
-        self._node, self._accept = node, accept
+    def __init__(
+        self,
+        node: Node,
+        settings: type[RobotSettings],
+        accept: Callable[[dict[Declaration, Any]], None],
+    ) -> None:
+        self._node, self._settings, self._accept = node, settings, accept
         self._writing = False
         given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
-        for name in {**declarations(Settings), **given}:
+        for name in {**declarations(settings), **given}:
             if not node.has_parameter(name):
                 self._declare(name, given.get(name))
         node.add_on_set_parameters_callback(self._validate)
+
+    def refuse_unless_live(self, changes: dict[Declaration, Any]) -> None:
+        for declaration, value in changes.items():
+            current = declaration.coerce(self._node.get_parameter_or(declaration.name).value)
+            if not declaration.live and value != current:
+                raise SettingsError(
+                    f"`{declaration.name}` cannot change while active. Deactivate it first."
+                )
 
     def values(self) -> dict[str, Any]:
         return {name: each.value for name, each in self._node.get_parameters_by_prefix("").items()}
@@ -51,6 +65,8 @@ class NodeParameters:
         descriptor = ParameterDescriptor(dynamic_typing=True)
         try:
             if declaration := find_declaration(name):
+                if not owns(self._settings, name):
+                    return  # the other node's, from the file that they share
                 descriptor.description = declaration.description
                 value = declaration.coerce(value)
                 _describe_limits(descriptor, declaration)
@@ -79,8 +95,13 @@ class NodeParameters:
             if parameter.value is None:
                 return None  # a misspelt one is being deleted
             raise
-        if not declaration and not self._node.has_parameter(parameter.name):
-            raise SettingsError(f"`{parameter.name}` is not a parameter. See `ros2 param list`.")
+        name = parameter.name
+        if declaration and not owns(self._settings, name):
+            raise SettingsError(f"`{name}` belongs to the other vla_ros node. Set it there.")
+        if not declaration and not self._node.has_parameter(name):
+            meant = closest(name, declarations(self._settings), cutoff=0.6)
+            hint = f"Did you mean `{meant}`?" if meant else "See `ros2 param list`."
+            raise SettingsError(f"`{name}` is not a parameter. {hint}")
         return declaration
 
 

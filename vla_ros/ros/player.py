@@ -80,6 +80,7 @@ def play(path: str, rate: float, loop: bool, delay: float, ros_args: Sequence[st
             player.hold(delay)
             count = player.play(rate)
             while loop and not interrupted():
+                time.sleep(0.1)  # so that the last messages arrive before time jumps back
                 player.hold(0.1)
                 count += player.play(rate)
             for publisher in player.publishers.values():

@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.node import Node
 from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 
 from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.control.chunk import Chunk
-from vla_ros.core.errors import SettingsError
 from vla_ros.core.settings import Settings
 from vla_ros.core.units import to_ns
+from vla_ros.msg import ExecutorState
+from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import image_message
 from vla_ros.ros.subscription import FollowingSubscription
 
@@ -20,34 +20,26 @@ from vla_ros.ros.subscription import FollowingSubscription
 _CAMERA_DEPTH, _JOINT_DEPTH = 5, 10
 
 
-def resolve_topic(node: Node, topic: str) -> str:
-    try:
-        return node.resolve_topic_name(topic)
-    except Exception:  # rclpy's kinds differ between distributions
-        raise SettingsError(
-            f"'{topic}' is not a topic name. Use letters, digits, _ and /, with no digit after a /."
-        ) from None
-
-
-def check_topics(node: Node, settings: Settings) -> None:
+def check_topics(node: ManagedNode, settings: Settings) -> None:
     cameras = [settings.camera_settings(name).topic for name in settings.cameras]
-    for topic in (*cameras, *settings.joint_topics, settings.task_topic):
-        resolve_topic(node, topic)
+    for topic in (*cameras, *settings.joint_topics, settings.task_topic, settings.executor_node):
+        node.resolve(topic)
 
 
 class PolicyTopics:
     def __init__(
         self,
-        node: Node,
+        node: ManagedNode,
         settings: Settings,
         info: PolicyInfo,
         on_sensor: Callable[[str, Any], None],
         on_task: Callable[[String], None],
+        on_state: Callable[[ExecutorState], None],
     ) -> None:
         self._node, self._lookahead = node, to_ns(info.history_gap * settings.step)
 
         def sensor(topic: str, types: list[type], **qos: Any) -> FollowingSubscription:
-            callback = functools.partial(on_sensor, resolve_topic(node, topic))
+            callback = functools.partial(on_sensor, node.resolve(topic))
             return FollowingSubscription(node, topic, types, callback, **qos)
 
         self._subscriptions = [
@@ -55,8 +47,12 @@ class PolicyTopics:
                 node, settings.task_topic, [String], on_task, depth=10, take_latched=True
             )
         ]
+        state = f"{settings.executor_node}/state"
+        self._subscriptions.append(
+            FollowingSubscription(node, state, [ExecutorState], on_state, depth=10)
+        )
         for camera in map(settings.camera_settings, settings.cameras):
-            compressed = resolve_topic(node, camera.topic).endswith("compressed")
+            compressed = node.resolve(camera.topic).endswith("compressed")
             types = [CompressedImage, Image] if compressed else [Image, CompressedImage]
             qos = {"depth": _CAMERA_DEPTH, "reliability": camera.reliability}
             self._subscriptions.append(sensor(camera.topic, types, **qos))

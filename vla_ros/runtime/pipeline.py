@@ -1,6 +1,5 @@
 """All that the policy node does, without ROS: messages in, chunks and health out."""
 
-import enum
 import logging
 import time
 from collections import deque
@@ -9,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from vla_ros.control.chunk import Chunk, Stream
-from vla_ros.control.pacing import Pacer
+from vla_ros.control.report import ExecutorReport
+from vla_ros.control.scheduler import Scheduler
 from vla_ros.core.errors import VlaError
 from vla_ros.core.settings import Settings
+from vla_ros.core.status import Level, Status
 from vla_ros.core.throttle import Throttle
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.runtime.chunk_layout import ChunkLayout
@@ -24,24 +25,12 @@ _STARTUP_GRACE = 2.0  # seconds in which silence is only discovery
 logger = logging.getLogger(__name__)
 
 
-class Level(enum.IntEnum):
-    OK = 0
-    WARN = 1
-    ERROR = 2
-
-
-@dataclass(frozen=True)
-class Status:
-    level: Level
-    message: str
-    values: Mapping[str, object]
-
-
 @dataclass(frozen=True, eq=False)
 class _Pending:
     stream: Stream
     timing: Mapping[str, float]
     observe_seconds: float
+    guided: bool
 
 
 class Pipeline:
@@ -64,7 +53,9 @@ class Pipeline:
             resolve=resolve,
             other_encodings=other_encodings,
         )
-        self._pacer = Pacer(settings.step, info.history_gap, settings.inference_period)
+        self._scheduler = Scheduler(
+            settings, info.horizon, info.rows_to_play, info.history_gap, info.flow_steps
+        )
         self._task, self._epoch = settings.task, self._observer.epoch
         self._stream: Stream | None = None
         self._pending: _Pending | None = None
@@ -83,7 +74,7 @@ class Pipeline:
 
     def activate(self) -> None:
         self._stream = Stream()
-        self._pacer.restart()
+        self._scheduler.restart()
 
     def deactivate(self, now: int, reason: str = "deactivated") -> None:
         if self._stream:
@@ -100,11 +91,15 @@ class Pipeline:
         if problem := self._observer.feed(topic, message, now):
             self._warn((problem.source, problem.kind), str(problem))
 
+    def note_report(self, report: ExecutorReport) -> None:
+        self._scheduler.note_report(report, time.monotonic())
+
     def step(self, now: int) -> list[Chunk]:
         """Call after every message, and whenever the supervisor wakes. Returns what to publish."""
         self._observer.advance(now)
         if self._epoch != self._observer.epoch:
             self._epoch = self._observer.epoch
+            self._scheduler.restart(clock_jumped=True)
             self._restart_stream(now, "clock jump")
         outcome = self.supervisor.poll()
         if outcome and self._pending and self._pending.stream is self._stream:
@@ -114,12 +109,7 @@ class Pipeline:
             else:
                 self._outbox.append(self._make_chunk(outcome, self._pending, now))
         if self._stream and self._has_task and self.supervisor.idle:
-            start = time.monotonic()
-            if observation := self._observer.observe(now, self._task, self._pacer.not_before):
-                seconds = time.monotonic() - start
-                self._pending = _Pending(self._stream, self._observer.last_timing, seconds)
-                self._pacer.note_observation(observation.stamp_ns)
-                self.supervisor.submit(observation)
+            self._observe(self._stream, now)
         chunks, self._outbox = self._outbox, []
         return chunks
 
@@ -159,6 +149,7 @@ class Pipeline:
             "device": policy.device if policy else "",
             "cosmos_device": policy.cosmos_device if policy else "",
             "worker_pid": policy.pid if policy else 0,
+            "pacing": "stop_and_go" if self._scheduler.stop_and_go else "continuous",
             "restarts": supervisor.restarts,
             "stream_id": self._stream.id if self._stream else 0,
             "chunks": self._chunks,
@@ -178,47 +169,56 @@ class Pipeline:
             self.deactivate(now, reason)
             self.activate()
 
+    def _observe(self, stream: Stream, now: int) -> None:
+        start = time.monotonic()
+        not_before = self._scheduler.not_before(start)
+        if not_before is None:
+            return
+        if observation := self._observer.observe(now, self._task, not_before):
+            guidance = self._scheduler.begin(observation.stamp_ns, start)
+            seconds = time.monotonic() - start
+            self._pending = _Pending(stream, self._observer.last_timing, seconds, bool(guidance))
+            self.supervisor.submit(observation, guidance)
+
     def _make_chunk(self, result: Result, pending: _Pending, now: int) -> Chunk:
         stamp, prediction, settings = result.observation.stamp_ns, result.prediction, self.settings
         self._timings = {"observe": pending.observe_seconds, **prediction.timings}
-        self._pacer.note_latency(prediction.timings["total"])
-        self._published.append(time.monotonic())
+        self._published.append(steady := time.monotonic())
         self._chunks += 1
-
-        duration = to_ns(len(prediction.actions) * settings.step)
-        start, valid_until = stamp, stamp + duration
-        if len(prediction.actions) == 1:  # one row has no future to keep in time with
-            start, valid_until = 0, now + max(duration, to_ns(settings.max_age))
-        self._last_trouble = (
-            (Level.WARN, " | ".join(prediction.warnings)) if prediction.warnings else None
-        )
-        if valid_until < now:
-            late = (
-                f"A chunk lasts {to_seconds(duration):.2f} s but took "
-                f"{to_seconds(now - stamp):.2f} s, so it has expired when published. Use a faster "
-                "`placement` or `precision`."
+        timing = self._scheduler.finish(stamp, prediction.timings["total"], now, steady)
+        warnings = list(prediction.warnings)
+        if timing.valid_until < now and settings.pacing == "continuous":
+            warnings.append(
+                f"A chunk took {to_seconds(now - stamp):.2f} s, and has expired when it is "
+                "published. Set `pacing` to auto, or use a faster `placement` or `precision`."
             )
-            self._last_trouble = (Level.WARN, late)
-            self._warn("late", late)
-        timing = {name: f"{seconds:.4f}" for name, seconds in pending.timing.items()}
+            self._warn("late", warnings[-1])
+        self._last_trouble = (Level.WARN, " | ".join(warnings)) if warnings else None
+        extras = {
+            "precision": result.precision,
+            "guided": str(pending.guided).lower(),
+            **{name: f"{seconds:.4f}" for name, seconds in pending.timing.items()},
+        }
         chunk = Chunk(
             stamp=stamp,
-            start=start,
-            valid_until=valid_until,
+            start=timing.start,
+            valid_until=timing.valid_until,
             step=to_ns(settings.step),
             names=self._layout.names,
             spaces=self._layout.spaces,
-            actions=self._layout.to_ros(prediction.actions),
+            actions=self._layout.to_ros(prediction.actions[: timing.rows]),
             control_ready=self._layout.control_ready,
             task=result.observation.task,
             policy=self.supervisor.info.family,
             placement=result.placement,
             inference_time=to_ns(prediction.timings["total"]),
             frame_id=settings.action_frame,
-            extras={"precision": result.precision, **timing},
+            extras=extras,
             foresight=prediction.foresight,
         )
-        return pending.stream.number(chunk)
+        chunk = pending.stream.number(chunk)
+        self._scheduler.note_sent(chunk, prediction.actions, now, steady)
+        return chunk
 
     def _not_ready(self) -> str:
         return f"Chunks are not control_ready: {'; '.join(self._layout.gaps)}."

@@ -10,7 +10,7 @@ from typing import Any
 
 from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import CheckpointError, NotEnoughMemoryError, VlaError
-from vla_ros.core.observation import Observation, Prediction
+from vla_ros.core.observation import Guidance, Observation, Prediction
 from vla_ros.core.settings import PolicySettings
 from vla_ros.runtime.policy import DEVICE_FAULTS, ManagedPolicy, fallback_of
 
@@ -84,10 +84,13 @@ class Supervisor:
     def idle(self) -> bool:
         return bool(self.policy) and not self._inference and not self._making_room
 
-    def submit(self, observation: Observation) -> None:
+    def submit(self, observation: Observation, guidance: Guidance | None = None) -> None:
         assert self.policy
         assert self.idle
-        self._inference = (observation, self._in_background(self.policy.predict, observation))
+        self._inference = (
+            observation,
+            self._in_background(self.policy.predict, observation, None, guidance),
+        )
 
     def switch(self, settings: PolicySettings) -> None:
         """Load these settings beside the running policy. A later request replaces this one."""

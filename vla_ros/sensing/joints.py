@@ -1,13 +1,13 @@
 """Joint states merged by name, across messages and topics."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
-from vla_ros.core.settings import Settings
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.timeline import Timeline
@@ -28,13 +28,22 @@ class _Sample(NamedTuple):
 
 
 class JointMerger:
-    def __init__(self, settings: Settings, monitors: dict[str, TopicMonitor]) -> None:
-        self._monitors, self._grippers = monitors, settings.grippers
-        self._max_age, self._tolerance = to_ns(settings.max_age), to_ns(settings.joint_tolerance)
+    """`age_parameter` is what the user calls `max_age`."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        grippers: Sequence[str],
+        monitors: dict[str, TopicMonitor],
+        max_age: float,
+        tolerance: float = 0.0,
+        age_parameter: str = "max_age",
+    ) -> None:
+        self._monitors, self._grippers, self._age_parameter = monitors, grippers, age_parameter
+        self._max_age, self._tolerance = to_ns(max_age), to_ns(tolerance)
         span = 2 * self._max_age + self._tolerance
-        self._joints = {name: Timeline[_Sample](span, _CAPACITY) for name in settings.joints}
-        conversions = [settings.conversion(name, is_angle=True) for name in settings.joints]
-        self._scales, self._offsets = np.array(conversions).T
+        self._joints = {name: Timeline[_Sample](span, _CAPACITY) for name in names}
+        self._last_spikes: dict[str, float] = {}
         self._other_names: set[str] = set()
         self._conflict: tuple[Problem, int] | None = None
 
@@ -80,8 +89,8 @@ class JointMerger:
             age, sample = now - timeline.stamps[-1], timeline.values[-1]
             if age > self._max_age:
                 detail = (
-                    f"{name} was last heard {to_seconds(age):.2f} s ago (`max_age` is "
-                    f"{to_seconds(self._max_age):g}). Check the robot's driver, or raise `max_age`."
+                    f"{name} was last heard {to_seconds(age):.2f} s ago. Check the robot's driver, "
+                    f"or raise `{self._age_parameter}` from {to_seconds(self._max_age):g}."
                 )
                 return [Problem(sample.topic, "stale", detail)]
             if not math.isfinite(sample.position):
@@ -89,7 +98,6 @@ class JointMerger:
         return []
 
     def state_at(self, stamp: int) -> Array | Problem:
-        """In the policy's order and units."""
         positions = []
         for name, timeline in self._joints.items():
             index = timeline.nearest(stamp)
@@ -104,7 +112,10 @@ class JointMerger:
             if not math.isfinite(sample.position):
                 return _not_finite(name, sample)
             positions.append(sample.position)
-        return self._scales * positions + self._offsets
+        return np.array(positions)
+
+    def newest(self) -> dict[str, float]:
+        return {name: timeline.values[-1].position for name, timeline in self._joints.items()}
 
     def reset(self) -> None:
         self._conflict = None
@@ -145,8 +156,12 @@ class JointMerger:
             return Problem(listing(sorted([last.topic, new.topic])), "conflict", detail)
         if len(timeline) < 2 or name in self._grippers or leap < _IMPOSSIBLE_LEAP:
             return None
-        went_back = abs(new.position - timeline.values[-2].position) < leap / 4
-        if went_back or stamp == timeline.stamps[-1]:
+        # One leap there and back is a glitch. A publisher of defaults keeps to the same value.
+        spike = abs(new.position - timeline.values[-2].position) < leap / 4
+        repeated = spike and last.position in (0.0, self._last_spikes.get(name))
+        if spike:
+            self._last_spikes[name] = last.position
+        if repeated or new.position == timeline.values[-2].position or stamp == timeline.stamps[-1]:
             detail = f"{values}, as if it had 2 publishers. Stop the one that is not the robot's."
             return Problem(new.topic, "conflict", detail)
         return None

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.settings import Settings
@@ -55,7 +57,9 @@ class Observer:
             name = resolve(topic)
             if name in self._monitors:
                 raise SettingsError(f"The topic {name} is named twice. Give each sensor its own.")
-            return self._monitors.setdefault(name, TopicMonitor(name, settings))
+            return self._monitors.setdefault(
+                name, TopicMonitor(name, settings.max_age, by_header=not self._by_receive_time)
+            )
 
         self._cameras = {
             name: Camera(
@@ -70,7 +74,15 @@ class Observer:
         self._joints = None
         if needs_state:
             monitors = [monitor(topic) for topic in settings.joint_topics]
-            self._joints = JointMerger(settings, {each.topic: each for each in monitors})
+            self._joints = JointMerger(
+                settings.joints,
+                settings.grippers,
+                {each.topic: each for each in monitors},
+                settings.max_age,
+                settings.joint_tolerance,
+            )
+        conversions = [settings.conversion(name, is_angle=True) for name in settings.joints]
+        self._scales, self._offsets = np.reshape(conversions, (-1, 2)).T
         self.epoch = 0
         """Counts jumps in time. Nothing from before a jump belongs with what follows it."""
         self.last_timing: dict[str, float] = {}
@@ -139,7 +151,8 @@ class Observer:
         self.last_timing = {"camera_skew_s": to_seconds(max(match.frame_stamps) - match.stamp)}
         if len(self._lookbacks) > 1:
             self.last_timing["history_gap_s"] = to_seconds(min(gaps))
-        return Observation(images, match.state, task, match.stamp)
+        state = None if match.state is None else self._scales * match.state + self._offsets
+        return Observation(images, state, task, match.stamp)
 
     def measurements(self, now: int) -> dict[str, float]:
         per_topic = {

@@ -3,7 +3,6 @@
 from collections import deque
 from typing import Any
 
-from vla_ros.core.settings import Settings
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.sensing.problem import Problem
 
@@ -13,9 +12,9 @@ def header_stamp(message: Any) -> int:
 
 
 class TopicMonitor:
-    def __init__(self, topic: str, settings: Settings) -> None:
+    def __init__(self, topic: str, max_age: float, *, by_header: bool) -> None:
         self.topic = topic
-        self._by_header, self._max_age = settings.stamp_source == "header", to_ns(settings.max_age)
+        self._by_header, self._max_age = by_header, to_ns(max_age)
         self._arrivals: deque[int] = deque(maxlen=50)
         self._delay = self._dropped = 0
         self._fault: tuple[Problem, int] | None = None

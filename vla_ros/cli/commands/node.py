@@ -13,10 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.ros.policy_node import run as run_node
+    from vla_ros.ros.managed_node import run_node
+    from vla_ros.ros.policy_node import PolicyNode
 
-    ours = ["--params-file", arguments.params_file] if arguments.params_file else []
-    for override in arguments.param:
-        ours += ["-p", override]
-    run_node(["--ros-args", *ours, *arguments.ros_args])
+    run_node(PolicyNode, options.node_arguments(arguments))
     return 0

@@ -1,0 +1,123 @@
+"""No sequence of chunks breaks a limit, and feasible chunks are followed closely."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.chunks import ACCELERATION, LOWER, UPPER, VELOCITY, ramp
+from support.executor_rig import SLACK, TICK, Rig
+from support.messages import START
+
+NAMES = ["chunk"] * 5 + ["cancel", "speed", "stall", "toggle", "dry run"]
+EVENTS = st.lists(st.tuples(st.sampled_from(NAMES), st.integers(0, 2**32)), min_size=3, max_size=10)
+
+
+def wild_rows(random):
+    count, scale = random.choice([1, 2, 7, 50]), random.choice([0.01, 0.3, 3, 1e30])
+    rows = scale * random.normal(size=(count, 2))
+    return [rows, rows.cumsum(axis=0), rows + UPPER, np.sign(rows) * 5][random.integers(4)]
+
+
+def suffer(rig, events):
+    for kind, seed in events:
+        random = np.random.default_rng(seed)
+        if kind == "chunk":
+            start = random.choice([0, rig.now - int(random.uniform(-0.3, 0.3) * 1e9)])
+            rig.offer(wild_rows(random), rate=random.choice([2, 15, 200]), start=int(start))
+        elif kind == "cancel":
+            rig.offer([])
+        elif kind == "speed":
+            rig.executor.set_speed(random.uniform(0.01, 1), rig.now)
+        elif kind == "stall":
+            rig.run(random.uniform(0.02, 0.9), alive=False)
+        elif kind == "toggle":
+            rig.executor.disable(rig.now)
+        else:
+            rig.executor.set_dry_run(bool(random.integers(2)), rig.now)
+        rig.run(random.uniform(0, 0.6), tick=int(random.uniform(0.5, 2) * TICK))
+        rig.executor.enable(rig.now, rig.steady)
+
+
+@given(EVENTS, st.floats(LOWER, UPPER))
+def test_no_trajectory_breaks_a_limit(events, first):
+    rig = Rig(position=(first, 0.0)).enable()
+    suffer(rig, events)
+    rig.run(0.8, alive=False)
+    rig.check_limits()
+    assert not rig.trace[-1][2].any()
+
+
+@given(EVENTS)
+def test_no_streamed_position_breaks_a_limit(events):
+    rig = Rig(**{"output.arm.type": "position"}, max_following_error=100).enable()
+    suffer(rig, [event for event in events if event[0] not in ("toggle", "dry run")])
+    rig.run(0.1)
+    times = np.array([time for time, _, _ in rig.sent])
+    positions = np.array([command.positions for _, _, command in rig.sent])
+    assert LOWER - SLACK <= positions.min() <= positions.max() <= UPPER + SLACK
+    # However late a command is, it is no further from the last than a slightly late one.
+    gaps = np.minimum(np.diff(times) / 1e9, 0.015)[:, None]
+    speeds = np.diff(positions, axis=0) / gaps
+    assert np.abs(speeds).max() <= VELOCITY + SLACK
+    unbroken = np.diff(times)[1:] < 10**8  # in a longer pause the arm has stopped by itself
+    accelerations = np.diff(speeds, axis=0) / ((gaps[1:] + gaps[:-1]) / 2)
+    assert np.abs(accelerations[unbroken]).max() <= ACCELERATION + 1e-3
+
+
+@settings(max_examples=25)
+@given(
+    st.floats(0.05, 0.8),
+    st.floats(0.2, 3.0),
+    st.sampled_from([15, 30, 50]),
+    st.floats(0, 0.3),
+    st.sampled_from(["trajectory", "position"]),
+)
+def test_feasible_chunks_are_followed_closely(amplitude, frequency, rate, latency, kind):
+    amplitude = min(amplitude, 0.7 * VELOCITY / frequency, 0.6 * ACCELERATION / frequency**2)
+
+    def path(times):
+        wave = amplitude * (1 - np.cos(frequency * (times - START) / 1e9))
+        return np.stack([wave - 0.5, 0.5 * wave], axis=-1)
+
+    rig = Rig(position=(-0.5, 0), **{"output.arm.type": kind}, max_following_error=100).enable()
+    for _ in range(10):
+        start = rig.now - round(latency * 1e9)
+        rig.offer(path(start + np.arange(50) * round(1e9 / rate)), rate=rate, start=start)
+        rig.run(0.3)
+    if kind == "trajectory":
+        rig.check_limits()
+        played = [(time, position) for time, position, _, _ in rig.trace]
+    else:
+        played = [(time, command.positions) for time, _, command in rig.sent]
+    times, positions = map(np.array, zip(*played, strict=True))
+    settled = times > START + 6 * 10**8
+    assert np.abs(positions - path(times))[settled].max() < 0.002
+    assert rig.report.extras["position_clamps"] == rig.report.extras["velocity_clamps"] == 0
+
+
+@pytest.mark.parametrize("first", [UPPER + 0.1, LOWER - 0.1])
+def test_an_arm_that_starts_beyond_a_limit_only_comes_back(first):
+    rig = Rig(position=(first, 0)).enable()
+    rig.offer(ramp((first, 0), speed=np.sign(first)))
+    rig.run(1.5)
+    reach = np.array([abs(position[0]) for _, position, _, _ in rig.trace])
+    assert (np.diff(reach) <= SLACK).all()
+    assert reach[-1] == pytest.approx(abs(first) - 0.1, abs=1e-3)
+
+
+def test_the_last_row_is_reached_and_not_overshot():
+    rig = Rig(position=(0, 0)).enable()
+    rig.offer(rows := ramp((0, 0), speed=1.2, rows=30))
+    rig.run(2)
+    assert max(position[0] for _, position, _, _ in rig.trace) <= rows[-1, 0] + SLACK
+    assert rig.position == pytest.approx(rows[-1], abs=2e-4)
+
+
+def test_every_kind_of_clamp_is_counted():
+    rig = Rig().enable()
+    rig.offer(ramp(rig.position, speed=5))
+    rig.run(2)
+    assert all(
+        rig.report.extras[f"{kind}_clamps"] > 0 for kind in ("position", "velocity", "acceleration")
+    )

@@ -1,0 +1,182 @@
+"""The executor in its own process, with the test in the policy node's place."""
+
+import importlib.util
+import itertools
+import signal
+
+import pytest
+from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from std_msgs.msg import Float64MultiArray, String
+
+from support.arm import Arm
+from support.chunks import ARM, JOINTS, make_chunk, ramp
+from support.waiting import wait_until
+from vla_ros.control.chunk import Space
+from vla_ros.control.report import Mode
+from vla_ros.msg import ActionChunk, ExecutorState
+from vla_ros.ros.messages import chunk_message
+
+# Patient, since a test machine may be busy with much else.
+PATIENT = {
+    "autostart": True,
+    "joint_timeout": 2.0,
+    "heartbeat_timeout": 2.0,
+    "window": 1.0,
+    "command_delay": 0.1,
+}
+URDF = '<robot name="r">{}</robot>'.format(
+    "".join(
+        f'<joint name="{n}" type="revolute"><limit lower="-9" upper="9" velocity="1"/></joint>'
+        for n in JOINTS
+    )
+)
+
+
+class Source:
+    def __init__(self, graph):
+        self._graph, self._sequence = graph, itertools.count()
+        self.publisher = graph.node.create_publisher(ActionChunk, "/vla_policy/action_chunk", 10)
+        heart = graph.node.create_publisher(DiagnosticStatus, "/vla_policy/heartbeat", 1)
+        beat = DiagnosticStatus(values=[KeyValue(key="sensors_ok", value="true")])
+        graph.node.create_timer(0.1, lambda: heart.publish(beat))
+
+    def message(self, rows, **changes):
+        return chunk_message(
+            make_chunk(rows, self._graph.now(), sequence=next(self._sequence), start=0, **changes)
+        )
+
+    def play(self, executor, rows, **changes):
+        def playing():
+            self.publisher.publish(message := self.message(rows, **changes))
+            seen = len(executor.states)
+            wait_until(lambda: len(executor.states) > seen + 2, "states")
+            return any(
+                state.sequence == message.sequence and state.mode == Mode.PLAYING
+                for state in executor.states
+            )
+
+        wait_until(playing, "the chunk to be played")
+
+
+def test_modes_are_the_messages():
+    assert all(getattr(ExecutorState, mode.name) == mode for mode in Mode)
+
+
+def test_limits_enabling_live_parameters_and_faults(graph):
+    outputs = {name: value for name, value in ARM.items() if name.startswith("output")}
+    executor = graph.executor_node(
+        {**outputs, **PATIENT, "checkpoint": "/the/policy/node's", "max_following_error": 5}
+    )
+    source = Source(graph)
+    executor.wait_for_diagnostic("motion", "limits are missing for a, b")
+    assert (executor.state, executor.enable().success) == ("inactive", False)
+    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    graph.node.create_publisher(String, "/robot_description", latched).publish(String(data=URDF))
+    executor.wait_for_diagnostic("motion", "Nothing listens on /arm/joint_trajectory")
+    assert "/joint_states: 0 messages" in executor.enable().message
+
+    arm = Arm(graph, JOINTS[::-1], [0.3, 0.2])
+    malformed = source.message(ramp((0, 0)))
+    malformed.horizon = 61
+    source.publisher.publish(malformed)
+    executor.wait_for_diagnostic("motion", "do not fit each other")
+    assert not arm.trajectories
+    executor.enable_when_ready()
+    wait_until(lambda: arm.trajectories, "a hold")
+    assert list(arm.trajectories[0].points[0].positions) == [0.2, 0.3]
+
+    source.play(executor, [[0.5, 0.1]])
+    executor.next_state("WAITING")
+    arm.wait_until_still()
+    assert arm.position == pytest.approx([0.1, 0.5], abs=1e-3)
+    assert dict(
+        zip(executor.states[-1].names, executor.states[-1].command, strict=True)
+    ) == pytest.approx({"a": 0.5, "b": 0.1}, abs=1e-3)
+
+    assert "Deactivate it first" in executor.set("max_acceleration", 100.0).reason
+    assert "belongs to the other" in executor.set("task", "stop").reason
+    assert not executor.set("speed_scale", 2.0).successful
+    assert executor.set("speed_scale", 0.5).successful
+    source.play(executor, ramp((0.5, 0.1), rows=900))
+    wait_until(lambda: arm.trace[-1][2] == pytest.approx([0.25, 0.25], abs=1e-3), "half speed")
+    assert executor.set("dry_run", True).successful
+    arm.wait_until_still()
+    assert executor.set("dry_run", False).successful
+    source.play(executor, ramp(arm.position[::-1], rows=900))
+
+    arm.publishing = False
+    assert "raise `joint_timeout`" in executor.next_state("FAULT").reason
+    assert executor.wait_for_diagnostic("motion", "FAULT")[0] == 2
+    arm.wait_until_still()
+    assert not arm.controller.rejections
+    assert "Traceback" not in executor.process.log
+
+
+@pytest.mark.parametrize("ending", ["deactivate", "SIGTERM"])
+def test_a_streamed_arm_is_braked_before_the_node_lets_go(graph, ending):
+    executor = graph.executor_node(
+        {
+            **ARM,
+            **PATIENT,
+            "output.arm.type": "position",
+            "output.arm.topic": "/stream",
+            "max_following_error": 100,
+        }
+    )
+    commands, source = graph.listen(Float64MultiArray, "/stream"), Source(graph)
+    Arm(graph, JOINTS, [-0.9, -0.9])
+    executor.enable_when_ready()
+    source.play(executor, ramp((-0.9, -0.9), speed=0.4, rows=170))
+    wait_until(lambda: commands and commands[-1].data[0] > -0.7, "motion")
+    if ending == "deactivate":
+        assert executor.change("deactivate")
+    else:
+        executor.process.popen.send_signal(signal.SIGTERM)
+        assert executor.process.popen.wait(30) == 0
+    wait_until(lambda: executor.states[-1].mode == Mode.DISABLED, "the last state")
+    # At 0.4 rad/s a step is 0.004; the last one of a braked arm is under a tenth of that.
+    wait_until(
+        lambda: abs(commands[-1].data[0] - commands[-2].data[0]) < 0.0004 + 1e-9, "the hold", 5
+    )
+    assert -0.7 < commands[-1].data[0] < 1.3
+
+
+GRIPPER = {
+    "output.hand.type": "gripper_action",
+    "output.hand.topic": "/gripper_cmd",
+    "output.hand.joints": ["grip"],
+    "output.hand.threshold": 0.5,
+    "output.hand.hysteresis": 0.2,
+    "output.hand.low": 0.0,
+    "output.hand.high": 0.04,
+    "output.hand.max_effort": 20,
+}
+
+
+@pytest.mark.skipif(importlib.util.find_spec("control_msgs") is not None, reason="it is installed")
+def test_gripper_action_without_control_msgs(graph):
+    graph.executor_node({**GRIPPER, **PATIENT}).wait_for_diagnostic("motion", "needs control_msgs")
+
+
+def test_gripper_action_sends_one_goal_per_change(graph):
+    action = pytest.importorskip("control_msgs.action").GripperCommand
+    from rclpy.action import ActionServer
+
+    def execute(goal):
+        goals.append((goal.request.command.position, goal.request.command.max_effort))
+        goal.succeed()
+        return action.Result()
+
+    goals, source = [], Source(graph)
+    ActionServer(graph.node, action, "/gripper_cmd", execute)
+    executor = graph.executor_node({**GRIPPER, **PATIENT})
+    wait_until(
+        lambda: (found := executor.diagnostic("motion")) and found[0] == 0, "the action server"
+    )
+    executor.enable_when_ready()
+    source.play(
+        executor, [0.9, 0.45, 0.9, 0.1, 0.55, 0.1], names=("grip",), spaces=(Space.GRIPPER,), rate=2
+    )
+    executor.next_state("WAITING")
+    assert goals == [(0.04, 20), (0.0, 20)]

@@ -1,0 +1,52 @@
+"""A simulated arm behind joint_trajectory_controller, on real topics."""
+
+import numpy as np
+from sensor_msgs.msg import JointState
+from trajectory_msgs.msg import JointTrajectory
+
+from support import messages
+from support.trajectory_controller import TrajectoryController
+from support.waiting import wait_until
+
+
+class Arm:
+    def __init__(self, graph, names, positions, topic="/arm/joint_trajectory"):
+        self._graph = graph
+        self.controller = TrajectoryController(names, positions)
+        self.trajectories, self.trace, self.publishing = [], [], True
+        self._states = graph.node.create_publisher(JointState, "/joint_states", 10)
+        graph.node.create_subscription(JointTrajectory, topic, self._receive, 10)
+        graph.node.create_timer(0.02, self._sense)
+
+    @property
+    def position(self):
+        return wait_until(lambda: self.trace, "the arm's first state")[-1][1]
+
+    def wait_until_moving(self, speed=0.05):
+        seen = len(self.trace)
+        wait_until(lambda: any(np.abs(v).max() > speed for _, _, v in self.trace[seen:]), "motion")
+
+    def wait_until_still(self, seconds=0.5):
+        """Returns when it last moved."""
+        began = self._graph.now()
+
+        def last_motion():
+            return max((time for time, _, v in list(self.trace) if v.any()), default=0)
+
+        wait_until(
+            lambda: self.trace[-1][0] - max(began, last_motion()) > seconds * 1e9, "the arm to rest"
+        )
+        return last_motion()
+
+    def _receive(self, message):
+        self.trajectories.append(message)
+        self.controller.receive(message, self._graph.now())
+
+    def _sense(self):
+        now = self._graph.now()
+        position, velocity, _ = self.controller.sample(now)
+        self.trace.append((now, position, velocity))
+        if self.publishing:
+            self._states.publish(
+                messages.joint_state(dict(zip(self.controller.names, position, strict=True)), now)
+            )

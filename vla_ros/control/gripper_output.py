@@ -1,0 +1,54 @@
+"""A gripper that is either open or closed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from vla_ros.control.chunk import Space
+from vla_ros.control.commands import PositionCommand
+from vla_ros.control.output import Output
+from vla_ros.control.playback import Playback
+from vla_ros.core.units import to_ns
+
+_REPEAT = to_ns(0.1)
+
+
+class GripperOutput(Output):
+    """It must cross the whole band of hysteresis to switch, so a wavering policy does not flap it.
+
+    Until a row has been played it is sent nothing, and a stop leaves it as it is: neither must
+    drop what it holds. Its command is repeated, for a controller that connects late.
+    """
+
+    def __init__(
+        self, name: str, levels: tuple[float, float], threshold: float, hysteresis: float
+    ) -> None:
+        super().__init__((name,), [(Space.GRIPPER,)])
+        self._levels, self._threshold, self._margin = levels, threshold, hysteresis / 2
+        self.reset({}, 0)
+
+    def reset(self, measured: Mapping[str, float], now: int) -> None:
+        self._playback: Playback | None = None
+        self._above: bool | None = None
+        self._sent_at = now
+
+    def play(self, playback: Playback, now: int) -> None:
+        self._playback = playback
+
+    def stop(self, now: int) -> None:
+        self._playback = None
+
+    def update(self, now: int) -> PositionCommand | None:
+        before = self._above
+        if self._playback and self._playback.row(now) >= 0:
+            excess = float(self._playback.current(self.names, now)[0]) - self._threshold
+            if before is None or abs(excess) > self._margin:
+                self._above = excess > 0
+        due = now - self._sent_at >= _REPEAT
+        if self._above is None or (self._above == before and not due):
+            return None
+        self._sent_at = now
+        return PositionCommand(np.array([self._levels[self._above]]))
+
+    def command(self, now: int) -> dict[str, float]:
+        return {} if self._above is None else {self.names[0]: self._levels[self._above]}

@@ -1,0 +1,143 @@
+"""A joint trajectory that keeps within limits whatever it is asked to follow.
+
+It is a run of samples with constant acceleration between them. A controller's cubic interpolation
+reproduces that exactly, so the limits hold between waypoints too. It always ends at rest.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from vla_ros.core.observation import Array
+from vla_ros.core.units import to_ns
+
+DT = 0.01
+GRID = to_ns(DT)
+CLAMPS = ("position", "velocity", "acceleration")
+
+_GAIN = 20.0  # per second, on what remains of a position error
+_SLACK = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """One value per joint. Position limits may be infinite."""
+
+    lower: Array
+    upper: Array
+    velocity: Array
+    acceleration: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Wish:
+    """What to follow, [samples, joints], and the furthest that it will ever go each way."""
+
+    positions: Array
+    velocities: Array
+    lowest: Array
+    highest: Array
+
+
+class Motion:
+    def __init__(self, limits: Limits, position: Array, now: int) -> None:
+        self.limits = limits
+        self.origin = now
+        """The time of the first sample."""
+        self.positions = np.array([position], np.float64)
+        self.velocities = np.zeros_like(self.positions)
+        self._clamped = np.zeros((1, len(CLAMPS)), int)
+
+    @property
+    def end(self) -> int:
+        """From this time on it is at rest."""
+        moving = np.flatnonzero(self.velocities.any(axis=1))
+        return self.origin + (int(moving[-1]) + 1 if moving.size else 0) * GRID
+
+    def sample(self, time: int) -> tuple[Array, Array]:
+        index, rest = divmod(max(0, time - self.origin), GRID)
+        if index >= len(self.positions) - 1:
+            return self.positions[-1], self.velocities[-1]
+        first, second = self.velocities[index : index + 2]
+        velocity = first + (second - first) * rest / GRID
+        return self.positions[index] + (first + velocity) / 2 * rest / 1e9, velocity
+
+    def forget(self, now: int) -> Counter[str]:
+        """Drop the samples that have passed, and count the clamps among them."""
+        passed = max(0, now - self.origin) // GRID
+        counts = self._clamped[1 : passed + 1].sum(axis=0)
+        first = min(passed, len(self.positions) - 1)
+        self.origin += passed * GRID
+        self.positions, self.velocities = self.positions[first:], self.velocities[first:]
+        self._clamped = self._clamped[first:]
+        return Counter(dict(zip(CLAMPS, map(int, counts), strict=True)))
+
+    def join_time(self, earliest: int) -> int:
+        return self.origin + max(0, -((self.origin - earliest) // GRID)) * GRID
+
+    def follow(self, earliest: int, window: int, wish_at: Callable[[Array], Wish]) -> None:
+        """Keep all up to `earliest`, follow the wish for `window`, and then brake."""
+        join = self._cut(earliest)
+        wish = wish_at(join + GRID * np.arange(1, max(1, window // GRID) + 1))
+        self._append(*_track(self.limits, self.positions[-1], self.velocities[-1], wish))
+        self._brake()
+
+    def stop(self, earliest: int) -> None:
+        self._cut(earliest)
+        self._brake()
+
+    def _cut(self, earliest: int) -> int:
+        join = self.join_time(earliest)
+        kept = np.minimum(np.arange((join - self.origin) // GRID + 1), len(self.positions) - 1)
+        padding = np.arange(len(kept)) != kept
+        self.positions, self.velocities = self.positions[kept], self.velocities[kept]
+        self._clamped = np.where(padding[:, None], 0, self._clamped[kept])
+        return join
+
+    def _brake(self) -> None:
+        start = self.velocities[-1]
+        slowing = self.limits.acceleration * DT
+        steps = np.arange(1, math.ceil((np.abs(start) / slowing).max()) + 2)[:, None]
+        velocities = np.sign(start) * np.maximum(np.abs(start) - steps * slowing, 0)
+        self._append(velocities, np.zeros((len(steps), len(CLAMPS)), int))
+
+    def _append(self, velocities: Array, clamped: Array) -> None:
+        before = np.vstack([self.velocities[-1], velocities[:-1]])
+        positions = self.positions[-1] + np.cumsum((before + velocities) * DT / 2, axis=0)
+        self.positions = np.vstack([self.positions, positions])
+        self.velocities = np.vstack([self.velocities, velocities])
+        self._clamped = np.vstack([self._clamped, clamped])
+
+
+def _track(limits: Limits, position: Array, velocity: Array, wish: Wish) -> tuple[Array, Array]:
+    """The velocity of each next sample, and how many joints each kind of limit held back."""
+    acceleration, change = limits.acceleration, limits.acceleration * DT
+    targets = np.clip(wish.positions, limits.lower, limits.upper)
+    outside = np.abs(targets - wish.positions) > _SLACK
+    feedforward = np.where(outside, 0, wish.velocities)
+    # Stopping short of the wish's own extremes keeps the arm from overshooting its last row.
+    ceiling = np.clip(wish.highest, limits.lower, limits.upper)
+    floor = np.clip(wish.lowest, limits.lower, limits.upper)
+
+    def fastest(room: Array) -> Array:
+        """The speed from which braking, step by step, still ends within `room`."""
+        return np.sqrt(change**2 + 2 * acceleration * np.maximum(room, 0)) - change
+
+    wanted, allowed, velocities = (np.empty_like(targets) for _ in range(3))
+    for step, (target, ahead) in enumerate(zip(targets, feedforward, strict=True)):
+        coasted = position + velocity * DT / 2
+        error = target - coasted - ahead * DT / 2
+        size = np.abs(error)
+        catching_up = np.sign(error) * np.minimum(_GAIN * size, np.sqrt(acceleration * size))
+        wanted[step] = np.minimum(
+            np.maximum(ahead + catching_up, -fastest(coasted - floor)), fastest(ceiling - coasted)
+        )
+        allowed[step] = np.minimum(np.maximum(wanted[step], -limits.velocity), limits.velocity)
+        # Last, so that nothing overrides it. Each earlier step left room to brake at this rate.
+        velocity = np.minimum(np.maximum(allowed[step], velocity - change), velocity + change)
+        velocities[step], position = velocity, coasted + velocity * DT / 2
+    held_back = (outside, np.abs(wanted - allowed) > _SLACK, np.abs(allowed - velocities) > _SLACK)
+    return velocities, np.stack([each.sum(axis=1) for each in held_back], axis=1)

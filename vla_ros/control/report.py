@@ -1,0 +1,33 @@
+"""An ExecutorState without ROS."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+class Mode(enum.IntEnum):
+    """The numbers are those of the message."""
+
+    DISABLED = 0
+    WAITING = 1
+    PLAYING = 2
+    FAULT = 3
+
+
+@dataclass(frozen=True)
+class ExecutorReport:
+    """See msg/ExecutorState.msg."""
+
+    stamp: int
+    mode: Mode
+    reason: str = ""
+    stream_id: int = 0
+    sequence: int = 0
+    row: float = 0.0
+    received: tuple[int, int] = (0, 0)
+    """The stream and sequence of the last chunk that came, whether or not it was played."""
+    moving: bool = False
+    speed_scale: float = 1.0
+    dry_run: bool = False
+    command: Mapping[str, float] = field(default_factory=dict)
+    extras: Mapping[str, object] = field(default_factory=dict)

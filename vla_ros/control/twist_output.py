@@ -1,0 +1,68 @@
+"""End-effector deltas as a twist, for MoveIt Servo."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from vla_ros.control.chunk import Space
+from vla_ros.control.commands import TwistCommand
+from vla_ros.control.output import Output
+from vla_ros.control.playback import Playback
+from vla_ros.core.executor_settings import ExecutorSettings
+from vla_ros.core.observation import Array
+from vla_ros.core.units import to_seconds
+
+
+class TwistOutput(Output):
+    """Sent at the command rate whatever the policy's, since Servo halts on an old command."""
+
+    def __init__(
+        self, names: tuple[str, ...], speeds: tuple[float, float], settings: ExecutorSettings
+    ) -> None:
+        super().__init__(names, [(Space.TRANSLATION_DELTA,)] * 3 + [(Space.ROTATION_DELTA,)] * 3)
+        # Linear, then angular.
+        self._accelerations = np.array(
+            [settings.max_linear_acceleration, settings.max_acceleration]
+        )
+        self._speeds = np.minimum(speeds, self._accelerations * settings.stop_time)
+        self._frame_id = settings.action_frame
+        self.reset({}, 0)
+
+    def reset(self, measured: Mapping[str, float], now: int) -> None:
+        self._playback: Playback | None = None
+        self._twist, self._sent_at = np.zeros((2, 3)), now
+
+    def play(self, playback: Playback, now: int) -> None:
+        self._playback, self._frame_id = playback, playback.chunk.frame_id
+
+    def stop(self, now: int) -> None:
+        self._playback = None
+
+    def update(self, now: int) -> TwistCommand:
+        elapsed, self._sent_at = to_seconds(max(0, now - self._sent_at)), now
+        if elapsed > 0.1:  # Servo has halted meanwhile
+            self._twist, elapsed = np.zeros((2, 3)), 0.0
+        wanted = np.zeros((2, 3))
+        playback = self._playback
+        if playback and playback.row(now) >= 0 and not playback.is_over(now):
+            wanted = playback.current(self.names, now).reshape(2, 3) * playback.rows_per_second
+        wanted, too_fast = _shorten(wanted, self._speeds)
+        change, too_sudden = _shorten(wanted - self._twist, self._accelerations * elapsed)
+        self._twist = self._twist + change
+        if wanted.any():  # braking at the limit is no clamp
+            self.clamps.update(velocity=too_fast, acceleration=too_sudden)
+        return TwistCommand(self._frame_id, *self._twist)
+
+    def command(self, now: int) -> dict[str, float]:
+        return dict(zip(self.names, self._twist.ravel().tolist(), strict=True))
+
+    def is_moving(self, now: int) -> bool:
+        return bool(self._twist.any())
+
+
+def _shorten(vectors: Array, lengths: Array) -> tuple[Array, int]:
+    """As wholes, so that their directions stay. Also how many were too long."""
+    norms = np.linalg.norm(vectors, axis=1)
+    too_long = norms > lengths
+    shares = np.divide(lengths, norms, out=np.ones(2), where=too_long)
+    return vectors * shares[:, None], int(too_long.sum())

@@ -1,0 +1,74 @@
+"""What a configured executor listens to."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticStatus
+from sensor_msgs.msg import JointState
+
+from vla_ros.control.outputs import watched_joints
+from vla_ros.control.watchdogs import Watchdogs
+from vla_ros.core.executor_settings import ExecutorSettings
+from vla_ros.msg import ActionChunk
+from vla_ros.ros.managed_node import ManagedNode
+from vla_ros.ros.subscription import FollowingSubscription
+from vla_ros.sensing.joints import JointMerger
+from vla_ros.sensing.topic_monitor import TopicMonitor
+
+
+class ExecutorTopics:
+    """Keeps the watchdogs informed. Joint states count from their arrival, by the steady clock."""
+
+    def __init__(
+        self, node: ManagedNode, settings: ExecutorSettings, on_chunk: Callable[[ActionChunk], None]
+    ) -> None:
+        self.watchdogs = Watchdogs(settings)
+        names = watched_joints(settings)
+        topics = {node.resolve(topic): topic for topic in settings.joint_topics if names}
+        policy = settings.policy_node.rstrip("/")
+        node.resolve(policy)
+        self._monitors = {
+            topic: TopicMonitor(topic, settings.joint_timeout, by_header=False) for topic in topics
+        }
+        self._joints = JointMerger(
+            names,
+            settings.grippers,
+            self._monitors,
+            settings.joint_timeout,
+            age_parameter="joint_timeout",
+        )
+        follow = functools.partial(FollowingSubscription, node, depth=10)
+        self._subscriptions = [
+            follow(f"{policy}/action_chunk", [ActionChunk], on_chunk),
+            follow(f"{policy}/heartbeat", [DiagnosticStatus], self._on_heartbeat),
+        ]
+        for resolved, topic in topics.items():
+            self._subscriptions.append(
+                follow(topic, [JointState], functools.partial(self._on_joints, resolved))
+            )
+
+    def refresh(self) -> None:
+        problems = self._joints.problems(time.monotonic_ns())
+        self.watchdogs.joint_problem = " | ".join(map(str, problems))
+        if not problems:
+            self.watchdogs.measured = self._joints.newest()
+
+    def follow(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.follow()
+
+    def close(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.close()
+
+    def _on_joints(self, topic: str, message: Any) -> None:
+        now = time.monotonic_ns()
+        self._monitors[topic].note_arrival(now)
+        self._joints.feed(topic, message, now)
+
+    def _on_heartbeat(self, message: DiagnosticStatus) -> None:
+        healthy = {each.key: each.value for each in message.values}.get("sensors_ok") == "true"
+        problem = "" if healthy else message.message or "Its heartbeat gives no reason."
+        self.watchdogs.note_heartbeat(problem, time.monotonic())

@@ -1,0 +1,106 @@
+"""What our lifecycle nodes share: transitions that say why they failed, and a clean end."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rclpy.clock import Clock, ClockType
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+
+from vla_ros.core.errors import SettingsError, VlaError
+from vla_ros.ros.process import log_through, ros_context
+
+logger = logging.getLogger(__name__)
+
+
+class ManagedNode(LifecycleNode):
+    """Subclasses have `configure`, `activate`, `deactivate` and `release`, which may raise.
+
+    `release` must be safe in any state. Everything runs on one thread.
+    """
+
+    def __init__(self, name: str, interrupted: Callable[[], bool]) -> None:
+        # Undeclared ones are those such as camera.NAME.*; NodeParameters rejects the rest.
+        super().__init__(name, allow_undeclared_parameters=True)
+        log_through(self)
+        self.interrupted = interrupted
+        self.failure = ""
+        """Why the last transition failed."""
+
+    def autostart(self) -> None:
+        wanted = self.get_parameter("autostart").value
+        # Anything but false goes on to configure, which says what is wrong with it.
+        if wanted is not False and self.trigger_configure() == TransitionCallbackReturn.SUCCESS:
+            self.trigger_activate()
+
+    def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._attempt("configure", self.configure)
+
+    def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._attempt("activate", self.activate)
+
+    def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._attempt("deactivate", self.deactivate)
+
+    def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._attempt("clean up", self.release)
+
+    def on_shutdown(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._attempt("shut down", self.release)
+
+    def on_error(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._attempt("recover", self.release)
+
+    def now(self) -> int:
+        return self.get_clock().now().nanoseconds
+
+    def create_steady_timer(self, period: float, callback: Callable[[], None]) -> Any:
+        """It goes on while simulated time stands still."""
+        return self.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def resolve(self, topic: str) -> str:
+        try:
+            return self.resolve_topic_name(topic)
+        except Exception:  # rclpy's kinds differ between distributions
+            raise SettingsError(
+                f"'{topic}' is not a topic name. Use letters, _ and /, and digits after a letter."
+            ) from None
+
+    def _attempt(self, verb: str, action: Callable[[], object]) -> TransitionCallbackReturn:
+        # rclpy swallows an exception here without a word.
+        try:
+            action()
+        except Exception as error:
+            self.failure = f"Cannot {verb}: {error}"
+            logger.error(self.failure, exc_info=not isinstance(error, VlaError))
+            return TransitionCallbackReturn.FAILURE
+        self.failure = ""
+        return TransitionCallbackReturn.SUCCESS
+
+
+def run_node(make: Callable[[Callable[[], bool]], ManagedNode], ros_args: Sequence[str]) -> None:
+    with ros_context(ros_args) as interrupted:
+        node, executor = make(interrupted), SingleThreadedExecutor()
+        executor.add_node(node)
+        try:
+            node.autostart()
+            while not interrupted():
+                _spin_once(executor)
+            with contextlib.suppress(RuntimeError):  # it has been shut down already
+                node.trigger_shutdown()
+        finally:
+            node.release()
+            executor.shutdown()
+            node.destroy_node()
+
+
+def _spin_once(executor: SingleThreadedExecutor) -> None:
+    try:
+        executor.spin_once(timeout_sec=0.1)
+    except RuntimeError as error:
+        # Before Kilted, a request for an invalid transition raises out of the executor.
+        if "transition" not in str(error).lower():
+            raise
+        logger.error(f"Refused a lifecycle transition: {error}")
