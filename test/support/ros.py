@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -67,11 +68,16 @@ class Process:
         return psutil.Process(self.popen.pid).children(recursive=True)
 
     def stop(self):
-        self.popen.terminate()
+        # Not SIGTERM, on which `ros2 launch` leaves its nodes running.
+        descendants = self.descendants() if self.popen.poll() is None else []
+        self.popen.send_signal(signal.SIGINT)
         try:
             return self.popen.wait(30)
         finally:
             self.popen.kill()
+            for process in descendants:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 class Graph:
