@@ -59,7 +59,7 @@ class PolicySettings:
     precision: str = parameter(
         "auto",
         "Arithmetic. auto is bfloat16 where the device has instructions for it.",
-        choices=("auto", "float32", "bfloat16"),
+        choices=("auto", "float32", "bfloat16", "int8"),
         live=True,
     )
     threads: int = parameter(0, "CPU threads of the policy. 0: one per core.", limits=(0, 1024))
