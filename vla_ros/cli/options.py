@@ -19,6 +19,10 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def add_parameters(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--params-file", metavar="FILE", help="the robot's ROS 2 parameter file")
+    add_overrides(parser)
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-p",
         "--param",

@@ -14,11 +14,15 @@ NO_NUMPY = 78
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> None:
-    module, descriptor, parent = sys.argv[1:]
+def die_with_parent() -> None:
     if sys.platform == "linux":
         # The kernel does this even for a child that is hung, and a parent that was killed.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def main() -> None:
+    module, descriptor, parent = sys.argv[1:]
+    die_with_parent()
     if os.getppid() != int(parent):
         sys.exit("The parent is gone, or `python` is a wrapper script that lacks `exec`.")
     if sys.version_info < (3, 10):  # noqa: UP036 (the user chooses this interpreter)
