@@ -1,5 +1,7 @@
 """No sequence of chunks breaks a limit, and feasible chunks are followed closely."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +13,7 @@ from support.messages import START
 
 NAMES = ["chunk"] * 5 + ["cancel", "speed", "stall", "toggle", "dry run"]
 EVENTS = st.lists(st.tuples(st.sampled_from(NAMES), st.integers(0, 2**32)), min_size=3, max_size=10)
+DELAYS = st.sampled_from([0, 13 * 10**6, 30 * 10**6])  # up to `command_delay`
 
 
 def wild_rows(random):
@@ -30,18 +33,19 @@ def suffer(rig, events):
         elif kind == "speed":
             rig.executor.set_speed(random.uniform(0.01, 1), rig.now)
         elif kind == "stall":
-            rig.run(random.uniform(0.02, 0.9), alive=False)
+            rig.run(random.choice([0.9, 3]) * random.uniform(0.02, 1), alive=False)
         elif kind == "toggle":
-            rig.executor.disable(rig.now)
+            rig.executor.disable()
         else:
-            rig.executor.set_dry_run(bool(random.integers(2)), rig.now)
+            rig.executor.set_dry_run(bool(random.integers(2)))
         rig.run(random.uniform(0, 0.6), tick=int(random.uniform(0.5, 2) * TICK))
         rig.executor.enable(rig.now, rig.steady)
 
 
-@given(EVENTS, st.floats(LOWER, UPPER))
-def test_no_trajectory_breaks_a_limit(events, first):
+@given(EVENTS, st.floats(LOWER, UPPER), st.lists(DELAYS, min_size=1, max_size=5))
+def test_no_trajectory_breaks_a_limit(events, first, delays):
     rig = Rig(position=(first, 0.0)).enable()
+    rig.delays = itertools.cycle(delays)
     suffer(rig, events)
     rig.run(0.8, alive=False)
     rig.check_limits()
@@ -104,6 +108,15 @@ def test_an_arm_that_starts_beyond_a_limit_only_comes_back(first):
     reach = np.array([abs(position[0]) for _, position, _, _ in rig.trace])
     assert (np.diff(reach) <= SLACK).all()
     assert reach[-1] == pytest.approx(abs(first) - 0.1, abs=1e-3)
+
+
+def test_a_trajectory_later_than_the_command_delay_does_make_a_step():
+    rig = Rig(position=(0, 0)).enable()
+    rig.delays = itertools.repeat(10 * TICK)
+    rig.offer([[1, 1]])
+    rig.run(0.5)
+    with pytest.raises(AssertionError):
+        rig.check_limits()
 
 
 def test_the_last_row_is_reached_and_not_overshot():

@@ -133,9 +133,32 @@ def test_a_late_chunk_for_a_moving_arm_is_not_played_from_its_start():
 
 def test_slow_playback_leaves_time_for_a_slow_policy():
     loop = Loop()
-    loop.report(3.9, Mode.WAITING, speed_scale=0.25)
+    loop.report(3.9, speed_scale=0.25)
     timing = loop.infer(0, 4)
     assert (timing.start, timing.valid_until, loop.scheduler.stop_and_go) == (at(0), at(20), False)
+
+
+@pytest.mark.parametrize(
+    ("reports", "start"),
+    [
+        ([(0.9, Mode.WAITING, False)], 0),
+        ([(0.9, Mode.DISABLED, False)], at(1)),
+        ([(0.9, Mode.WAITING, True)], at(1)),
+        (
+            [(0.9, Mode.WAITING, False), (1.1, Mode.PLAYING, True), (1.2, Mode.WAITING, False)],
+            at(1),
+        ),
+        ([(0.1, Mode.WAITING, False)], at(1)),  # silent since
+    ],
+)
+def test_an_arm_that_waits_at_rest_gets_every_row(reports, start):
+    loop = Loop()
+    for index, (time, mode, moving) in enumerate(reports):
+        loop.report(time, mode, moving=moving)
+        if not index:
+            loop.scheduler.begin(at(1), 1)
+    timing = loop.scheduler.finish(at(1), 0.3, at(1.3), 1.3)
+    assert (timing.start, timing.rows) == (start, 50)
 
 
 def test_one_row_per_control_step():

@@ -105,6 +105,8 @@ def test_real_time_chunking_makes_chunks_agree_where_they_meet(robot):
     )
     gaps = {"true": [], "false": []}
     for old, new in itertools.pairwise(list(policy.chunks)):
+        if not nanoseconds(old.start) or not nanoseconds(new.start):
+            continue  # played on receipt, so its rows have no times to compare by
         row = (nanoseconds(new.start) - nanoseconds(old.start)) / nanoseconds(old.step)
         expected = [np.interp(row, np.arange(50), column) for column in actions_of(old).T]
         gaps[extras(new)["guided"]].append(np.abs(actions_of(new)[0] - expected).mean())

@@ -10,7 +10,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Float64MultiArray, String
 
 from support.arm import Arm
-from support.chunks import ARM, JOINTS, make_chunk, ramp
+from support.chunks import ARM, JOINTS, ONLY_OUTPUTS, make_chunk, ramp
 from support.waiting import wait_until
 from vla_ros.control.chunk import Space
 from vla_ros.control.report import Mode
@@ -25,6 +25,7 @@ PATIENT = {
     "window": 1.0,
     "command_delay": 0.1,
 }
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 URDF = '<robot name="r">{}</robot>'.format(
     "".join(
         f'<joint name="{n}" type="revolute"><limit lower="-9" upper="9" velocity="1"/></joint>'
@@ -64,15 +65,13 @@ def test_modes_are_the_messages():
 
 
 def test_limits_enabling_live_parameters_and_faults(graph):
-    outputs = {name: value for name, value in ARM.items() if name.startswith("output")}
     executor = graph.executor_node(
-        {**outputs, **PATIENT, "checkpoint": "/the/policy/node's", "max_following_error": 5}
+        {**ONLY_OUTPUTS, **PATIENT, "checkpoint": "/the/policy/node's", "max_following_error": 5}
     )
     source = Source(graph)
     executor.wait_for_diagnostic("motion", "limits are missing for a, b")
     assert (executor.state, executor.enable().success) == ("inactive", False)
-    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-    graph.node.create_publisher(String, "/robot_description", latched).publish(String(data=URDF))
+    graph.node.create_publisher(String, "/robot_description", LATCHED).publish(String(data=URDF))
     executor.wait_for_diagnostic("motion", "Nothing listens on /arm/joint_trajectory")
     assert "/joint_states: 0 messages" in executor.enable().message
 
@@ -111,6 +110,28 @@ def test_limits_enabling_live_parameters_and_faults(graph):
     arm.wait_until_still()
     assert not arm.controller.rejections
     assert "Traceback" not in executor.process.log
+
+
+def test_a_late_description_tightens_the_limits_and_deactivating_yields(graph):
+    description = graph.node.create_publisher(String, "/robot_description", LATCHED)
+    executor, source = graph.executor_node({**ARM, **PATIENT}), Source(graph)
+    arm = Arm(graph, JOINTS, [0, 0])
+    wait_until(description.get_subscription_count, "the executor")
+    wait_until(lambda: "have not come yet" in executor.enable().message, "a refusal")
+    description.publish(String(data=URDF.replace('upper="9"', 'upper="0.3"')))
+    executor.enable_when_ready()
+    source.play(executor, [[1.0, 0.1]])
+    executor.next_state("WAITING")
+    arm.wait_until_still()
+    assert arm.position == pytest.approx([0.3, 0.1], abs=1e-3)
+    assert "Limits are from robot_description and parameters for a, b" in executor.process.log
+
+    arm.stuck_at = arm.position
+    source.play(executor, [[-1.0, 0.1]])
+    executor.next_state("FAULT")
+    assert executor.change("deactivate")
+    arm.wait_until_still()
+    assert arm.position == pytest.approx([0.3, 0.1], abs=1e-3)
 
 
 @pytest.mark.parametrize("ending", ["deactivate", "SIGTERM"])

@@ -14,6 +14,8 @@ class Arm:
         self._graph = graph
         self.controller = TrajectoryController(names, positions)
         self.trajectories, self.trace, self.publishing = [], [], True
+        self.stuck_at = None
+        """What it reports instead, as a blocked arm would."""
         self._states = graph.node.create_publisher(JointState, "/joint_states", 10)
         graph.node.create_subscription(JointTrajectory, topic, self._receive, 10)
         graph.node.create_timer(0.02, self._sense)
@@ -46,6 +48,7 @@ class Arm:
         now = self._graph.now()
         position, velocity, _ = self.controller.sample(now)
         self.trace.append((now, position, velocity))
+        position = position if self.stuck_at is None else self.stuck_at
         if self.publishing:
             self._states.publish(
                 messages.joint_state(dict(zip(self.controller.names, position, strict=True)), now)

@@ -1,6 +1,7 @@
 """The executor's logic, a controller and an arm, on a clock that the test turns."""
 
 import itertools
+from collections import deque
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from support.messages import START
 from support.trajectory_controller import TrajectoryController
 from vla_ros.control.commands import TrajectoryCommand
 from vla_ros.control.executor import Executor
+from vla_ros.control.grips import Grips
 from vla_ros.control.watchdogs import Watchdogs
 from vla_ros.core.executor_settings import ExecutorSettings
 from vla_ros.core.settings import build_settings
@@ -16,20 +18,29 @@ from vla_ros.ros.controllers import command_message
 
 TICK = 10**7
 SLACK = 1e-6
+BRAKING = 0.03 + 0.5 + 0.02  # `command_delay`, `stop_time` and two ticks
 
 
 class Rig:
-    """`trace` holds time, position, velocity and acceleration, between waypoints too."""
+    """`trace` holds time, position, velocity and acceleration, between waypoints too.
 
-    def __init__(self, position=(0.2, -0.3), urdf=None, base=ARM, **changes):
-        settings = build_settings(ExecutorSettings, {**base, **changes})
-        self.now, self.watchdogs = START, Watchdogs(settings)
-        self.executor = Executor(settings, urdf or {}, self.watchdogs)
+    A test may set `blocked` (for all joints or each), `sensing`, `heartbeat`, `delays` (nanoseconds
+    that each trajectory takes to arrive) and `clock` (from the true time to the executor's).
+    """
+
+    def __init__(self, position=(0.2, -0.3), urdf=None, base=ARM, heartbeat="", **changes):
+        self._settings, self._urdf = build_settings(ExecutorSettings, {**base, **changes}), urdf
+        self.now, self.watchdogs, self._grips = START, Watchdogs(self._settings), Grips()
+        self.activate()
         self.controller = TrajectoryController(JOINTS, position)
-        self.position, self.blocked, self.heartbeat = np.array(position, float), False, ""
+        self.position, self.blocked, self.heartbeat = np.array(position, float), False, heartbeat
+        self.sensing, self.delays, self.clock = True, itertools.repeat(0), lambda now: now
         self.sent, self.trace, self._sequence = [], [], itertools.count()
-        self._commanded = self.position
+        self._commanded, self._on_the_way = self.position, deque()
         self.run(0.01)
+
+    def activate(self):
+        self.executor = Executor(self._settings, self._urdf or {}, self.watchdogs, self._grips)
 
     @property
     def steady(self):
@@ -37,37 +48,49 @@ class Rig:
 
     @property
     def report(self):
-        return self.executor.report(self.now)
+        return self.executor.report(self.clock(self.now))
 
     def enable(self):
-        assert self.executor.enable(self.now, self.steady) == ""
+        assert self.executor.enable(self.clock(self.now), self.steady) == ""
         return self
 
     def offer(self, rows, **changes):
-        chunk = make_chunk(rows, self.now, **{"sequence": next(self._sequence), **changes})
-        self.executor.offer(chunk, self.now, self.steady)
+        now = self.clock(self.now)
+        chunk = make_chunk(rows, now, **{"sequence": next(self._sequence), **changes})
+        self.executor.offer(chunk, now, self.steady)
 
     def run(self, seconds, tick=TICK, alive=True):
         for _ in range(max(1, round(seconds * 1e9 / tick))):
             for share in (0.31, 0.77, 1):
-                self.trace.append(
-                    (time := self.now + round(share * tick), *self.controller.sample(time))
-                )
+                self._deliver(time := self.now + round(share * tick))
+                self.trace.append((time, *self.controller.sample(time)))
             self.now += tick
-            # A test may move an arm that stands still, as a hand would.
-            commanded = self.controller.sample(self.now)[0]
-            if not self.blocked and not np.array_equal(commanded, self._commanded):
-                self.position = commanded
-            self._commanded = commanded
-            self.watchdogs.measured = {"c": 0.0, **dict(zip(JOINTS, self.position, strict=True))}
-            if self.heartbeat is not None:
-                self.watchdogs.note_heartbeat(self.heartbeat, self.steady)
-            for name, command in (
-                self.executor.update(self.now, self.steady).items() if alive else ()
-            ):
+            self._sense()
+            if not alive:
+                continue
+            for name, command in self.executor.update(self.clock(self.now), self.steady).items():
                 self.sent.append((self.now, name, command))
                 if isinstance(command, TrajectoryCommand):
-                    self.controller.receive(command_message(command, self.now), self.now)
+                    arrival = max([self.now + next(self.delays), *(t for t, _ in self._on_the_way)])
+                    self._on_the_way.append((arrival, command_message(command, self.now)))
+            self._deliver(self.now)
+
+    def _deliver(self, until):
+        while self._on_the_way and self._on_the_way[0][0] <= until:
+            arrival, message = self._on_the_way.popleft()
+            self.controller.receive(message, arrival)
+
+    def _sense(self):
+        # A test may move an arm that stands still, as a hand would.
+        commanded = self.controller.sample(self.now)[0]
+        if not np.array_equal(commanded, self._commanded):
+            self.position = np.where(self.blocked, self.position, commanded)
+        self._commanded = commanded
+        if self.sensing:
+            self.watchdogs.measured = {"c": 0.0, **dict(zip(JOINTS, self.position, strict=True))}
+            self.watchdogs.measured_at = self.steady
+        if self.heartbeat is not None:
+            self.watchdogs.note_heartbeat(self.heartbeat, self.steady)
 
     def seconds_to_rest(self, **run):
         began = self.now

@@ -1,6 +1,7 @@
 """Which chunks may be played."""
 
-from collections import deque
+import logging
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,9 +10,12 @@ import numpy as np
 from vla_ros.control.chunk import Chunk, Space
 from vla_ros.control.output import Output
 from vla_ros.core.errors import listing
+from vla_ros.core.throttle import Throttle
 from vla_ros.core.units import to_ns, to_seconds
 
 _FURTHEST_START = to_ns(1.0)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,22 +26,63 @@ class Refusal:
 
 
 class StreamOrder:
+    """Ids are compared only for equality, so a publisher may choose them as it likes."""
+
     def __init__(self) -> None:
-        self.stream_id: int | None = None
-        self.sequence = 0
+        self._stream_id: int | None = None
+        self._sequence = 0
         self._replaced: deque[int] = deque(maxlen=100)
 
-    def admit(self, chunk: Chunk) -> Refusal | None:
-        """Ids are compared only for equality, so a publisher may choose them as it likes."""
+    def check(self, chunk: Chunk) -> Refusal | None:
         if chunk.stream_id in self._replaced:
-            detail = f"its stream {chunk.stream_id} has been replaced. Run only one policy node."
+            detail = (
+                f"its stream {chunk.stream_id} has been replaced by a playable chunk of another. "
+                "Run only one policy node, and call ~/enable to take this stream again."
+            )
             return Refusal("out_of_order", detail)
-        if chunk.stream_id == self.stream_id and chunk.sequence <= self.sequence:
-            return Refusal("out_of_order", f"sequence {chunk.sequence} came after {self.sequence}.")
-        if self.stream_id is not None and chunk.stream_id != self.stream_id:
-            self._replaced.append(self.stream_id)
-        self.stream_id, self.sequence = chunk.stream_id, chunk.sequence
+        if chunk.stream_id == self._stream_id and chunk.sequence <= self._sequence:
+            detail = (
+                f"sequence {chunk.sequence} came after {self._sequence}. To count from the start, "
+                "use a new stream_id or call ~/enable."
+            )
+            return Refusal("out_of_order", detail)
         return None
+
+    def note(self, chunk: Chunk) -> None:
+        if chunk.stream_id != self._stream_id:
+            if not len(chunk.actions):
+                return
+            if self._stream_id is not None:
+                self._replaced.append(self._stream_id)
+        self._stream_id, self._sequence = chunk.stream_id, chunk.sequence
+
+
+class Admission:
+    """A refused chunk is counted and logged, and changes nothing else."""
+
+    def __init__(self) -> None:
+        self.received = (0, 0)
+        self.refusals: Counter[str] = Counter()
+        self.last_refusal = ""
+        self._order, self._throttle = StreamOrder(), Throttle()
+
+    def forget_streams(self) -> None:
+        self._order = StreamOrder()
+
+    def admit(self, chunk: Chunk, outputs: Iterable[Output], now: int, speed: float) -> bool:
+        self.received = (chunk.stream_id, chunk.sequence)
+        refusal = self._order.check(chunk)
+        if not refusal and len(chunk.actions):  # a cancellation is never too late or malformed
+            refusal = check_content(chunk, outputs) or check_time(chunk, now, speed)
+            self.last_refusal = ""
+        if not refusal:
+            self._order.note(chunk)
+            return True
+        self.refusals[refusal.kind] += 1
+        self.last_refusal = f"A chunk was refused: {refusal.detail}"
+        if self._throttle.allows(refusal.kind):
+            logger.warning(self.last_refusal)
+        return False
 
 
 def check_content(chunk: Chunk, outputs: Iterable[Output]) -> Refusal | None:

@@ -57,5 +57,19 @@ def position_range(
     return lower, upper
 
 
+def limit_sources(settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> str:
+    """A sentence for the log; empty where no output has joints."""
+    joints: dict[str, list[str]] = {}
+    for name in (n for o in settings.output.values() if o.type != "twist" for n in o.joints):
+        given = settings.joint.get(name, JointSettings())
+        sources = [settings.urdf or "robot_description"] if name in urdf else []
+        if _known(given.min_position, given.max_position, given.max_velocity):
+            sources.append("parameters")
+        if sources:
+            joints.setdefault(" and ".join(sources), []).append(name)
+    parts = [f"from {source} for {listing(names)}" for source, names in joints.items()]
+    return f"Limits are {'; '.join(parts)}." if parts else ""
+
+
 def _known(*values: float | None) -> list[float]:
     return [value for value in values if value is not None]

@@ -40,6 +40,8 @@ class Wish:
     velocities: Array
     lowest: Array
     highest: Array
+    clipped: Array | bool = False
+    """Where a position limit has already changed it."""
 
 
 class Motion:
@@ -139,5 +141,9 @@ def _track(limits: Limits, position: Array, velocity: Array, wish: Wish) -> tupl
         # Last, so that nothing overrides it. Each earlier step left room to brake at this rate.
         velocity = np.minimum(np.maximum(allowed[step], velocity - change), velocity + change)
         velocities[step], position = velocity, coasted + velocity * DT / 2
-    held_back = (outside, np.abs(wanted - allowed) > _SLACK, np.abs(allowed - velocities) > _SLACK)
+    held_back = (
+        outside | wish.clipped,
+        np.abs(wanted - allowed) > _SLACK,
+        np.abs(allowed - velocities) > _SLACK,
+    )
     return velocities, np.stack([each.sum(axis=1) for each in held_back], axis=1)

@@ -10,7 +10,7 @@ from vla_ros.control.playback import Playback
 
 
 class Output(ABC):
-    """Times are ROS time."""
+    """`now` is ROS time in nanoseconds; `steady` is seconds on the steady clock."""
 
     def __init__(self, names: tuple[str, ...], spaces: Sequence[tuple[Space, ...]]) -> None:
         self.names = names
@@ -19,18 +19,18 @@ class Output(ABC):
         self.clamps: Counter[str] = Counter()
 
     @abstractmethod
-    def reset(self, measured: Mapping[str, float], now: int) -> None:
+    def reset(self, measured: Mapping[str, float], now: int, steady: float) -> None:
         """Start from where the robot is, at rest."""
 
     @abstractmethod
-    def play(self, playback: Playback, now: int) -> None: ...
+    def play(self, playback: Playback) -> None: ...
 
     @abstractmethod
-    def stop(self, now: int) -> None:
+    def stop(self) -> None:
         """Brake, and then hold."""
 
     @abstractmethod
-    def update(self, now: int) -> Command | None:
+    def update(self, now: int, steady: float) -> Command | None:
         """Called at the command rate. What to send, if anything."""
 
     @abstractmethod

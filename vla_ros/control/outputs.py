@@ -1,6 +1,6 @@
 """From `output.NAME.*` parameters to outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from vla_ros.control.gripper_output import GripperOutput
 from vla_ros.control.joint_outputs import StreamOutput, TrajectoryOutput
@@ -9,7 +9,7 @@ from vla_ros.control.output import Output
 from vla_ros.control.twist_output import TwistOutput
 from vla_ros.control.urdf import UrdfJoint
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.executor_settings import ExecutorSettings, OutputSettings
+from vla_ros.core.executor_settings import ExecutorSettings
 
 _JOINT_OUTPUTS = {"trajectory": TrajectoryOutput, "position": StreamOutput}
 _NEEDS = {
@@ -51,14 +51,20 @@ def watched_joints(settings: ExecutorSettings) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*commanded, *settings.joints]))
 
 
-def build_outputs(settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> dict[str, Output]:
+def build_outputs(
+    settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint], arm_is_behind: Callable[[int], bool]
+) -> dict[str, Output]:
     check_outputs(settings)
-    return {name: _build(name, output, settings, urdf) for name, output in settings.output.items()}
+    return {name: _build(name, settings, urdf, arm_is_behind) for name in settings.output}
 
 
 def _build(
-    name: str, output: OutputSettings, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]
+    name: str,
+    settings: ExecutorSettings,
+    urdf: Mapping[str, UrdfJoint],
+    arm_is_behind: Callable[[int], bool],
 ) -> Output:
+    output = settings.output[name]
     if output.type in _JOINT_OUTPUTS:
         limits = joint_limits(output.joints, settings, urdf)
         return _JOINT_OUTPUTS[output.type](output.joints, limits, settings)
@@ -79,4 +85,4 @@ def _build(
         )
     assert output.threshold is not None
     assert output.hysteresis is not None
-    return GripperOutput(joint, levels, output.threshold, output.hysteresis)
+    return GripperOutput(joint, levels, output.threshold, output.hysteresis, arm_is_behind)

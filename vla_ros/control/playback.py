@@ -1,11 +1,8 @@
 """A chunk being played: which row is due when, and a smooth curve through the rows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from vla_ros.control.chunk import Chunk
-from vla_ros.control.motion import Limits, Wish
 from vla_ros.core.observation import Array
 
 
@@ -73,57 +70,3 @@ class RowCurve:
         )
         positions, slopes = hermite((inside - index)[:, None], *ends)
         return positions, slopes * (inside == rows)[:, None]
-
-
-@dataclass(frozen=True, eq=False)
-class Blend:
-    """The curve plus an offset that starts as the gap to the last command, and fades away."""
-
-    playback: Playback
-    curve: RowCurve
-    start: int
-    seconds: float
-    gap: Array
-    velocity_gap: Array
-
-    @classmethod
-    def joining(
-        cls,
-        playback: Playback,
-        curve: RowCurve,
-        start: int,
-        command: tuple[Array, Array],
-        limits: Limits,
-        least_seconds: float,
-    ) -> "Blend":
-        positions, slopes = curve.at(playback.rows(np.array([start])))
-        gap, velocity_gap = (
-            command[0] - positions[0],
-            command[1] - slopes[0] * playback.rows_per_second,
-        )
-        # Long enough for the limits, and equally long for all joints, so that the path is straight.
-        reachable = np.abs(command[0] - np.clip(positions[0], limits.lower, limits.upper))
-        needed = np.maximum(
-            np.sqrt(6 * reachable / limits.acceleration), 1.5 * reachable / limits.velocity
-        )
-        return cls(
-            playback, curve, start, max(least_seconds, float(needed.max())), gap, velocity_gap
-        )
-
-    def __call__(self, times: Array) -> Wish:
-        rows = self.playback.rows(times)
-        positions, slopes = self.curve.at(rows)
-        share = np.minimum((times - self.start) / 1e9 / self.seconds, 1)[:, None]
-        nothing = np.zeros_like(self.gap)
-        offsets, fading = hermite(
-            share, self.gap, self.velocity_gap * self.seconds, nothing, nothing
-        )
-        positions = positions + offsets
-        velocities = slopes * self.playback.rows_per_second + fading / self.seconds
-        to_come = np.vstack(
-            [
-                positions,
-                self.curve.rows[int(np.clip(np.ceil(rows[0]), 0, len(self.curve.rows) - 1)) :],
-            ]
-        )
-        return Wish(positions, velocities, to_come.min(axis=0), to_come.max(axis=0))

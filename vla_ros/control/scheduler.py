@@ -124,10 +124,12 @@ class Scheduler:
         if self._settings.pacing == "auto":
             self._choose_pacing(now - stamp, duration)
         # Played from its first row, a chunk would pull back an arm that has moved on meanwhile.
+        soon = now + max(self._step, to_ns(self._settings.max_age))
         if self._horizon == 1 or (self.stop_and_go and self._observed_at_rest):
-            return Timing(
-                0, now + max(self._step, to_ns(self._settings.max_age)), self._rows_to_play
-            )
+            return Timing(0, soon, self._rows_to_play)
+        waiting = report and report.mode == Mode.WAITING and not report.moving
+        if waiting and self._observed_at_rest and stamp >= self._moved_until:
+            return Timing(0, soon, self._horizon)
         return Timing(stamp, stamp + duration, self._horizon)
 
     def note_sent(self, chunk: Chunk, actions: Array, now: int, steady: float) -> None:

@@ -10,7 +10,9 @@ from vla_ros.control.output import Output
 from vla_ros.control.playback import Playback
 from vla_ros.core.executor_settings import ExecutorSettings
 from vla_ros.core.observation import Array
-from vla_ros.core.units import to_seconds
+
+_SERVO_TIMEOUT = 0.1
+_FROZEN = 0.5  # steady seconds for which ROS time may stand still
 
 
 class TwistOutput(Output):
@@ -26,24 +28,28 @@ class TwistOutput(Output):
         )
         self._speeds = np.minimum(speeds, self._accelerations * settings.stop_time)
         self._frame_id = settings.action_frame
-        self.reset({}, 0)
+        self.reset({}, 0, 0.0)
 
-    def reset(self, measured: Mapping[str, float], now: int) -> None:
+    def reset(self, measured: Mapping[str, float], now: int, steady: float) -> None:
         self._playback: Playback | None = None
-        self._twist, self._sent_at = np.zeros((2, 3)), now
+        self._twist, self._sent_at = np.zeros((2, 3)), steady
+        self._last_tick = (now, steady)
 
-    def play(self, playback: Playback, now: int) -> None:
+    def play(self, playback: Playback) -> None:
         self._playback, self._frame_id = playback, playback.chunk.frame_id
 
-    def stop(self, now: int) -> None:
+    def stop(self) -> None:
         self._playback = None
 
-    def update(self, now: int) -> TwistCommand:
-        elapsed, self._sent_at = to_seconds(max(0, now - self._sent_at)), now
-        if elapsed > 0.1:  # Servo has halted meanwhile
+    def update(self, now: int, steady: float) -> TwistCommand:
+        elapsed, self._sent_at = steady - self._sent_at, steady
+        if elapsed > _SERVO_TIMEOUT:  # it has halted meanwhile
             self._twist, elapsed = np.zeros((2, 3)), 0.0
+        if now != self._last_tick[0]:
+            self._last_tick = (now, steady)
         wanted = np.zeros((2, 3))
-        playback = self._playback
+        # On a clock that stands still a row never ends, and nor would its motion.
+        playback = self._playback if steady - self._last_tick[1] <= _FROZEN else None
         if playback and playback.row(now) >= 0 and not playback.is_over(now):
             wanted = playback.current(self.names, now).reshape(2, 3) * playback.rows_per_second
         wanted, too_fast = _shorten(wanted, self._speeds)

@@ -10,15 +10,17 @@ from std_msgs.msg import String
 from std_srvs.srv import SetBool
 
 from vla_ros.control.executor import Executor
+from vla_ros.control.grips import Grips
 from vla_ros.control.limits import MissingLimitsError
 from vla_ros.control.outputs import check_outputs
-from vla_ros.control.report import ExecutorReport, Mode
+from vla_ros.control.report import Mode
 from vla_ros.control.urdf import read_urdf, read_urdf_file
 from vla_ros.core.declaration import Declaration
 from vla_ros.core.executor_settings import ExecutorSettings
 from vla_ros.core.parameter_file import warn_of_unknown
 from vla_ros.core.settings import build_settings
 from vla_ros.core.status import Level, Status
+from vla_ros.core.units import to_ns
 from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.ros.controllers import Controller, connect
 from vla_ros.ros.executor_topics import ExecutorTopics
@@ -41,7 +43,9 @@ class ExecutorNode(ManagedNode):
         self._controllers: dict[str, Controller] = {}
         self._player: Executor | None = None
         self._command_timer: Any = None
-        self._description, self._awaits_description = "", False
+        self._grips = Grips()  # outlives deactivation, as a grasp does
+        self._description: str | None = None
+        self._awaits_description = False
         self._last_state: tuple[object, float] = (None, 0.0)
         self._live_values_changed = False
         self._state = self.create_publisher(ExecutorState, "~/state", 10)
@@ -74,27 +78,31 @@ class ExecutorNode(ManagedNode):
         settings, self._awaits_description = self._settings, False
         if settings.urdf:
             urdf = read_urdf_file(settings.urdf)
+        elif self._description is not None:
+            urdf = read_urdf(self._description, "robot_description")
         else:
-            urdf = read_urdf(self._description, "robot_description") if self._description else {}
+            urdf = {}
         try:
-            self._player = Executor(settings, urdf, self._topics.watchdogs)
+            self._player = Executor(settings, urdf, self._topics.watchdogs, self._grips)
         except MissingLimitsError:
             self._awaits_description = settings.autostart and not settings.urdf
             raise
-        self._command_timer = self.create_steady_timer(1 / settings.command_rate, self._command)
+        self._command_timer = self.create_steady_timer(_STATE_PERIOD, self._command)
         logger.info(f"Active. Nothing moves until {self.resolve('~/enable')} is called.")
 
     def deactivate(self) -> None:
         """Returns only when the arm has been brought to rest."""
-        if not self._player:
+        if not self._player or not self._topics:
             return
-        self._player.disable(self.now(), "Deactivated.")
+        self._player.disable("Deactivated.")
         # No callback runs meanwhile, so simulated time stands still. Go on from it at wall speed.
         began, now = time.monotonic_ns(), self.now()
         while self._player.is_sending:
+            self._topics.take_joint_states()
+            self._topics.refresh()
             self._send(self._player, now + time.monotonic_ns() - began)
             time.sleep(1 / self._settings.command_rate)
-        self._publish_state(self._player.report(self.now()))
+        self._state.publish(state_message(self._player.report(self.now())))
         self.destroy_timer(self._command_timer)
         self._player = None
 
@@ -114,6 +122,18 @@ class ExecutorNode(ManagedNode):
         self._description = message.data
         if self._awaits_description:
             self.trigger_activate()
+        elif self._player and not self._settings.urdf:
+            self._player.describe(message.data)
+
+    def _unread_description(self) -> str:
+        """Its limits may be tighter than the parameters'."""
+        topic = self.resolve("robot_description")
+        if self._settings.urdf or self._description is not None or not self.count_publishers(topic):
+            return ""
+        return (
+            f"{topic} has a publisher, but its limits have not come yet. Try again in a moment, "
+            "have it publish as transient local, or set `urdf`."
+        )
 
     def _on_enable(self, request: Any, response: Any) -> Any:
         obstacle = ""
@@ -122,9 +142,11 @@ class ExecutorNode(ManagedNode):
         elif request.data:
             self._topics.refresh()
             self._apply_live_values(self._player)
-            obstacle = self._player.enable(self.now(), time.monotonic())
+            obstacle = self._unread_description() or self._player.enable(
+                self.now(), time.monotonic()
+            )
         else:
-            self._player.disable(self.now())
+            self._player.disable()
         self._command()
         response.success = not obstacle
         response.message = obstacle.strip() or ("Enabled." if request.data else "Disabled.")
@@ -134,32 +156,40 @@ class ExecutorNode(ManagedNode):
         if self._player:
             self._apply_live_values(self._player)
             self._player.offer(chunk_from(message), self.now(), time.monotonic())
-            self._publish_state(self._player.report(self.now()))
+            self._publish_state(self._player, self.now())
 
     def _apply_live_values(self, player: Executor) -> None:
         if self._live_values_changed:
             self._live_values_changed = False
             settings = build_settings(ExecutorSettings, self._values.values())
             player.set_speed(settings.speed_scale, self.now())
-            player.set_dry_run(settings.dry_run, self.now())
+            player.set_dry_run(settings.dry_run)
 
     def _command(self) -> None:
         if self._player and self._topics:
             self._topics.refresh()
             self._apply_live_values(self._player)
             self._send(self._player, now := self.now())
-            self._publish_state(self._player.report(now))
+            self._publish_state(self._player, now)
+            self._pace(_STATE_PERIOD if self._player.is_idle else 1 / self._settings.command_rate)
+
+    def _pace(self, period: float) -> None:
+        """Waking up is most of what an idle executor costs."""
+        if self._command_timer.timer_period_ns != to_ns(period):
+            self._command_timer.timer_period_ns = to_ns(period)
+            self._command_timer.reset()
 
     def _send(self, player: Executor, now: int) -> None:
         for name, command in player.update(now, time.monotonic()).items():
             self._controllers[name].send(command, now)
 
-    def _publish_state(self, report: ExecutorReport) -> None:
+    def _publish_state(self, player: Executor, now: int) -> None:
         """Twenty times a second, and at once when there is news."""
-        news, steady = (report.mode, report.moving, report.received), time.monotonic()
-        if news != self._last_state[0] or steady - self._last_state[1] >= _STATE_PERIOD:
+        news, steady = player.news(now), time.monotonic()
+        # A tick that comes a little early must not put it off for another.
+        if news != self._last_state[0] or steady - self._last_state[1] >= 0.9 * _STATE_PERIOD:
             self._last_state = (news, steady)
-            self._state.publish(state_message(report))
+            self._state.publish(state_message(player.report(now)))
 
     def _keep_house(self) -> None:
         if self._topics:
@@ -177,7 +207,7 @@ class ExecutorNode(ManagedNode):
             for c in self._controllers.values()
             if not c.is_connected
         ]
-        warnings = [*filter(None, [self._player.last_refusal]), *unheard]
+        warnings = [*self._player.warnings, *unheard]
         level = Level.ERROR if report.mode == Mode.FAULT else Level.WARN if warnings else Level.OK
         message = " | ".join([f"{report.mode.name}. {report.reason}".strip(), *warnings])
         values = {"speed_scale": report.speed_scale, "dry_run": report.dry_run, **report.extras}

@@ -11,11 +11,14 @@ from sensor_msgs.msg import JointState
 from vla_ros.control.outputs import watched_joints
 from vla_ros.control.watchdogs import Watchdogs
 from vla_ros.core.executor_settings import ExecutorSettings
+from vla_ros.core.units import to_seconds
 from vla_ros.msg import ActionChunk
 from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.subscription import FollowingSubscription
 from vla_ros.sensing.joints import JointMerger
 from vla_ros.sensing.topic_monitor import TopicMonitor
+
+_DEPTH = 10
 
 
 class ExecutorTopics:
@@ -24,7 +27,7 @@ class ExecutorTopics:
     def __init__(
         self, node: ManagedNode, settings: ExecutorSettings, on_chunk: Callable[[ActionChunk], None]
     ) -> None:
-        self.watchdogs = Watchdogs(settings)
+        self._node, self.watchdogs = node, Watchdogs(settings)
         names = watched_joints(settings)
         topics = {node.resolve(topic): topic for topic in settings.joint_topics if names}
         policy = settings.policy_node.rstrip("/")
@@ -39,7 +42,7 @@ class ExecutorTopics:
             settings.joint_timeout,
             age_parameter="joint_timeout",
         )
-        follow = functools.partial(FollowingSubscription, node, depth=10)
+        follow = functools.partial(FollowingSubscription, node, depth=_DEPTH)
         self._subscriptions = [
             follow(f"{policy}/action_chunk", [ActionChunk], on_chunk),
             follow(f"{policy}/heartbeat", [DiagnosticStatus], self._on_heartbeat),
@@ -54,6 +57,17 @@ class ExecutorTopics:
         self.watchdogs.joint_problem = " | ".join(map(str, problems))
         if not problems:
             self.watchdogs.measured = self._joints.newest()
+            if self.watchdogs.measured:
+                self.watchdogs.measured_at = to_seconds(self._joints.newest_complete)
+
+    def take_joint_states(self) -> None:
+        """For a caller that keeps the node from spinning."""
+        for subscription in self._node.subscriptions:
+            if subscription.msg_type is JointState:
+                with subscription.handle:
+                    for _ in range(_DEPTH):
+                        if taken := subscription.handle.take_message(JointState, False):
+                            subscription.callback(taken[0])
 
     def follow(self) -> None:
         for subscription in self._subscriptions:
