@@ -36,4 +36,6 @@ test-gpu:
 $(INSTALLED): $(BUILD_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+# It pins NumPy 1, but runs unchanged on 2.
+	$(BIN)/python -m pip install --quiet -c constraints.txt --no-deps openpi-client
 	touch $@

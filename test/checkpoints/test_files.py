@@ -1,7 +1,9 @@
 """Finding a checkpoint, and what is said about a broken one."""
 
+import errno
 import hashlib
 import json
+import os
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -163,3 +165,41 @@ def test_setting_of_another_family(packs, pack, setting, message):
 def test_digest_is_that_of_the_file(packs):
     tensors = describe(packs.settings("pi0/tiny")).tensors
     assert tensors.sha256() == hashlib.sha256(tensors.origin.read_bytes()).hexdigest()
+
+
+@pytest.fixture
+def forbid(monkeypatch):
+    """chmod does not stop root, which CI may be."""
+
+    def forbid(folder):
+        def guarded(function):
+            def call(path=".", *arguments, **keywords):
+                if f"{path}/".startswith(f"{folder}/"):
+                    raise PermissionError(errno.EACCES, "Permission denied", str(path))
+                return function(path, *arguments, **keywords)
+
+            return call
+
+        monkeypatch.setattr(os, "stat", guarded(os.stat))
+        monkeypatch.setattr(Path, "stat", guarded(Path.stat))
+
+    return forbid
+
+
+def test_folders_that_may_not_be_read_name_their_parameter(variant, tmp_path, forbid):
+    pack, private = variant("internvla_a1/tiny"), tmp_path / "trainer"
+    step = {"type": "qwena1_processor", "pretrained_model_name_or_path": str(private / "qwen")}
+    pack.edit(
+        "train_config.json",
+        lambda config: config["dataset"].update(data_transforms={"inputs": [step]}),
+    )
+    settings = pack.settings(tokenizer="")
+    forbid(private)
+    with pytest.raises(VlaError, match=r"trainer/qwen: Permission denied. Set `tokenizer`"):
+        locate_tokenizer(describe(settings).info.tokenizer)
+    with pytest.raises(VlaError, match=r"Permission denied. Set `checkpoint`"):
+        describe({**settings, "checkpoint": private})
+    with pytest.raises(VlaError, match=r"stats.json: Permission denied.*`stats`"):
+        describe({**settings, "stats": private / "stats.json"})
+    with pytest.raises(VlaError, match=r"no such user. Set `tokenizer`"):
+        locate_tokenizer("~nobody-here/qwen")

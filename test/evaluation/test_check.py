@@ -18,7 +18,6 @@ from support.recordings import (
 )
 from support.sensors import Sensors, example_parameters
 from vla_ros import Observation
-from vla_ros.core.settings import PolicySettings
 from vla_ros.evaluation.model_view import ModelView
 from vla_ros.evaluation.setup.survey import Spread
 
@@ -149,18 +148,15 @@ def test_the_picture_has_the_right_colours_and_replaces_nothing(check, cli, pack
 @pytest.mark.parametrize("pack", ["internvla_a1/tiny", "pi05/tiny"])
 def test_the_view_is_what_the_policy_makes_of_a_frame(packs, pack):
     frame, policy = messages.picture(0, 480, 640), LocalPolicy(packs.settings(pack))
-    (shown,) = ModelView.of(policy.checkpoint, PolicySettings()).frames(
-        Observation({"a": [frame]})
-    )["a"]
+    (shown,) = ModelView.of(policy.info).frames(Observation({"a": [frame]}))["a"]
     given = 255 * policy.family._letterbox(frame).permute(1, 2, 0).numpy()
     assert np.abs(shown - given).max() <= 1  # the rounding to bytes
 
 
 def test_openvla_stretches_and_may_crop(packs):
     frame = np.pad(np.full((96, 194, 3), 200, np.uint8), ((2, 2), (3, 3), (0, 0)))
-    checkpoint = describe(packs.settings("openvla/tiny"))
     for crop, corner in [(False, 0), (True, 200)]:
-        view = ModelView.of(checkpoint, PolicySettings(center_crop=crop))
+        view = ModelView.of(describe(packs.settings("openvla/tiny", center_crop=crop)).info)
         (shown,) = view.frames(Observation({"a": [frame]}))["a"]
         assert (shown.shape, shown[0, 0, 0], shown[10, 10, 0]) == ((224, 224, 3), corner, 200)
 

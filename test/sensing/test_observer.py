@@ -151,7 +151,7 @@ FAULTS = {
     "corrupt": ("/a", corrupt, ["not a whole JPEG"]),
     "second publisher": (
         "/arm",
-        lambda t: [joint_state({"j1": 0, "j2": 0}, t - MS), joint_state({"j1": 0, "j2": 2}, t)],
+        lambda t: [joint_state({"j1": 0, "j2": 2 * (n % 2)}, t + (n - 3) * MS) for n in range(4)],
         ["j2 is both", "2 publishers"],
     ),
     "second topic": (

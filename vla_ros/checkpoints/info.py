@@ -42,6 +42,17 @@ class PolicyInfo:
     untold: tuple[str, ...] = ()
     """What the checkpoint does not record, and the user must know."""
     warnings: tuple[str, ...] = ()
+    image_size: tuple[int, ...] = (224, 224)
+    """The height and width that the model sees."""
+    image_fit: str = "letterbox"
+    """How a frame gets that size: letterbox, stretch or stretch_and_crop."""
+    state_centre: tuple[float, ...] = ()
+    """Where the state lay in training, if the statistics tell."""
+    state_deviation: tuple[float, ...] = ()
+    fingerprint: str = ""
+    """Of the weights and statistics. Empty for another project's server, which does not tell."""
+    files: tuple[str, ...] = ()
+    """Path, size and modification time of the weights, where they are on this machine."""
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "PolicyInfo":

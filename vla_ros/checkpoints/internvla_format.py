@@ -16,7 +16,13 @@ from vla_ros.checkpoints.checkpoint import (
 from vla_ros.checkpoints.files import positive_int, read_json
 from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.checkpoints.locate import locate_cosmos, tokenizer_source
-from vla_ros.checkpoints.normalization import Normalizer, RobotScaling, Statistics, choose_entry
+from vla_ros.checkpoints.normalization import (
+    OF_THE_DELTAS,
+    Normalizer,
+    RobotScaling,
+    Statistics,
+    choose_entry,
+)
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, SettingsError, listing
 from vla_ros.core.settings import PolicySettings
@@ -126,7 +132,7 @@ def _read_statistics(path: Path, settings: PolicySettings) -> tuple[str, dict[st
     if not path.exists():
         raise CheckpointError(
             f"The statistics file {path} is missing, and without it state and actions have no "
-            "units. Pass the training data's stats.json as `stats`."
+            f"units. Pass the stats.json that training wrote as `stats`. {OF_THE_DELTAS}"
         )
     content = read_json(path)
     if any(layout[0] in content for layout in _STATE_LAYOUTS + _ACTION_LAYOUTS):
@@ -152,7 +158,8 @@ def _normalizer(
             )
     raise CheckpointError(
         f"{path} has no statistics for {layouts[0][0]}, only for: {listing(features)}. Join the "
-        "robot's features under that name, in the training order, and pass the file as `stats`."
+        "robot's features under that name, in the training order, and pass the file as `stats`. "
+        + OF_THE_DELTAS
     )
 
 

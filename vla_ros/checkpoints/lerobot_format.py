@@ -48,7 +48,9 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
     warnings = list(normalization.warnings)
     width = normalization.action.width
     relative = before.config("relative_actions_processor", "delta_actions_processor")
-    mask = choose_delta_mask(_relative_columns(relative, width), settings, warnings)
+    recorded = _relative_columns(relative, width)
+    mask = choose_delta_mask(recorded, settings, warnings)
+    as_trained = mask == recorded and not settings.stats
     names = config.get("action_feature_names") or relative.get("action_names") or ()
     if settings.lerobot_inputs == "auto" and _looks_like_v04(stored):
         warnings.append(
@@ -86,7 +88,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
         info,
         stored.renamed(_respell),
         flow,
-        RobotScaling(normalization.state, normalization.action, mask),
+        RobotScaling(normalization.state, normalization.action, mask, as_trained),
         max_tokens=positive_int(tokenizer, "max_length", config.get("tokenizer_max_length", 48)),
         inputs_of_v04=settings.lerobot_inputs == "v0.4",
     )

@@ -8,14 +8,14 @@ import numpy as np
 
 from vla_ros.checkpoints.checkpoint import FlowConfig
 from vla_ros.checkpoints.lerobot_processors import ACTION, STATE, Pipeline, StatisticsFile
-from vla_ros.checkpoints.normalization import Normalizer, Statistics
+from vla_ros.checkpoints.normalization import OF_THE_DELTAS, Normalizer, Statistics
 from vla_ros.core.errors import CheckpointError, SettingsError
 from vla_ros.core.settings import PolicySettings
 
 _OPENPI_EPSILON = 1e-6
 _NO_STATISTICS = (
     "This checkpoint has no statistics, like a base model, so its output is not in robot units "
-    "and is never control_ready. Fine-tune it, or pass `stats`."
+    f"and is never control_ready. Fine-tune it, or pass `stats`. {OF_THE_DELTAS}"
 )
 _OPENPI_DELTAS = (
     "openpi's statistics do not say which actions are deltas, so the checkpoint's processor "
@@ -49,7 +49,7 @@ class _Feature:
         if not statistics:
             raise CheckpointError(
                 f"The checkpoint normalizes {self.name} by {self.mode}, but has no statistics "
-                "under that name. Pass the training data's as `stats`."
+                f"under that name. Pass the training data's as `stats`. {OF_THE_DELTAS}"
             )
         epsilon = _OPENPI_EPSILON if from_openpi else self.epsilon
         built = Normalizer.from_statistics(

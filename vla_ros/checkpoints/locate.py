@@ -1,5 +1,6 @@
 """From a path or hub id to a folder on disk."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -58,7 +59,8 @@ def locate_cosmos(source: str, part: str) -> Path:
 
 
 def has_tokenizer(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _VOCABULARIES)
+    # Unlike Path.exists, this takes a folder that may not be entered for an empty one.
+    return any(os.path.exists(folder / name) for name in _VOCABULARIES)  # noqa: PTH110
 
 
 def tokenizer_source(setting: str, checkpoint: Path, named: str) -> str:
@@ -93,13 +95,20 @@ def _is_whole_checkpoint(folder: Path) -> bool:
 def _locate(
     source: str, setting: str, patterns: Sequence[str], is_whole: Callable[[Path], bool]
 ) -> Path:
-    path = Path(source).expanduser()
-    if path.is_dir():
-        return path.absolute()
-    if path.is_file():
-        raise CheckpointError(f"`{setting}` must be a folder, not a file. Use {path.parent}.")
+    # A checkpoint may name a folder of the machine that trained it, such as one under /root.
+    fix = f"Set `{setting}` to a folder that this user can read, or to a hub id."
+    try:
+        path = Path(source).expanduser()
+        if path.is_dir():
+            next(path.iterdir(), None)
+            return path.absolute()
+        if path.is_file():
+            raise CheckpointError(f"`{setting}` must be a folder, not a file. Use {path.parent}.")
+    except (OSError, RuntimeError) as error:  # the latter for the home of an unknown user
+        reason = getattr(error, "strerror", "no such user")
+        raise CheckpointError(f"Cannot read the {setting} {source}: {reason}. {fix}") from None
     if not _HUB_ID.fullmatch(source):
-        raise CheckpointError(f"The {setting} folder {path.absolute()} does not exist.")
+        raise CheckpointError(f"The {setting} folder {path.absolute()} does not exist. {fix}")
     return _download(source, setting, list(patterns), is_whole)
 
 

@@ -10,6 +10,10 @@ from vla_ros.core.errors import CheckpointError, SettingsError, listing
 from vla_ros.core.observation import Array
 
 RANGE_MODES = {"QUANTILES": ("q01", "q99"), "QUANTILE10": ("q10", "q90"), "MIN_MAX": ("min", "max")}
+OF_THE_DELTAS = (
+    "A checkpoint that predicts deltas needs the statistics of those deltas, not a data set's "
+    "own of absolute actions."
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,19 @@ class Normalizer:
     def width(self) -> int:
         return len(self.origin)
 
+    @property
+    def is_identity(self) -> bool:
+        return not self.bottom and not self.origin.any() and bool((self.spread == 1).all())
+
+    @property
+    def centre(self) -> Array:
+        return self.origin.astype(np.float64) - self.bottom * self.spread.astype(np.float64)
+
+    @property
+    def deviation(self) -> Array:
+        """A range counts as two deviations to either side."""
+        return self.spread.astype(np.float64) / (2 if self.bottom else 1)
+
     def first(self, width: int) -> "Normalizer":
         return Normalizer(self.origin[:width], self.spread[:width], self.bottom)
 
@@ -100,6 +117,8 @@ class RobotScaling:
     state: Normalizer
     action: Normalizer
     delta_mask: tuple[bool, ...]
+    as_trained: bool = False
+    """Whether training itself saved these statistics with this mask, so that they must fit."""
 
     def __post_init__(self) -> None:
         if len(self.delta_mask) != self.action.width:
@@ -112,6 +131,12 @@ class RobotScaling:
                 f"The state has {self.state.width} values, too few to add to {self.action.width} "
                 "delta columns. Mark the columns beyond it as false in `delta_mask`."
             )
+        if not self.as_trained and (columns := self._columns_centred_on_the_state()):
+            raise CheckpointError(
+                f"The action statistics are of absolute positions: columns {listing(columns)} "
+                "centre where the state does. The state is added to them, which would double the "
+                f"pose. {OF_THE_DELTAS} Pass those as `stats`, or correct `delta_mask`."
+            )
 
     def normalize_state(self, state: Array) -> Array:
         return self.state.first(len(state)).normalize(state)
@@ -121,6 +146,15 @@ class RobotScaling:
 
     def to_model(self, actions: Array, state: Array) -> Array:
         return self.action.normalize(actions - self._anchor(state))
+
+    def _columns_centred_on_the_state(self) -> list[int]:
+        """Deltas centre near zero, so only a joint that rests away from zero can tell."""
+        deltas = np.flatnonzero(self.delta_mask)
+        state, action = self.state.centre[deltas], self.action.centre[deltas]
+        telling = abs(state) > self.state.deviation[deltas] / 2
+        tracking = deltas[telling & (abs(action - state) < abs(state) / 4)]
+        convincing = len(tracking) >= min(2, len(deltas)) and 2 * len(tracking) > telling.sum()
+        return tracking.tolist() if convincing else []
 
     def _anchor(self, state: Array) -> Array:
         """What every row of deltas is relative to: the observed state, not the row before."""

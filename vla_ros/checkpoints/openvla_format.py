@@ -76,6 +76,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Open
         action_names=_COLUMNS if action.width == 7 else (),
         action_space="end_effector_delta",
         untold=_UNTOLD,
+        image_fit="stretch_and_crop" if settings.center_crop else "stretch",
     )
     return OpenVlaCheckpoint(
         info,

@@ -1,11 +1,13 @@
 """Detect a checkpoint's family and read everything but its weights."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from vla_ros.checkpoints import internvla_format, lerobot_format, openvla_format
-from vla_ros.checkpoints.checkpoint import Checkpoint
+from vla_ros.checkpoints.checkpoint import Checkpoint, FlowCheckpoint
 from vla_ros.checkpoints.files import read_json
+from vla_ros.checkpoints.identity import file_stamps, fingerprint
 from vla_ros.checkpoints.info import check_placement
 from vla_ros.checkpoints.locate import locate_checkpoint
 from vla_ros.core.errors import CheckpointError, SettingsError
@@ -28,6 +30,16 @@ _FAMILY_SETTINGS = {
 
 
 def read_checkpoint(settings: PolicySettings) -> Checkpoint:
+    try:
+        return _completed(_read(settings))
+    except OSError as error:
+        raise CheckpointError(
+            f"Cannot read {error.filename or settings.checkpoint}: {error.strerror}. Give this "
+            "user access, or correct `checkpoint`, `stats` or `cosmos`."
+        ) from None
+
+
+def _read(settings: PolicySettings) -> Checkpoint:
     folder = locate_checkpoint(settings.checkpoint)
     _refuse_adapter(folder)
     config = read_json(folder / "config.json")
@@ -43,6 +55,36 @@ def read_checkpoint(settings: PolicySettings) -> Checkpoint:
         ) from error
     _refuse_foreign_settings(settings, checkpoint.info.family)
     return checkpoint
+
+
+def _completed(checkpoint: Checkpoint) -> Checkpoint:
+    """With what its info says in the same way for every format."""
+    info, normalizers = checkpoint.info, []
+    if isinstance(checkpoint, FlowCheckpoint):
+        state = checkpoint.scaling.state
+        normalizers = [state, checkpoint.scaling.action]
+        info = replace(info, image_size=checkpoint.flow.image_size)
+        if not state.is_identity:
+            centre, deviation = tuple(state.centre.tolist()), tuple(state.deviation.tolist())
+            info = replace(info, state_centre=centre, state_deviation=deviation)
+    elif isinstance(checkpoint, openvla_format.OpenVlaCheckpoint):
+        normalizers = [checkpoint.action]
+    tensors = checkpoint.tensors
+    info = replace(info, fingerprint=fingerprint(tensors, normalizers), files=file_stamps(tensors))
+    return replace(checkpoint, info=info)
+
+
+def verify_unchanged(checkpoint: Checkpoint) -> None:
+    """Weights that were replaced while they were being read may be a mixture of two models."""
+    try:
+        unchanged = file_stamps(checkpoint.tensors) == checkpoint.info.files
+    except OSError:
+        unchanged = False
+    if not unchanged:
+        raise CheckpointError(
+            f"The weights in {checkpoint.tensors.origin} changed while they were being loaded. "
+            "Try again when they are complete."
+        )
 
 
 def verify_digest(checkpoint: Checkpoint, expected: str) -> None:

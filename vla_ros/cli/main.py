@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import pkgutil
 import sys
@@ -14,6 +15,9 @@ _ROS_MODULES = ("rclpy", "_msgs", "builtin_interfaces", "vla_ros.msg")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # tasks and paths may not fit its encoding
+            stream.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--ros-args") if "--ros-args" in words else len(words)
     parser = _parser()

@@ -31,9 +31,24 @@ class PlacementError(VlaError):
 class NotEnoughMemoryError(PlacementError):
     """The policy does not fit in what is free."""
 
+    memory = "cpu"
+    """Which kind ran out: cpu or cuda."""
+
 
 class WorkerError(VlaError):
     """A child process died, hung or failed, and is gone."""
+
+
+class RemoteError(PlacementError):
+    """A server cannot be reached, refuses, or gives an answer that cannot be used."""
+
+
+class BusyError(VlaError):
+    """Our server has no room for a request, or no policy at the moment."""
+
+
+class MessageError(VlaError):
+    """Bytes from the network are not a message of the protocol."""
 
 
 class BagError(VlaError):

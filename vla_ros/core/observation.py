@@ -70,3 +70,6 @@ class Request:
     task: str
     noise: Array
     guidance: Guidance | None = None
+    normalized_state: Array | None = None
+    """Given to a flow model in place of `state`, by a caller that does its own preprocessing.
+    That caller's frames may be float32, from 0 to 255."""

@@ -1,13 +1,15 @@
-"""The syntax of `placement`: POLICY[+COSMOS]."""
+"""The syntax of `placement`: POLICY[+COSMOS], or a server's address."""
 
 import re
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from vla_ros.core.errors import SettingsError
 
 _ALIASES = {"radeon-cosmos": "cpu+directml:Radeon"}
 _POLICY_DEVICE = re.compile(r"auto|cpu|cuda(:[0-9]{1,2})?")
 _COSMOS_DEVICE = re.compile(r"cpu|cuda(:[0-9]{1,2})?|directml(:.+)?")
+_HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f:.]*:[0-9a-f:.]*")
 
 
 @dataclass(frozen=True)
@@ -18,15 +20,48 @@ class Placement:
 
     @classmethod
     def parse(cls, text: str) -> "Placement":
+        if "://" in text:
+            return cls(_address(text.strip()))
         policy, plus, cosmos = _ALIASES.get(text.strip().lower(), text).partition("+")
         kind, colon, adapter = cosmos.partition(":")
         policy, cosmos = policy.strip().lower(), kind.strip().lower() + colon + adapter.strip()
         if not _POLICY_DEVICE.fullmatch(policy) or (plus and not _COSMOS_DEVICE.fullmatch(cosmos)):
             raise SettingsError(
                 f"'{text}' is not a placement. Use auto, cpu, cuda or cuda:N, followed for a "
-                "separate Cosmos worker by +cpu, +cuda[:N] or +directml[:ADAPTER]."
+                "separate Cosmos worker by +cpu, +cuda[:N] or +directml[:ADAPTER]; or a server, "
+                "as ws://HOST:PORT."
             )
         return cls(policy, cosmos or None)
 
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.policy
+
+    def devices(self, auto: str) -> set[str]:
+        """The devices of this machine that it uses, if `auto` stands for the one given."""
+        names = [auto if self.policy == "auto" else self.policy, self.cosmos]
+        used = () if self.is_remote else filter(None, names)
+        return {"cuda:0" if name == "cuda" else name for name in used}
+
     def __str__(self) -> str:
         return f"{self.policy}+{self.cosmos}" if self.cosmos else self.policy
+
+
+def _address(text: str) -> str:
+    if re.search("[@?#]", text):  # not repeated in the message, as it may hold a secret
+        raise SettingsError(
+            "a server's address takes no user, password or query, as it is logged and published. "
+            "Give a key in VLA_ROS_API_KEY or `api_key_file`."
+        )
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme in ("ws", "wss") and parts.port != 0
+        valid &= bool(_HOST.fullmatch(parts.hostname or "")) and not re.search(r"\s", text)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise SettingsError(
+            f"'{text}' is not a placement. Name a server as ws://HOST:PORT or wss://HOST:PORT, "
+            "optionally with a path."
+        )
+    return parts.geturl()

@@ -49,7 +49,7 @@ class PolicySettings:
     placement: str = parameter(
         "auto",
         "Where it runs: auto, cpu, cuda or cuda:N, then optionally +cpu, +cuda[:N] or "
-        "+directml[:ADAPTER] for the Cosmos encoder.",
+        "+directml[:ADAPTER] for the Cosmos encoder. Or a server, as ws://HOST:PORT or wss://.",
         live=True,
         check=Placement.parse,
     )
@@ -72,8 +72,8 @@ class PolicySettings:
     )
     inference_timeout: float = parameter(
         0.0,
-        "Seconds after which a silent worker counts as hung. 0: ten times the warm-up's "
-        "latency, and at least 10.",
+        "Seconds after which a silent worker or server counts as hung. 0: ten times the "
+        "warm-up's latency, and at least 10.",
         limits=(0.0, 86400.0),
     )
     cosmos: str = parameter(
@@ -91,6 +91,37 @@ class PolicySettings:
     )
     center_crop: bool = parameter(
         False, "OpenVLA: keep the middle 90% of the image, for models trained with augmentation."
+    )
+    api_key_file: str = parameter(
+        "", "Remote, and `vla-ros serve`: file that holds the API key. Unset: VLA_ROS_API_KEY."
+    )
+    connect_timeout: float = parameter(
+        5.0, "Remote: seconds to wait for the server at the start.", limits=(0.1, 86400.0)
+    )
+    shrink_images: bool = parameter(
+        True, "Remote: scale frames to the model's size before sending them."
+    )
+    remote_keys: str = parameter(
+        "",
+        "Another project's server: the observation keys that it takes. Unset: plain for "
+        "vLLM-Omni's.",
+        choices=("aloha", "libero", "droid", "plain"),
+    )
+    remote_cameras: tuple[str, ...] = parameter(
+        (), "Another project's server: its camera names. Unset: those of `remote_keys`."
+    )
+    remote_state_width: int = parameter(
+        0,
+        "Another project's server: values in its state. 0: as `remote_keys` has.",
+        limits=(0, 1024),
+    )
+    remote_actions: tuple[str, ...] = parameter(
+        (), "Another project's server: the reply's arrays to join as columns. Unset: `actions`."
+    )
+    remote_action_width: int = parameter(
+        0,
+        "Another project's server: the columns to keep, where it pads them. 0: all.",
+        limits=(0, 1024),
     )
 
 

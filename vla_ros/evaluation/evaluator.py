@@ -5,8 +5,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from vla_ros.checkpoints.checkpoint import Checkpoint
-from vla_ros.checkpoints.reader import read_checkpoint
+from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import BagError, ObservationError
 from vla_ros.evaluation.bag import Bag
 from vla_ros.evaluation.metrics import Json
@@ -14,7 +13,7 @@ from vla_ros.evaluation.model_view import ModelView
 from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.scoring import BagScoring, LoadedPlan, require_content
 from vla_ros.runtime.chunk_layout import ChunkLayout
-from vla_ros.runtime.policy import DEVICE_FAULTS, Policy, open_policy
+from vla_ros.runtime.policy import DEVICE_FAULTS, Policy, describe_policy, open_policy
 
 RESULT_FILE = "result.json"
 
@@ -28,12 +27,12 @@ class Evaluator:
         self._loaded: LoadedPlan | None = None
 
     @functools.cached_property
-    def _checkpoints(self) -> list[Checkpoint]:
-        return [read_checkpoint(settings.policy) for settings in self._plan.policies]
+    def _infos(self) -> list[PolicyInfo]:
+        return [describe_policy(settings.policy) for settings in self._plan.policies]
 
     @functools.cached_property
     def _layouts(self) -> list[ChunkLayout]:
-        return self._plan.fit([checkpoint.info for checkpoint in self._checkpoints])
+        return self._plan.fit(self._infos)
 
     def load(self) -> LoadedPlan:
         if not self._loaded:
@@ -41,7 +40,7 @@ class Evaluator:
             for settings in plan.policies:
                 self._policies.append(open_policy(settings.policy))
                 self._policies[-1].warm_up(settings.cameras, settings.task)
-            view = ModelView.of(self._checkpoints[0], plan.settings)
+            view = ModelView.of(self._infos[0])
             self._loaded = LoadedPlan(plan, self._policies, layouts, view)
         return self._loaded
 
@@ -49,7 +48,7 @@ class Evaluator:
         self, path: Path, folder: Path, on_progress: Callable[[float], None] = lambda share: None
     ) -> str:
         """Fills the folder. Returns why the bag could not be scored, or nothing."""
-        info, layout = self._checkpoints[0].info, self._layouts[0]
+        info, layout = self._infos[0], self._layouts[0]
         try:
             with Bag(path) as bag:
                 require_content(bag, self._plan, info, layout)
@@ -91,7 +90,7 @@ def _describe(loaded: LoadedPlan) -> Json:
         "period_s": plan.period(loaded.policies[0].info),
         "policies": [
             {
-                "checkpoint": policy.settings.checkpoint,
+                "checkpoint": policy.settings.checkpoint if policy.info.files else "the server's",
                 "family": policy.info.family,
                 "placement": policy.placement,
                 "precision": policy.precision,

@@ -6,11 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from vla_ros.checkpoints.checkpoint import Checkpoint, FlowCheckpoint
+from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.observation import Array, Observation
-from vla_ros.core.settings import PolicySettings
-
-_OPENVLA_SIDE = 224
 
 
 @dataclass(frozen=True)
@@ -21,10 +18,9 @@ class ModelView:
     cropped: bool = False
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, settings: PolicySettings) -> "ModelView":
-        if isinstance(checkpoint, FlowCheckpoint):
-            return cls(checkpoint.flow.image_size)
-        return cls((_OPENVLA_SIDE, _OPENVLA_SIDE), stretched=True, cropped=settings.center_crop)
+    def of(cls, info: PolicyInfo) -> "ModelView":
+        (height, width), fit = info.image_size, info.image_fit
+        return cls((height, width), stretched=fit != "letterbox", cropped=fit == "stretch_and_crop")
 
     def frames(self, observation: Observation) -> dict[str, list[Array]]:
         return {name: list(map(self._fit, frames)) for name, frames in observation.images.items()}

@@ -65,8 +65,8 @@ class _Dispatcher:
         self._queue = deque(batch.to_do)
         self._calls: dict[Any, tuple[Any, Path | None]] = {}
         self._losses: Counter[Path | None] = Counter()
-        devices = [Placement.parse(each.placement).policy for each in batch.plan.policies]
-        may_use_gpu = any(device != "cpu" for device in devices)
+        placements = [Placement.parse(each.placement) for each in batch.plan.policies]
+        may_use_gpu = any(each.policy != "cpu" and not each.is_remote for each in placements)
         self._gpus = int(ray.cluster_resources().get("GPU", 0)) if may_use_gpu else 0
 
     def run(self, workers: int) -> None:

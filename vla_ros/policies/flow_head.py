@@ -32,6 +32,8 @@ class FlowHead:
     ) -> Prediction:
         state = np.zeros((1, self._flow.state_width), np.float32)
         state[0, : len(request.state)] = self._scaling.normalize_state(request.state)
+        if request.normalized_state is not None:
+            state[0] = request.normalized_state
         target = np.zeros_like(request.noise)
         pull = np.zeros((len(self._times), self._flow.horizon, 1), np.float32)
         if guidance := request.guidance:

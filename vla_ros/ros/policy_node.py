@@ -1,5 +1,6 @@
 """The `vla_policy` lifecycle node: a thin layer of ROS over the pipeline."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable
@@ -10,10 +11,11 @@ from rclpy.duration import Duration
 from std_msgs.msg import String
 
 from vla_ros.checkpoints.info import check_placement
-from vla_ros.core.declaration import Declaration
+from vla_ros.core.declaration import Declaration, declarations
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.parameter_file import NODE_NAME, warn_of_unknown
-from vla_ros.core.settings import Settings, check_task
+from vla_ros.core.placement import Placement
+from vla_ros.core.settings import PolicySettings, Settings, check_task
 from vla_ros.core.status import Level, Status
 from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.ros.bridge import decode_with_cv_bridge
@@ -22,6 +24,7 @@ from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import chunk_message, report_from
 from vla_ros.ros.parameters import NodeParameters
 from vla_ros.ros.policy_topics import PolicyTopics, check_topics
+from vla_ros.ros.subscription import FollowingSubscription
 from vla_ros.runtime.chunk_layout import ChunkLayout
 from vla_ros.runtime.pipeline import Pipeline
 from vla_ros.runtime.supervisor import Supervisor
@@ -44,6 +47,10 @@ class PolicyNode(ManagedNode):
         self._values = NodeParameters(self, Settings, self._accept_parameters)
         self._wake = self.create_guard_condition(self._step)
         self.create_steady_timer(_TICK, self._tick)
+        self._tasks: FollowingSubscription | None = None
+        self._task_topic = ""
+        with contextlib.suppress(SettingsError):  # configure will say what is wrong with it
+            self._listen_for_tasks(self._current("task_topic"))
 
     def configure(self) -> None:
         self._apply_parameters()
@@ -76,12 +83,13 @@ class PolicyNode(ManagedNode):
                 return self._pipeline
         warn_of_unknown(values)
         check_topics(self, settings)
+        self._listen_for_tasks(settings.task_topic)
         self._close_topics()
         try:
             supervisor = self._load(settings)
             self._pipeline = Pipeline(settings, supervisor, self.resolve, decode_with_cv_bridge)
             self._topics = PolicyTopics(
-                self, settings, supervisor.info, self._on_sensor, self._on_task, self._on_state
+                self, settings, supervisor.info, self._on_sensor, self._on_state
             )
         except BaseException:
             self.release()
@@ -91,12 +99,28 @@ class PolicyNode(ManagedNode):
     def _load(self, settings: Settings) -> Supervisor:
         if not self._supervisor or self._supervisor.wanted != settings.policy:
             self._close_supervisor()
-            logger.info(f"Loading {settings.checkpoint or 'nothing'}.")
+            if Placement.parse(settings.placement).is_remote:
+                logger.info(f"Connecting to {settings.placement}.")
+            else:
+                logger.info(f"Loading {settings.checkpoint or 'nothing'}.")
             self._supervisor = Supervisor(
                 settings.policy, settings.cameras, settings.task, self._wake.trigger
             )
             self._supervisor.start(lambda info: ChunkLayout(settings, info), self.interrupted)
         return self._supervisor
+
+    def _listen_for_tasks(self, topic: str) -> None:
+        """In every state, since a new subscription would get an old latched task again."""
+        if (resolved := self.resolve(topic)) != self._task_topic:
+            if self._tasks:
+                self._tasks.close()
+            self._task_topic = resolved
+            self._tasks = FollowingSubscription(
+                self, topic, [String], self._on_task, depth=10, take_latched=True
+            )
+
+    def _current(self, name: str) -> Any:
+        return declarations(Settings)[name].coerce(self.get_parameter_or(name).value)
 
     def _close_topics(self) -> None:
         topics, self._topics, self._pipeline = self._topics, None, None
@@ -114,7 +138,9 @@ class PolicyNode(ManagedNode):
         self._values.refuse_unless_live(changes)
         for declaration, value in changes.items():
             if declaration.name == "placement":
-                check_placement(value, self._pipeline.supervisor.info.family)
+                info = self._pipeline.supervisor.info
+                if info.fingerprint:  # another project's server does not tell its family
+                    check_placement(value, info.family)
         # They are not applied yet, and may still be refused. `_step` reads what became of them.
         self._changed.update(declaration.name for declaration in changes if declaration.live)
         self._wake.trigger()
@@ -155,11 +181,16 @@ class PolicyNode(ManagedNode):
             self._chunks.publish(chunk_message(chunk))
             self._topics.publish_foresight(chunk)
         if supervisor.wanted is not wanted:  # a switch has failed
-            self._values.write(
-                placement=supervisor.wanted.placement, precision=supervisor.wanted.precision
-            )
+            self._revert(wanted, supervisor.wanted)
+
+    def _revert(self, failed: PolicySettings, running: PolicySettings) -> None:
+        for name in ("placement", "precision"):
+            if self._current(name) == getattr(failed, name):  # or a newer value has been set
+                self._values.write(**{name: getattr(running, name)})
 
     def _tick(self) -> None:
+        if self._tasks:
+            self._tasks.follow()
         if not self._pipeline or not self._topics:
             level = Level.ERROR if self.failure else Level.WARN
             self._diagnostics.publish(
@@ -169,7 +200,8 @@ class PolicyNode(ManagedNode):
         self._topics.follow()
         self._step()
         sensors, policy = self._pipeline.sensor_status(self.now()), self._pipeline.policy_status()
-        if mismatches := self._topics.mismatches:
+        of_tasks = [self._tasks.mismatch] if self._tasks and self._tasks.mismatch else []
+        if mismatches := [*of_tasks, *self._topics.mismatches]:
             sensors = dataclasses.replace(
                 sensors, message=" | ".join([*mismatches, sensors.message])
             )

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from sensor_msgs.msg import CompressedImage, Image, JointState
-from std_msgs.msg import String
 
 from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.control.chunk import Chunk
@@ -33,7 +32,6 @@ class PolicyTopics:
         settings: Settings,
         info: PolicyInfo,
         on_sensor: Callable[[str, Any], None],
-        on_task: Callable[[String], None],
         on_state: Callable[[ExecutorState], None],
     ) -> None:
         self._node, self._lookahead = node, to_ns(info.history_gap * settings.step)
@@ -42,15 +40,10 @@ class PolicyTopics:
             callback = functools.partial(on_sensor, node.resolve(topic))
             return FollowingSubscription(node, topic, types, callback, **qos)
 
-        self._subscriptions = [
-            FollowingSubscription(
-                node, settings.task_topic, [String], on_task, depth=10, take_latched=True
-            )
-        ]
         state = f"{settings.executor_node}/state"
-        self._subscriptions.append(
+        self._subscriptions = [
             FollowingSubscription(node, state, [ExecutorState], on_state, depth=10)
-        )
+        ]
         for camera in map(settings.camera_settings, settings.cameras):
             compressed = node.resolve(camera.topic).endswith("compressed")
             types = [CompressedImage, Image] if compressed else [Image, CompressedImage]

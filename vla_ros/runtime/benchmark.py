@@ -49,7 +49,7 @@ def measure(settings: Settings, runs: int, *, cached_history: bool = False) -> d
             "runs": runs,
             "cached_history": cached_history,
             "load_seconds": load_seconds,
-            "peak_bytes": policy.peak_memory(),
+            "peak_bytes": policy.peak_memory() or None,  # a server does not tell
             "stages": {
                 stage: _summary([timing[stage] for timing in timings]) for stage in timings[0]
             },

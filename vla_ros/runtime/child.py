@@ -24,10 +24,13 @@ _starter = ThreadPoolExecutor(1, "vla-ros-starter")
 
 
 class Child:
-    """One call at a time. `close` may come from any thread, and ends a call that is waiting."""
+    """One call at a time. `close` may come from any thread, and ends a call that is waiting.
 
-    def __init__(self, module: str, name: str, python: str = "") -> None:
-        self._name = name
+    A call of which the child says that it is slow gets `patience` seconds from then on.
+    """
+
+    def __init__(self, module: str, name: str, python: str = "", patience: float = 0.0) -> None:
+        self._name, self._patience = name, patience
         interpreter = find_interpreter(python)
         ours, theirs = socket.socketpair()
         command = [interpreter, bootstrap.__file__, module, str(theirs.fileno()), str(os.getpid())]
@@ -63,11 +66,17 @@ class Child:
             self._channel.send({"method": method, "arguments": arguments}, deadline)
 
     def receive(self, timeout: float | None) -> Any:
-        with self._closing_on_fault(timeout) as deadline:
-            reply = self._channel.receive(deadline)
+        while True:
+            with self._closing_on_fault(timeout) as deadline:
+                reply = self._channel.receive(deadline)
+            if "slow" not in reply:
+                break
+            timeout = timeout and max(timeout, self._patience)
         self._busy = False
         if "error" in reply:
-            raise getattr(errors, reply["error"], errors.VlaError)(reply["message"])
+            error = getattr(errors, reply["error"], errors.VlaError)(reply["message"])
+            vars(error).update(reply["fields"])
+            raise error
         return reply["result"]
 
     def death(self) -> WorkerError | None:

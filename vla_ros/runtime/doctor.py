@@ -6,14 +6,16 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from vla_ros.core.errors import VlaError, listing
+from vla_ros.core.placement import Placement
 from vla_ros.core.settings import PolicySettings
 from vla_ros.core.units import GIB
 from vla_ros.runtime.child import Child
+from vla_ros.runtime.policy import open_policy
 
 _TIMEOUT = 120.0
 _POLICY_MODULES = ("torch", "numpy", "safetensors", "transformers", "PIL", "psutil")
@@ -65,7 +67,23 @@ def examine(settings: PolicySettings) -> Report:
     if cosmos_devices:
         cosmos_devices = cosmos_devices + _directml_devices(report, cosmos_python)
     report.placements = devices + [f"{a}+{b}" for a in devices for b in cosmos_devices]
+    for placement in filter(None, (settings.placement, settings.fallback_placement)):
+        if Placement.parse(placement).is_remote:
+            _examine_server(report, replace(settings, placement=placement, fallback_placement=""))
     return report
+
+
+def _examine_server(report: Report, settings: PolicySettings) -> None:
+    try:
+        with open_policy(settings) as policy:
+            detail = (
+                f"{policy.placement}: {policy.info.family}, {policy.precision}, {policy.device}"
+            )
+    except VlaError as error:
+        report.findings.append(Finding("server", False, str(error)))
+    else:
+        report.findings.append(Finding("server", True, detail))
+        report.placements.append(policy.placement)
 
 
 def _ros() -> Finding:

@@ -57,6 +57,7 @@ class Pipeline:
             settings, info.horizon, info.rows_to_play, info.history_gap, info.flow_steps
         )
         self._task, self._epoch = settings.task, self._observer.epoch
+        supervisor.cameras, supervisor.task = settings.cameras, settings.task
         self._stream: Stream | None = None
         self._pending: _Pending | None = None
         self._outbox: list[Chunk] = []
@@ -83,7 +84,7 @@ class Pipeline:
 
     def set_task(self, task: str, now: int) -> None:
         if task != self._task:
-            self._task = task
+            self._task = self.supervisor.task = task
             logger.info(f"New task: {task!r}")
             self._restart_stream(now, "new task")
 
@@ -143,7 +144,7 @@ class Pipeline:
         elapsed = time.monotonic() - self._published[0] if self._published else 0.0
         values = {
             "state": "active" if self.active else "inactive",
-            "policy": supervisor.info.family,
+            "policy": (policy or supervisor).info.family,
             "placement": policy.placement if policy else "",
             "precision": policy.precision if policy else "",
             "device": policy.device if policy else "",
@@ -176,6 +177,8 @@ class Pipeline:
             return
         if observation := self._observer.observe(now, self._task, not_before):
             guidance = self._scheduler.begin(observation.stamp_ns, start)
+            if not (self.supervisor.policy and self.supervisor.policy.info.flow_steps):
+                guidance = None  # another project's server has taken over
             seconds = time.monotonic() - start
             self._pending = _Pending(stream, self._observer.last_timing, seconds, bool(guidance))
             self.supervisor.submit(observation, guidance)
@@ -209,7 +212,7 @@ class Pipeline:
             actions=self._layout.to_ros(prediction.actions[: timing.rows]),
             control_ready=self._layout.control_ready,
             task=result.observation.task,
-            policy=self.supervisor.info.family,
+            policy=result.family,
             placement=result.placement,
             inference_time=to_ns(prediction.timings["total"]),
             frame_id=settings.action_frame,

@@ -2,23 +2,28 @@
 
 import dataclasses
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vla_ros.checkpoints.checkpoint import FlowCheckpoint
+from vla_ros.checkpoints.internvla_format import COSMOS_PREFIXES
 from vla_ros.checkpoints.locate import locate_tokenizer
-from vla_ros.checkpoints.reader import read_checkpoint, verify_digest
+from vla_ros.checkpoints.reader import read_checkpoint, verify_digest, verify_unchanged
+from vla_ros.core.errors import NotEnoughMemoryError
 from vla_ros.core.observation import Array, Guidance, Observation, Request
 from vla_ros.core.placement import Placement
 from vla_ros.core.settings import policy_settings
+from vla_ros.runtime.inspection import Inspection
 from vla_ros.runtime.request import make_request
-from vla_ros.runtime.service import peak_memory
+from vla_ros.runtime.service import ask_for_patience, peak_memory
 
 if TYPE_CHECKING:
     from vla_ros.runtime.cosmos_offload import CosmosOffload
 
 
-class Service:
+class Service(Inspection):
     def __init__(self) -> None:
         self._offload: CosmosOffload | None = None
 
@@ -26,7 +31,7 @@ class Service:
         """Find, or download, and read everything but the weights."""
         self._settings = policy_settings(settings)
         self._checkpoint = read_checkpoint(self._settings)
-        locate_tokenizer(self._checkpoint.info.tokenizer)
+        self._tokenizer = locate_tokenizer(self._checkpoint.info.tokenizer)
         return dataclasses.asdict(self._checkpoint.info)
 
     def load(self) -> dict[str, Any]:
@@ -38,12 +43,19 @@ class Service:
         settings, checkpoint = self._settings, self._checkpoint
         if settings.checkpoint_sha256:
             verify_digest(checkpoint, settings.checkpoint_sha256)
-        backend = open_backend(settings, checkpoint.info)
         placement = Placement(resolve_device(settings), Placement.parse(settings.placement).cosmos)
+        try:
+            backend = open_backend(settings, checkpoint.info)
+        except NotEnoughMemoryError as error:
+            error.memory = placement.policy.partition(":")[0]
+            raise
+        if settings.compile:  # a new prompt length compiles again
+            excuse_compilation()
         if placement.cosmos:
             self._offload = CosmosOffload(placement, checkpoint.tensors, settings, backend)
         encoder = self._offload.encoding if self._offload else None
         self._policy = build_policy(checkpoint, settings, backend, encoder)
+        verify_unchanged(checkpoint)
         return {
             "placement": str(placement),
             "precision": backend.precision,
@@ -82,6 +94,28 @@ class Service:
     def peak_memory(self) -> int:
         return peak_memory() + (self._offload.peak_memory() if self._offload else 0)
 
+    def facts(self) -> dict[str, Any]:
+        import torch
+
+        tensors, device = self._checkpoint.tensors, self._policy.backend.kernels.device
+        cosmos = (t.path for n, t in tensors.items() if n.startswith(COSMOS_PREFIXES["encoder"]))
+        facts: dict[str, Any] = {
+            "torch": str(torch.__version__),
+            "model_dir": str(_folder_of(tensors.origin)),
+            "processor_dir": str(self._tokenizer),
+            "cosmos_dir": str(_folder_of(next(cosmos, tensors.origin))),
+        }
+        if isinstance(self._checkpoint, FlowCheckpoint):
+            facts["padded_state_width"] = self._checkpoint.flow.state_width
+        if device.type == "cuda":
+            facts["cuda"] = {
+                "index": device.index,
+                "allocated": torch.cuda.memory_allocated(device),
+                "reserved": torch.cuda.memory_reserved(device),
+                "peak_reserved": torch.cuda.max_memory_reserved(device),
+            }
+        return facts
+
     def close(self) -> None:
         if self._offload:
             self._offload.close()
@@ -90,3 +124,13 @@ class Service:
         warnings = self._policy.backend.warnings
         taken, warnings[:] = list(warnings), []
         return taken
+
+
+def excuse_compilation() -> None:
+    from torch._dynamo.callback import callback_handler
+
+    callback_handler.register_start_callback(lambda *_: ask_for_patience())
+
+
+def _folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent

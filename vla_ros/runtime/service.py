@@ -14,13 +14,16 @@ from vla_ros.runtime.channel import Channel
 
 _OUT_OF_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "not enough memory")
 
+_parent: Channel | None = None
+
 
 def serve(module: str, descriptor: int) -> None:
     """Each call names a method of the module's `Service`, whose result is the reply."""
     with contextlib.suppress(OSError):
         # When the machine runs out of memory, let the kernel take this and spare the node.
         Path("/proc/self/oom_score_adj").write_text("500")
-    channel = Channel(socket.socket(fileno=descriptor))
+    global _parent
+    _parent = channel = Channel(socket.socket(fileno=descriptor))
     service = None
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -31,10 +34,17 @@ def serve(module: str, descriptor: int) -> None:
             except Exception as error:
                 explained = _explain(error)
                 reply = {"error": type(explained).__name__, "message": str(explained)}
+                reply["fields"] = vars(explained)
             channel.send(reply)
     if service and hasattr(service, "close"):
         service.close()
     os._exit(0)  # freeing gigabytes tensor by tensor would only keep the parent waiting
+
+
+def ask_for_patience() -> None:
+    """Tell the parent that this call will be slow, and is not hung."""
+    if _parent:
+        _parent.send({"slow": True})
 
 
 def peak_memory() -> int:
@@ -59,10 +69,12 @@ def _explain(error: Any) -> VlaError:
         return error
     reason = str(error).strip().partition("\n")[0]
     if isinstance(error, MemoryError) or any(words in reason.lower() for words in _OUT_OF_MEMORY):
-        return NotEnoughMemoryError(
+        explained = NotEnoughMemoryError(
             f"The worker ran out of memory ({reason or 'MemoryError'}). Close other programs, or "
             "set `precision: bfloat16`."
         )
+        explained.memory = "cuda" if "cuda" in reason.lower() else "cpu"
+        return explained
     if isinstance(error, ImportError):
         return PlacementError(missing_module(sys.executable, reason))
     traceback.print_exc()

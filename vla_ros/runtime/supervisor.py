@@ -6,16 +6,22 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
+from vla_ros.checkpoints.identity import differences
 from vla_ros.checkpoints.info import PolicyInfo
-from vla_ros.core.errors import CheckpointError, NotEnoughMemoryError, VlaError
+from vla_ros.core.errors import CheckpointError, NotEnoughMemoryError, RemoteError, VlaError
 from vla_ros.core.observation import Guidance, Observation, Prediction
+from vla_ros.core.placement import Placement
 from vla_ros.core.settings import PolicySettings
-from vla_ros.runtime.policy import DEVICE_FAULTS, ManagedPolicy, fallback_of
+from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy
+from vla_ros.runtime.policy import fallback_of, make_policy
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
+_LONGEST_REMOTE_DELAY = 4.0  # trying a connection costs nothing, unlike a load
 _STABLE_AFTER = 60.0
+
+Answer = TypeVar("Answer")
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +32,7 @@ class Result:
     prediction: Prediction
     placement: str
     precision: str
+    family: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +60,15 @@ class Supervisor:
         self.fault = ""
         """Why the policy is not running, or not where it was asked to."""
         self.restarts = 0
-        self._cameras, self._task, self._wake = cameras, task, wake
+        self.cameras, self.task = cameras, task
+        """What the next policy warms up with."""
+        self._wake = wake
+        self._models: list[PolicyInfo] = []
         # The last request that worked; that with its device resolved; and what a restart loads.
         self._settled = self._primary = self._resume = settings
         self._threads = ThreadPoolExecutor(thread_name_prefix="vla-ros-supervisor")
         self._loading: _Loading | None = None
-        self._inference: tuple[Observation, Future[Prediction]] | None = None
+        self._inference: tuple[Observation | None, Future[Any]] | None = None
         self._retiring: list[Future[None]] = []
         self.switching = False
         self._making_room = self._on_fallback = False
@@ -91,6 +101,12 @@ class Supervisor:
             observation,
             self._in_background(self.policy.predict, observation, None, guidance),
         )
+
+    def run(self, call: Callable[[ManagedPolicy], Answer]) -> Future[Answer]:
+        """As `submit`, but the outcome goes to the future and not to `poll`."""
+        assert self.idle
+        self._inference = (None, self._in_background(call, self.policy))
+        return self._inference[1]
 
     def switch(self, settings: PolicySettings) -> None:
         """Load these settings beside the running policy. A later request replaces this one."""
@@ -139,12 +155,17 @@ class Supervisor:
             prediction = future.result()
         except VlaError as error:
             if not self.policy.death():
-                return error
+                return error if observation else None
             self._lose_policy(error)
             return None
         if time.monotonic() - self._running_since > _STABLE_AFTER:
             self._failures = 0
-        return Result(observation, prediction, self.policy.placement, self.policy.precision)
+        if not observation:
+            return None
+        policy = self.policy
+        return Result(
+            observation, prediction, policy.placement, policy.precision, policy.info.family
+        )
 
     def _begin_loading(
         self, settings: PolicySettings, check: Callable[[PolicyInfo], object] | None = None
@@ -153,24 +174,31 @@ class Supervisor:
         retiring = list(self._retiring)
 
         def prepare(policy: ManagedPolicy) -> None:
-            (check or self._check_unchanged)(policy.describe())
+            info = policy.describe(first=bool(check))
+            self._check_unchanged(settings.placement, info)
+            if check:
+                check(info)
             futures.wait(retiring)  # their memory must be free before this one looks for its own
             policy.load()
-            policy.warm_up(self._cameras, self._task)
+            policy.warm_up(self.cameras, self.task)
 
         try:
-            policy = ManagedPolicy(settings)
+            policy = make_policy(settings)
             self._loading = _Loading(settings, policy, self._in_background(prepare, policy))
         except VlaError as error:
             self._loading = _Loading(settings, None, Future())
             self._loading.done.set_exception(error)
         return self._loading
 
-    def _check_unchanged(self, info: PolicyInfo) -> None:
-        if info != self.info:
-            raise CheckpointError(
-                "The checkpoint has changed on disk. Clean up and configure again."
-            )
+    def _check_unchanged(self, placement: str, info: PolicyInfo) -> None:
+        for known in self._models:
+            if not (changed := differences(known, info)):
+                continue
+            cause = f"it differs in {changed}. To use it, clean up and configure again, or restart."
+            if not info.files:
+                raise RemoteError(f"{placement} serves another model than was configured: {cause}")
+            what = "has changed on disk" if known.files else "is not the model that the server had"
+            raise CheckpointError(f"The checkpoint {what}: {cause}")
 
     def _finish_loading(self, loading: _Loading) -> None:
         if not (error := loading.done.exception()):
@@ -179,7 +207,7 @@ class Supervisor:
         self._drop_loading()
         if not self.switching:
             self._schedule_restart(error, try_other=True)
-        elif isinstance(error, NotEnoughMemoryError) and self.policy:
+        elif isinstance(error, NotEnoughMemoryError) and self._holds_what_ran_out(error):
             self._making_room = True
             logger.warning(
                 "Two copies of the policy do not fit in memory, so the running one stops first, "
@@ -193,10 +221,19 @@ class Supervisor:
             logger.error(self.fault)
             self.wanted, self.switching = self._settled, False
 
+    def _holds_what_ran_out(self, error: NotEnoughMemoryError) -> bool:
+        if not self.policy:
+            return False
+        wanted = Placement.parse(self.wanted.placement).devices(auto=error.memory)
+        short = {"cpu"} if error.memory == "cpu" else wanted - {"cpu"}
+        return bool(short & Placement.parse(self.policy.placement).devices(auto="cpu"))
+
     def _take_over(self, loading: _Loading) -> None:
         self._retire_policy()
         self._loading, self.policy = None, loading.policy
         assert self.policy
+        if self.policy.info not in self._models:
+            self._models.append(self.policy.info)
         if self.switching:
             self._settled, self.switching, self._on_fallback = self.wanted, False, False
             self._failures, self.fault = 0, ""
@@ -220,14 +257,18 @@ class Supervisor:
         self._schedule_restart(error, try_other=self._failures > 0 and not self._on_fallback)
 
     def _schedule_restart(self, error: BaseException, *, try_other: bool) -> None:
-        delay = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(self._failures, 10))
+        is_remote = Placement.parse(self._resume.placement).is_remote
+        longest = _LONGEST_REMOTE_DELAY if is_remote else _LONGEST_DELAY
+        delay = min(longest, _FIRST_DELAY * 2 ** min(self._failures, 10))
         self._failures += 1
         self._retry_at = time.monotonic() + delay
         if try_other and self._on_fallback:
             self._resume, self._on_fallback = self._primary, False
         elif try_other and self._fall_back(error):
             return
-        self.fault = f"{error} Restarting on {self._resume.placement} in {delay:g} s."
+        is_remote = Placement.parse(self._resume.placement).is_remote
+        verb = "Reconnecting to" if is_remote else "Restarting on"
+        self.fault = f"{error} {verb} {self._resume.placement} in {delay:g} s."
         logger.error(self.fault)
 
     def _fall_back(self, error: BaseException) -> bool:

@@ -9,17 +9,13 @@ import numpy as np
 from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.sensing.conflicts import ConflictWatch
 from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.timeline import Timeline
 from vla_ros.sensing.topic_monitor import TopicMonitor
 
 _CAPACITY = 4096
 _MOST_NAMES = 200
-# In radians or metres. No arm goes this far and straight back within three samples.
-_IMPOSSIBLE_LEAP = 0.2
-_SAMPLES_OF_ONE_MOMENT = to_ns(0.1)
-# Two topics may relay one sensor, a little apart in time.
-_DISAGREEMENT = 0.05
 
 
 class _Sample(NamedTuple):
@@ -39,11 +35,11 @@ class JointMerger:
         tolerance: float = 0.0,
         age_parameter: str = "max_age",
     ) -> None:
-        self._monitors, self._grippers, self._age_parameter = monitors, grippers, age_parameter
+        self._monitors, self._age_parameter = monitors, age_parameter
         self._max_age, self._tolerance = to_ns(max_age), to_ns(tolerance)
         span = 2 * self._max_age + self._tolerance
         self._joints = {name: Timeline[_Sample](span, _CAPACITY) for name in names}
-        self._last_spikes: dict[str, float] = {}
+        self._conflicts = ConflictWatch(grippers)
         self._other_names: set[str] = set()
         self._conflict: tuple[Problem, int] | None = None
 
@@ -67,7 +63,7 @@ class JointMerger:
             sample = _Sample(float(position), topic)
             if not math.isfinite(position):
                 problem = monitor.reject(_not_finite(name, sample), now)
-            elif conflict := self._find_conflict(name, timeline, stamp, sample):
+            elif conflict := self._conflicts.note(name, sample.position, topic, stamp):
                 self._conflict, problem = (conflict, now), conflict
             timeline.add(stamp, sample)
         return problem
@@ -119,6 +115,7 @@ class JointMerger:
 
     def reset(self) -> None:
         self._conflict = None
+        self._conflicts.reset()
         for timeline in self._joints.values():
             timeline.clear()
 
@@ -139,32 +136,6 @@ class JointMerger:
             "to `joint_topics`."
         )
         return Problem(listing(self._monitors), "missing_joint", detail)
-
-    def _find_conflict(
-        self, name: str, timeline: Timeline[_Sample], stamp: int, new: _Sample
-    ) -> Problem | None:
-        """A second publisher, such as joint_state_publisher sending zeros beside the driver."""
-        if not timeline or abs(stamp - timeline.stamps[-1]) > _SAMPLES_OF_ONE_MOMENT:
-            return None
-        last = timeline.values[-1]
-        leap = abs(new.position - last.position)
-        if not leap > _DISAGREEMENT:
-            return None
-        values = f"{name} is both {last.position:.3f} and {new.position:.3f}"
-        if last.topic != new.topic:
-            detail = f"{values}. Leave one of the two topics out of `joint_topics`."
-            return Problem(listing(sorted([last.topic, new.topic])), "conflict", detail)
-        if len(timeline) < 2 or name in self._grippers or leap < _IMPOSSIBLE_LEAP:
-            return None
-        # One leap there and back is a glitch. A publisher of defaults keeps to the same value.
-        spike = abs(new.position - timeline.values[-2].position) < leap / 4
-        repeated = spike and last.position in (0.0, self._last_spikes.get(name))
-        if spike:
-            self._last_spikes[name] = last.position
-        if repeated or new.position == timeline.values[-2].position or stamp == timeline.stamps[-1]:
-            detail = f"{values}, as if it had 2 publishers. Stop the one that is not the robot's."
-            return Problem(new.topic, "conflict", detail)
-        return None
 
 
 def _not_finite(name: str, sample: _Sample) -> Problem:

@@ -28,12 +28,13 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(report, indent=2))
         return 0
     devices = " + ".join(filter(None, (report["device"], report["cosmos_device"])))
+    peak = report["peak_bytes"]
     options.print_table(
         [
             ("policy", f"{report['family']}, {report['precision']}, {report['cameras']} cameras"),
             ("placement", f"{report['placement']}: {devices}"),
             ("load", f"{report['load_seconds']:.1f} s"),
-            ("peak memory", f"{report['peak_bytes'] / GIB:.2f} GiB on the host"),
+            ("peak memory", f"{peak / GIB:.2f} GiB on the host" if peak else "on the server"),
         ]
     )
     print(f"\n{f'ms, {arguments.runs} runs':<16}{'median':>10}{'min':>10}{'max':>10}")

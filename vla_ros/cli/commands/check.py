@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from vla_ros.cli import options, sources
 from vla_ros.core.errors import listing
+from vla_ros.runtime.policy import describe_policy
 
 if TYPE_CHECKING:
     from vla_ros.evaluation.setup.check import CheckReport
@@ -26,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.checkpoints.reader import read_checkpoint
     from vla_ros.evaluation.setup.check import check_setup
     from vla_ros.evaluation.setup.draft_file import GUESS, unconfirmed_guesses
     from vla_ros.evaluation.setup.finding import WARNING, Finding
@@ -36,9 +36,9 @@ def run(arguments: argparse.Namespace) -> int:
     name = arguments.picture or next(name for name in numbered if not Path(name).exists())
     picture = sources.output_path(name, force=arguments.force)
     settings = options.settings_from(arguments)
-    checkpoint = read_checkpoint(settings.policy)
+    info = describe_policy(settings.policy)
     with sources.open_source(arguments) as source:
-        report = check_setup(settings, checkpoint, source, arguments.duration)
+        report = check_setup(settings, info, source, arguments.duration)
     file = arguments.params_file
     if file and (guesses := unconfirmed_guesses(Path(file).expanduser())):
         message = f"Still marked {GUESS}: {listing(guesses)}. Confirm each, and delete its mark."

@@ -1,4 +1,4 @@
-"""Say what a checkpoint expects and gives, without loading its weights."""
+"""Say what a checkpoint or a server expects and gives, without loading its weights."""
 
 import argparse
 import dataclasses
@@ -9,6 +9,7 @@ from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.cli import options
 from vla_ros.core.errors import listing
 from vla_ros.core.units import GIB
+from vla_ros.runtime.policy import describe_policy, weights_sha256
 
 EXAMPLE = "~/models/pi0_fold_towel"
 
@@ -20,11 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.checkpoints.reader import read_checkpoint
-
-    checkpoint = read_checkpoint(options.settings_from(arguments).policy)
-    info = checkpoint.info
-    digest = {"sha256": checkpoint.tensors.sha256()} if arguments.sha256 else {}
+    settings = options.settings_from(arguments).policy
+    info = describe_policy(settings, in_worker=True)
+    digest = {"sha256": weights_sha256(settings)} if arguments.sha256 else {}
     if arguments.json:
         report = {**dataclasses.asdict(info), "action_mode": info.action_mode, **digest}
         print(json.dumps(report, indent=2))
@@ -45,9 +44,11 @@ def _rows(info: PolicyInfo) -> Iterator[tuple[str, object]]:
     mode = f"the state is added to columns {deltas}" if any(info.delta_mask) else "absolute"
     yield "action mode", info.action_space or mode
     yield "statistics", info.statistics
-    yield "tokenizer", info.tokenizer
-    float32, bfloat16 = info.float32_bytes / GIB, info.bfloat16_bytes / GIB
-    yield "memory", f"{float32:.1f} GiB of weights in float32, {bfloat16:.1f} GiB in bfloat16"
+    if info.fingerprint:  # another project's server tells none of these
+        yield "tokenizer", info.tokenizer
+        yield "fingerprint", info.fingerprint
+        float32, bfloat16 = info.float32_bytes / GIB, info.bfloat16_bytes / GIB
+        yield "memory", f"{float32:.1f} GiB of weights in float32, {bfloat16:.1f} GiB in bfloat16"
     for index, untold in enumerate(info.untold):
         yield "" if index else "does not tell", untold
     for warning in info.warnings:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from vla_ros.checkpoints.checkpoint import Checkpoint
+from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array
 from vla_ros.core.settings import Settings
@@ -34,9 +34,8 @@ class CheckReport:
 
 
 def check_setup(
-    settings: Settings, checkpoint: Checkpoint, source: Source, seconds: float
+    settings: Settings, info: PolicyInfo, source: Source, seconds: float
 ) -> CheckReport:
-    info = checkpoint.info
     report = CheckReport([Finding(WARNING, "checkpoint", warning) for warning in info.warnings])
     findings = report.findings
     try:
@@ -55,7 +54,7 @@ def check_setup(
     if missing := missing_topics(source, needed):
         findings.append(Finding(ERROR, "topics", missing))
     present = [name for name, types in needed.items() if not missing_topics(source, {name: types})]
-    survey, view = Survey(source), ModelView.of(checkpoint, settings)
+    survey, view = Survey(source), ModelView.of(info)
     replay.needs_task, has_picture = False, False  # a task may come later; it is judged apart
     for arrival in source.messages([t for t in replay.topics if t in present or t not in needed]):
         if arrival.elapsed > seconds:
@@ -72,7 +71,7 @@ def check_setup(
     if problem := replay.task_problem:
         findings.append(Finding(WARNING, "task", f"The node would wait, as {problem.detail}"))
     if info.state_width:
-        _check_state(report, settings, checkpoint, survey)
+        _check_state(report, settings, info, survey)
     return report
 
 
@@ -118,9 +117,7 @@ def _judge_observations(replay: Replay) -> Iterator[Finding]:
         yield Finding(level, "messages", f"{tally.count} were rejected. {tally}")
 
 
-def _check_state(
-    report: CheckReport, settings: Settings, checkpoint: Checkpoint, survey: Survey
-) -> None:
+def _check_state(report: CheckReport, settings: Settings, info: PolicyInfo, survey: Survey) -> None:
     seen: dict[str, Spread] = {}
     for topic in settings.joint_topics:
         seen.update(survey.topics[resolve_topic(topic)].joints)
@@ -131,7 +128,7 @@ def _check_state(
             "`joints`, or add to `joint_topics`."
         )
         report.findings.append(Finding(ERROR, "joints", message))
-    if not (training := TrainingState.of(checkpoint)):
+    if not (training := TrainingState.from_info(info)):
         message = "The checkpoint has no statistics of the state, so units go unchecked."
         report.findings.append(Finding(WARNING, "state", message))
     elif rows := compare_joints(settings, seen, training):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vla_ros.checkpoints.checkpoint import Checkpoint, FlowCheckpoint
+from vla_ros.checkpoints.checkpoint import Checkpoint
+from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.observation import Array
 
 FULL_TURN = 2 * math.pi
@@ -21,14 +22,13 @@ class TrainingState:
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "TrainingState | None":
-        if not isinstance(checkpoint, FlowCheckpoint):
+        return cls.from_info(checkpoint.info)
+
+    @classmethod
+    def from_info(cls, info: PolicyInfo) -> "TrainingState | None":
+        if not info.state_centre:
             return None
-        state = checkpoint.scaling.state
-        origin, spread = state.origin.astype(np.float64), state.spread.astype(np.float64)
-        if state.bottom:
-            return cls(origin + spread, spread / 2)
-        is_identity = not origin.any() and (spread == 1).all()
-        return None if is_identity else cls(origin, spread)
+        return cls(np.array(info.state_centre), np.array(info.state_deviation))
 
     @property
     def low(self) -> Array:

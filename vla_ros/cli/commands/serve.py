@@ -1,0 +1,83 @@
+"""Serve a policy to other machines, over openpi's websocket protocol and HTTP. Needs no ROS."""
+
+import argparse
+import logging
+import signal
+from typing import TYPE_CHECKING
+
+from vla_ros.cli import options
+from vla_ros.serving.limits import Limits
+
+if TYPE_CHECKING:
+    from vla_ros.serving.engine import Engine
+
+EXAMPLE = "--params-file robot.yaml --host 0.0.0.0 -p api_key_file:=~/.vla_key"
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_settings(parser)
+    parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, this machine only")
+    parser.add_argument("--port", type=_port, default=8000, help="default: 8000; 0 is any free one")
+    parser.add_argument(
+        "--insecure", action="store_true", help="serve other machines without an API key"
+    )
+    parser.add_argument(
+        "--camera",
+        type=_rename,
+        action="append",
+        default=[],
+        metavar="NAME=CAMERA",
+        help="use a client's camera as this one of the checkpoint, or as none; may be repeated",
+    )
+    for name, default in (("connections", Limits.connections), ("queue", Limits.queue)):
+        parser.add_argument(
+            f"--max-{name}",
+            type=options.above_zero(int),
+            default=default,
+            metavar="N",
+            help=f"default: {default}",
+        )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.runtime.remote.api_key import read_api_key
+    from vla_ros.serving.access import Access
+    from vla_ros.serving.server import serve
+
+    settings = options.settings_from(arguments)
+    access = Access(read_api_key(settings.api_key_file), arguments.insecure)
+    limits = Limits(arguments.max_connections, arguments.max_queue)
+
+    def announce(address: str, engine: "Engine") -> None:
+        policy = engine.require_policy()
+        if policy.info.history > 1 and not settings.control_rate:
+            logger.warning(
+                "`control_rate` is not set, so a client that sends single frames gets its older "
+                "ones as if it were 30 Hz."
+            )
+        keyed = "with an API key" if access.key else "without an API key"
+        where = f"{policy.placement} in {policy.precision}"
+        print(f"Serving {policy.info.family} on {where} at ws://{address} {keyed}.", flush=True)
+
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # also while it loads
+    try:
+        renames = dict(arguments.camera)
+        serve(settings, arguments.host, arguments.port, access, limits, renames, announce)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 65535, not {text}")
+    return int(text)
+
+
+def _rename(text: str) -> tuple[str, str]:
+    name, equals, camera = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"write NAME=CAMERA, not {text}")
+    return name, camera

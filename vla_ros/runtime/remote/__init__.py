@@ -1,0 +1,1 @@
+"""Calling a policy on another machine, over the openpi protocol."""

@@ -1,0 +1,139 @@
+"""One websocket in strict turns, with a deadline on everything, for a caller that blocks."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import queue
+import ssl
+import threading
+
+import aiohttp
+
+from vla_ros.core.errors import RemoteError
+from vla_ros.runtime.remote.api_key import VARIABLE
+from vla_ros.runtime.remote.wire import MAX_MESSAGE_BYTES, printable
+
+_THREAD = "vla-ros-network"
+_FAREWELL = 0.2  # seconds for the closing handshake
+_REFUSALS = {
+    401: f"It wants another API key: set {VARIABLE} or `api_key_file`.",
+    403: "Check its API key and the address's path.",
+    404: "Check the address's path.",
+}
+
+
+class UnreachableError(RemoteError):
+    """Trying again may help."""
+
+
+@functools.cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """It runs between calls too, to answer pings and to notice a server that has gone."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+    return loop
+
+
+class Connection:
+    """The server speaks first. Replies carry no id, so any fault ends the connection: a late one
+    could otherwise be taken for the answer to a newer observation.
+    """
+
+    def __init__(self, address: str, key: str) -> None:
+        self._address, self._loop = address, _loop(os.getpid())
+        self._inbox: queue.SimpleQueue[bytes | str | RemoteError] = queue.SimpleQueue()
+        self._awaited, self._released = True, threading.Event()
+        self.end: RemoteError | None = None
+        """Why it is no longer open."""
+        self._life = asyncio.run_coroutine_threadsafe(self._live(key), self._loop)
+
+    def greeting(self, timeout: float) -> bytes | str:
+        fix = "Check the address and the network, or raise `connect_timeout`."
+        silence = f"{self._address} did not answer in {timeout:.3g} s. {fix}"
+        return self._receive(timeout, UnreachableError(silence))
+
+    def exchange(self, message: bytes, timeout: float) -> bytes | str:
+        if self.end:
+            raise self.end
+        asyncio.run_coroutine_threadsafe(self._send(message), self._loop)
+        fix = "If it is only slow, raise `inference_timeout` or `load_timeout`."
+        silence = f"{self._address} gave no reply in {timeout:.3g} s. {fix}"
+        return self._receive(timeout, RemoteError(silence))
+
+    def close(self) -> None:
+        """From any thread. It ends a call that is waiting."""
+        self._finish(RemoteError(f"The connection to {self._address} has been closed."))
+        if self._life.cancel() and threading.current_thread().name != _THREAD:
+            self._released.wait(5 * _FAREWELL)
+
+    def _receive(self, timeout: float, silence: RemoteError) -> bytes | str:
+        try:
+            received = self._inbox.get(timeout=timeout)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, queue.Empty):
+                raise silence from None
+            raise
+        if isinstance(received, RemoteError):
+            raise received
+        return received
+
+    def _finish(self, error: RemoteError) -> None:
+        self.end = self.end or error
+        self._inbox.put(self.end)
+
+    async def _send(self, message: bytes) -> None:
+        self._awaited = True
+        with contextlib.suppress(OSError, aiohttp.ClientError):  # `_listen` reports it
+            await self._socket.send_bytes(message)
+
+    async def _live(self, key: str) -> None:
+        secure = self._address.startswith("wss:")
+        try:
+            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
+                self._socket = await session.ws_connect(
+                    self._address,
+                    headers={"Authorization": f"Api-Key {key}"} if key else None,
+                    max_msg_size=MAX_MESSAGE_BYTES,
+                    ssl=ssl.create_default_context() if secure else True,
+                )
+                try:
+                    self._finish(RemoteError(f"{self._address} {await self._listen()}"))
+                finally:
+                    with contextlib.suppress(asyncio.TimeoutError):
+                        await asyncio.wait_for(self._socket.close(), _FAREWELL)
+        except Exception as error:  # the library's, the system's, or the resolver's
+            self._finish(self._explain(error))
+        finally:
+            self._released.set()
+
+    async def _listen(self) -> str:
+        """Returns how it ended."""
+        async for message in self._socket:
+            if message.type not in (aiohttp.WSMsgType.BINARY, aiohttp.WSMsgType.TEXT):
+                return f"broke off ({printable(message.data)}). Look at the server's log."
+            if not self._awaited:
+                return "spoke out of turn, so its replies cannot be trusted."
+            self._awaited = False
+            self._inbox.put(message.data)
+        code = self._socket.close_code
+        return f"closed the connection (code {code}). Check that the server is running."
+
+    def _explain(self, error: Exception) -> RemoteError:
+        address = self._address
+        if isinstance(error, aiohttp.ClientResponseError):
+            if error.status in (502, 503, 504):
+                return UnreachableError(f"{address} is full or not ready (HTTP {error.status}).")
+            fix = _REFUSALS.get(error.status, "Check that it speaks the openpi protocol.")
+            return RemoteError(f"{address} refused the connection with HTTP {error.status}. {fix}")
+        if isinstance(error, aiohttp.ClientSSLError):
+            return RemoteError(
+                f"TLS with {address} failed: {printable(error.__cause__ or error)}. Use ws:// if "
+                "it has no TLS, or name a private authority's certificate in SSL_CERT_FILE."
+            )
+        number = getattr(error, "errno", None) or 0
+        reason = os.strerror(number) if number > 0 else printable(error) or type(error).__name__
+        return UnreachableError(
+            f"Cannot reach {address}: {reason}. Check the address, and that the server is running."
+        )

@@ -1,0 +1,132 @@
+"""openpi's own server and vLLM-Omni's, which say little or nothing about their model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vla_ros.checkpoints.checkpoint import UNTOLD_BY_JOINT_POLICIES
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.core.errors import MessageError, SettingsError, listing
+from vla_ros.core.observation import MAX_IMAGE_SIDE, Array, Prediction, Request
+from vla_ros.core.settings import PolicySettings
+from vla_ros.runtime.remote.dialect import Dialect, checked_array, checked_seconds
+from vla_ros.runtime.remote.shrink import shrink
+from vla_ros.runtime.remote.wire import printable
+
+VLLM_OMNI_PATH = "/v1/realtime/robot/openpi"
+_PADDED_WIDTH = 32
+_PI0_CAMERAS = ("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb")
+
+
+@dataclass(frozen=True)
+class _Keys:
+    cameras: tuple[str, ...]
+    state_width: int
+
+
+_KEYS = {
+    "aloha": _Keys(("cam_high", "cam_left_wrist", "cam_right_wrist", "cam_low"), 14),
+    "libero": _Keys(("image", "wrist_image"), 8),
+    "droid": _Keys(("exterior_image_1_left", "wrist_image_left"), 8),
+    "plain": _Keys(tuple(f"observation.images.{name}" for name in _PI0_CAMERAS), 0),
+}
+
+
+class OtherServer(Dialect):
+    def __init__(self, greeting: dict[Any, Any], settings: PolicySettings) -> None:
+        self._greeting, self._settings = greeting, settings
+        is_vllm_omni = settings.placement.strip().rstrip("/").endswith(VLLM_OMNI_PATH)
+        self._keys = settings.remote_keys or ("plain" if is_vllm_omni else "")
+        if not self._keys:
+            raise SettingsError(
+                f"{settings.placement} does not say which observation keys it takes. Set "
+                f"`remote_keys` to one of: {listing(_KEYS)}."
+            )
+        self._antialias = not is_vllm_omni
+        self._shape: tuple[int | None, ...] = (None, None)
+
+    def describe(self, ask: Callable[[dict[str, Any]], Any]) -> PolicyInfo:
+        """The size of its chunks shows only in an answer, so it is given a blank observation."""
+        settings, keys = self._settings, _KEYS[self._keys]
+        state_width = settings.remote_state_width or keys.state_width
+        self._info = info = PolicyInfo(
+            family="remote",
+            cameras=settings.remote_cameras or keys.cameras,
+            history=1,
+            history_gap=0,
+            state_width=state_width or _PADDED_WIDTH,
+            state_width_known=bool(state_width),
+            action_width=0,
+            horizon=0,
+            rows_to_play=0,
+            noise_width=0,
+            delta_mask=(),
+            robot_units=True,
+            statistics="the server's",
+            tokenizer="the server's",
+            float32_bytes=0,
+            bfloat16_bytes=0,
+            untold=("joint names and their order (`joints`)", *UNTOLD_BY_JOINT_POLICIES),
+            image_size=self._image_size(),
+        )
+        if settings.checkpoint_sha256:
+            raise MessageError("It cannot verify `checkpoint_sha256`. Remove that parameter.")
+        images = {camera: [np.zeros((*info.image_size, 3), np.uint8)] for camera in info.cameras}
+        blank = Request(images, np.zeros(info.state_width, np.float32), "wait", np.zeros(0))
+        horizon, width = self._shape = self._joined(ask(self.encode(blank))).shape
+        if (kept := settings.remote_action_width or width) > width:
+            raise SettingsError(
+                f"`remote_action_width` is {kept}, but the server's actions have {width} columns."
+            )
+        sizes = {"horizon": horizon, "rows_to_play": horizon, "action_width": kept}
+        self._info = replace(info, **sizes, delta_mask=(False,) * kept)
+        return self._info
+
+    def encode(self, request: Request) -> dict[str, Any]:
+        images = {camera: self._fit(frames[-1]) for camera, frames in request.images.items()}
+        state, prompt = request.state, {"prompt": request.task}
+        if self._keys == "aloha":
+            images = {camera: image.transpose(2, 0, 1) for camera, image in images.items()}
+        if self._keys in ("aloha", "plain"):
+            return {"images": images, "state": state, **prompt}
+        parts = {"state": state}
+        if self._keys == "droid":
+            parts = {"joint_position": state[:-1], "gripper_position": state[-1:]}
+        return {f"observation/{key}": value for key, value in (images | parts).items()} | prompt
+
+    def decode(self, reply: Any) -> Prediction:
+        joined = checked_array("actions", self._joined(reply), self._shape)
+        timing = reply.get("server_timing") if isinstance(reply, dict) else None
+        seconds = checked_seconds(timing, 1e-3).get("infer_ms")
+        actions = joined[:, : self._info.action_width].copy()
+        return Prediction(actions, joined, {} if seconds is None else {"total": seconds})
+
+    def _fit(self, frame: Array) -> Array:
+        if not self._settings.shrink_images:
+            return frame
+        return shrink(frame, self._info, antialias=self._antialias)
+
+    def _image_size(self) -> tuple[int, ...]:
+        size = self._greeting.get("image_resolution")
+        sides = size if isinstance(size, list) else []
+        valid = [type(side) is int and 0 < side <= MAX_IMAGE_SIDE // 4 for side in sides]
+        return tuple(sides) if valid == [True, True] else PolicyInfo.image_size
+
+    def _joined(self, reply: Any) -> Array:
+        named = reply if isinstance(reply, dict) else {"actions": reply}
+        if isinstance(named.get("actions"), dict):
+            named = named["actions"]
+        parts: list[Array] = []
+        for name in self._settings.remote_actions or ("actions",):
+            if name not in named:
+                raise MessageError(
+                    f"The reply has no `{name}`, only: {printable(listing(named))}. List the "
+                    "arrays to use, in the order of the columns, in `remote_actions`."
+                )
+            part = named[name]
+            if isinstance(part, np.ndarray):  # without a batch of one; a single action as a row
+                part = part[0] if part.ndim == 3 and len(part) == 1 else np.atleast_2d(part)
+            parts.append(checked_array(name, part, (len(parts[0]) if parts else None, None)))
+        return np.concatenate(parts, axis=1)

@@ -1,0 +1,169 @@
+"""A policy on a server, seen from the calling side."""
+
+import contextlib
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vla_ros.checkpoints.identity import differences
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.core.errors import MessageError, ObservationError, RemoteError
+from vla_ros.core.observation import Observation, Prediction, Request
+from vla_ros.core.placement import Placement
+from vla_ros.core.settings import PolicySettings
+from vla_ros.runtime.base_policy import ManagedPolicy
+from vla_ros.runtime.remote import wire
+from vla_ros.runtime.remote.api_key import read_api_key
+from vla_ros.runtime.remote.connection import Connection, UnreachableError
+from vla_ros.runtime.remote.dialect import Dialect
+from vla_ros.runtime.remote.other_server import OtherServer
+from vla_ros.runtime.remote.own_server import OwnServer
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 4.0
+_ONE_ATTEMPT = 5.0
+
+
+class RemotePolicy(ManagedPolicy):
+    """After a fault, the next `predict` connects again. An observation is never sent twice."""
+
+    _dialect: Dialect
+
+    def __init__(self, settings: PolicySettings) -> None:
+        super().__init__(settings)
+        self.placement = str(Placement.parse(settings.placement))
+        self._connection: Connection | None = None
+        self._hang_up: Any = lambda: None
+        self._greeting: bytes | str | None = None
+        self._closed, self._timed = threading.Event(), False
+        self._fault: RemoteError | None = None
+        self._failures, self._retry_at = 0, 0.0
+
+    def describe(self, *, first: bool = True) -> PolicyInfo:
+        deadline = time.monotonic() + (self.settings.connect_timeout if first else 0)
+        while True:
+            try:
+                with self._turn, self._noting_faults():
+                    self._connect()
+            except UnreachableError:
+                now = time.monotonic()
+                if now >= deadline or self._closed.wait(min(self._retry_at, deadline) - now):
+                    raise
+            else:
+                self._fault = None
+                self._warn(self.info.warnings)
+                return self.info
+
+    def load(self) -> None:
+        """The server has."""
+
+    def warm_up(self, cameras: Sequence[str] = (), task: str = "") -> float:
+        info = self.info
+        frame = np.zeros((*info.image_size, 3), np.uint8)
+        images = dict.fromkeys(cameras or info.cameras, frame)
+        state = np.array(info.state_centre or np.zeros(info.state_width))
+        self._timeout = self.settings.load_timeout
+        seconds = self.predict(Observation(images, state, task)).timings["total"]
+        self._expect_latency(seconds)
+        return seconds
+
+    def death(self) -> RemoteError | None:
+        if self._fault or not self._connection or not self._dialect.keeps_idle_connections:
+            return self._fault
+        return self._connection.end
+
+    def close(self) -> None:
+        self._closed.set()
+        self._hang_up()
+
+    def _predict(self, request: Request) -> Prediction:
+        with self._turn:
+            if self._fault and (wait := self._retry_at - time.monotonic()) > 0:
+                raise RemoteError(f"{self._fault} The next try may come in {wait:.1f} s.")
+            with self._noting_faults():
+                if not self._connection or self._connection.end:
+                    self._connect()
+                start = time.monotonic()
+                reply = self._ask(self._dialect.encode(request), self._timeout)
+                prediction = self._dialect.decode(reply)
+            self._fault, self._failures = None, 0
+            self._note_where()
+        seconds, timings = time.monotonic() - start, dict(prediction.timings)
+        if not self._timed:  # for a caller that does not warm up
+            self._timed = True
+            self._expect_latency(seconds)
+        if "total" in timings:
+            timings["server"] = timings.pop("total")
+            timings["network"] = max(0.0, seconds - timings["server"])
+        return replace(prediction, timings=timings)
+
+    def _connect(self) -> None:
+        settings = self.settings
+        self._hang_up()
+        self._connection = Connection(self.placement, read_api_key(settings.api_key_file))
+        self._hang_up = weakref.finalize(self, self._connection.close)
+        if self._closed.is_set():
+            raise RemoteError("The remote policy has been closed. Load the policy again.")
+        greeting = self._connection.greeting(min(settings.connect_timeout, _ONE_ATTEMPT))
+        if greeting == self._greeting:
+            return
+        if isinstance(greeting, str):
+            raise self._complaint(greeting)
+        if not isinstance(fields := wire.unpack(greeting), dict):
+            raise MessageError("Its greeting is not a map, so it is no openpi server.")
+        ours = fields.get(wire.EXTENSION)
+        dialect = OtherServer(fields, settings) if ours is None else OwnServer(ours, settings)
+        if self._greeting is None:
+            self._dialect = dialect
+        info = dialect.describe(lambda message: self._ask(message, settings.load_timeout))
+        if self._greeting is not None and (changed := differences(self.info, info)):
+            raise RemoteError(
+                f"{self.placement} now serves another model: it differs in {changed}. To use it, "
+                "load the policy again."
+            )
+        self._greeting, self._dialect, self.info = greeting, dialect, info
+        self._note_where()
+
+    def _ask(self, message: dict[str, Any], timeout: float) -> Any:
+        assert self._connection
+        if len(packed := wire.pack(message)) > wire.MAX_MESSAGE_BYTES:
+            raise ObservationError(
+                f"The observation has {len(packed)} bytes; the limit is {wire.MAX_MESSAGE_BYTES}. "
+                "Turn `shrink_images` on."
+            )
+        if isinstance(received := self._connection.exchange(packed, timeout), str):
+            raise self._dialect.refusal(received) or self._complaint(received)
+        reply = wire.unpack(received)
+        if isinstance(reply, dict) and str(reply.get("type")) == "error":
+            raise self._complaint(str(reply.get("message")))
+        return reply
+
+    def _complaint(self, text: str) -> RemoteError:
+        last_line = text.strip().rpartition("\n")[2]  # of a traceback, from openpi
+        said = f"{self.placement} reports: {wire.printable(last_line, 600).rstrip('.')}."
+        if isinstance(getattr(self, "_dialect", None), OtherServer):
+            said += " Check its log, `remote_keys`, `remote_cameras` and `remote_state_width`."
+        return RemoteError(said)
+
+    def _note_where(self) -> None:
+        dialect = self._dialect
+        self.precision, self.device = dialect.precision, dialect.device
+        self.cosmos_device = dialect.cosmos_device
+
+    @contextlib.contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (MessageError, RemoteError) as error:
+            self._hang_up()
+            fault = error
+            if not isinstance(fault, RemoteError):
+                fault = RemoteError(f"{self.placement} cannot be used. {error}")
+            delay = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(self._failures, 10))
+            self._fault, self._retry_at = fault, time.monotonic() + delay
+            self._failures += 1
+            raise fault from None

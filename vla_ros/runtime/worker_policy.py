@@ -1,0 +1,75 @@
+"""A policy in a child process, seen from the calling side."""
+
+import dataclasses
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.core.errors import CheckpointError, WorkerError
+from vla_ros.core.observation import Prediction, Request
+from vla_ros.core.settings import PolicySettings
+from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy
+from vla_ros.runtime.child import Child
+
+
+def start_worker(settings: PolicySettings) -> Child:
+    return Child(
+        "vla_ros.runtime.policy_service", "policy worker", settings.python, settings.load_timeout
+    )
+
+
+class WorkerPolicy(ManagedPolicy):
+    def __init__(self, settings: PolicySettings) -> None:
+        super().__init__(settings)
+        self._child = start_worker(settings)
+        self._finalizer = weakref.finalize(self, self._child.close)
+
+    def describe(self, *, first: bool = True) -> PolicyInfo:
+        timeout = None if first else self.settings.load_timeout
+        fields = self._call("describe", timeout, settings=dataclasses.asdict(self.settings))
+        self.info = PolicyInfo.from_json(fields)
+        self._warn(self.info.warnings)
+        return self.info
+
+    def load(self) -> None:
+        report = self._call("load", self.settings.load_timeout)
+        self.placement, self.precision = report["placement"], report["precision"]
+        self.device, self.cosmos_device = report["device"], report["cosmos_device"]
+        self._warn(report["warnings"])
+
+    def warm_up(self, cameras: Sequence[str] = (), task: str = "") -> float:
+        reply = self._call("warm_up", self.settings.load_timeout, cameras=list(cameras), task=task)
+        self._warn(reply["warnings"])
+        self._expect_latency(reply["seconds"])
+        return reply["seconds"]
+
+    def peak_memory(self) -> int:
+        return self._call("peak_memory", self._timeout)
+
+    def facts(self) -> dict[str, Any]:
+        return self._call("facts", self._timeout)
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    def death(self) -> WorkerError | None:
+        return self._child.death()
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _predict(self, request: Request) -> Prediction:
+        fields = {**vars(request), "guidance": request.guidance and vars(request.guidance)}
+        reply = self._call("predict", self._timeout, **fields)
+        self._warn(reply["warnings"])
+        return Prediction(**reply["prediction"])
+
+    def _call(self, method: str, timeout: float | None, **arguments: Any) -> Any:
+        with self._turn:
+            try:
+                return self._child.call(method, timeout, **arguments)
+            except (*DEVICE_FAULTS, CheckpointError):
+                self.close()  # a device that has failed once cannot be trusted in that process
+                raise

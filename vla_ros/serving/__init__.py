@@ -1,0 +1,1 @@
+"""`vla-ros serve`: a policy for other machines, on one port and without ROS."""

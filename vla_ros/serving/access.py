@@ -1,0 +1,66 @@
+"""Who may reach the server."""
+
+import hmac
+import ipaddress
+import socket
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from vla_ros.core.errors import SettingsError
+from vla_ros.runtime.remote.api_key import VARIABLE
+
+
+@dataclass(frozen=True)
+class Access:
+    key: str = field(default="", repr=False)
+    insecure: bool = False
+
+    def address(self, host: str, port: int) -> tuple[socket.AddressFamily, Any]:
+        """Where to listen, if that is allowed."""
+        try:
+            found = socket.getaddrinfo(
+                host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+            )
+        except (OSError, UnicodeError) as error:
+            raise SettingsError(f"--host {host} is no address of this machine: {error}") from None
+        family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        if not (self.key or self.insecure or _is_loopback(str(address[0]))):
+            raise SettingsError(
+                f"On {address[0]}, anyone on the network could use the policy. Put an API key in "
+                f"{VARIABLE} or `api_key_file`, or pass --insecure."
+            )
+        return family, address
+
+    def refusal(self, request: web.Request) -> tuple[int, str] | None:
+        """An HTTP status and its reason."""
+        host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+        if origin is not None and origin.partition("://")[2].lower() != host.lower():
+            return 403, "Web pages of another origin may not use this server."
+        if self.key:
+            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+            matches = hmac.compare_digest(given.strip().encode(errors="replace"), self.key.encode())
+            if not matches or scheme.lower() not in ("api-key", "bearer"):
+                return 401, "Send this server's key as `Authorization: Api-Key KEY`."
+        elif not self.insecure and not _names_this_machine(host):
+            # A web page can point its own name at 127.0.0.1, and is then of the same origin.
+            return 403, "Without an API key, this server answers only to a loopback address."
+        return None
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return False
+
+
+def _names_this_machine(host: str) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return False
+    # 0.0.0.0 is openpi-client's default host.
+    return name in ("localhost", "0.0.0.0", socket.gethostname().lower()) or _is_loopback(name)

@@ -1,0 +1,72 @@
+"""The routes, and the gate that every request passes."""
+
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from vla_ros.core.errors import BusyError
+from vla_ros.serving.access import Access
+from vla_ros.serving.action_routes import ActionRoutes
+from vla_ros.serving.cameras import CameraNames
+from vla_ros.serving.engine import Engine
+from vla_ros.serving.faults import explain
+from vla_ros.serving.limits import Limits
+from vla_ros.serving.openpi_route import OpenPiRoute
+
+_HEALTH_PATHS = ("/healthz", "/health")  # open to any probe, and answered even when full
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def make_application(
+    engine: Engine, cameras: CameraNames, access: Access, limits: Limits
+) -> web.Application:
+    connections = 0
+
+    async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+        nonlocal connections
+        if request.path in _HEALTH_PATHS:
+            return await handler(request)
+        if refusal := access.refusal(request):
+            return _error(*refusal)
+        if connections >= limits.connections:
+            raise BusyError(
+                f"{connections} clients are connected already. Close one, or start the server "
+                "with a higher --max-connections."
+            )
+        connections += 1
+        try:
+            return await handler(request)
+        finally:
+            connections -= 1
+
+    @web.middleware
+    async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await admit(request, handler)
+        except BusyError as error:
+            return _error(503, explain(error))
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
+            return _error(404, "There is no such route. See docs/serving.md.")
+
+    async def healthz(request: web.Request) -> web.Response:
+        engine.require_policy()
+        return web.Response(text="OK\n")
+
+    application = web.Application(middlewares=[gate], client_max_size=limits.http_body_bytes + 1)
+    openpi = OpenPiRoute(engine, cameras, limits)
+    application.on_shutdown.append(openpi.hang_up)
+    routes = [web.get("/", openpi.handle), web.get("/healthz", healthz)]
+    if engine.info.family == "internvla_a1":
+        actions = ActionRoutes(engine, limits)
+        routes += [
+            web.get("/health", actions.health),
+            web.get("/props", actions.props),
+            web.post("/v1/actions", actions.actions),
+        ]
+    application.add_routes(routes)
+    return application
+
+
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"error": message}, status=status)

@@ -1,0 +1,90 @@
+"""From the camera names of openpi's clients to a checkpoint's."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.core.errors import ObservationError, SettingsError, listing
+from vla_ros.core.throttle import Throttle
+from vla_ros.runtime.remote.wire import printable
+
+_SCENE, _WRIST, _RIGHT_WRIST = range(3)
+_ROLES = {
+    **dict.fromkeys(["cam_high", "image", "exterior_image_1_left", "base_0_rgb"], _SCENE),
+    **dict.fromkeys(
+        ["cam_left_wrist", "wrist_image", "wrist_image_left", "left_wrist_0_rgb"], _WRIST
+    ),
+    **dict.fromkeys(["cam_right_wrist", "right_wrist_0_rgb"], _RIGHT_WRIST),
+}
+_NUMBERED = re.compile(r"(image|camera|cam)_?[0-9]*")
+
+logger = logging.getLogger(__name__)
+
+
+class CameraNames:
+    """Swapped cameras give plausible, wrong actions. So what is not clear is refused."""
+
+    def __init__(self, info: PolicyInfo, renames: Mapping[str, str]) -> None:
+        self._info, self._throttle, self._logged = info, Throttle(), ""
+        try:
+            self._renames = {
+                name: target and info.camera_keys([target])[0] for name, target in renames.items()
+            }
+        except ObservationError as error:
+            raise SettingsError(f"--camera: {error}") from None
+
+    def match(self, names: Sequence[str]) -> dict[str, str]:
+        """The checkpoint's key for each name that is used."""
+        cameras = self._info.cameras
+        own = {name: key for name in names if (key := self._by_name(name))}
+        others = [name for name in names if name not in own and self._rename(name) != ""]
+        matched = dict(own)
+        for name in others:
+            if (key := self._by_role(name)) and key not in matched.values():
+                matched[name] = key
+        left = [name for name in others if name not in matched]
+        free = [key for key in cameras if key not in matched.values()]
+        if left and free:
+            raise ObservationError(
+                f"It is not clear whether camera '{printable(left[0], 60)}' is one of: "
+                f"{listing(free)}. Send it under that name, or start the server with --camera "
+                "NAME=CAMERA, or with --camera NAME= to leave it out."
+            )
+        self._info.camera_keys(matched.values())  # none, or one twice
+        if others:
+            self._log(listing(f"{name} as {matched.get(name, 'nothing')}" for name in others))
+        return matched
+
+    def _rename(self, name: str) -> str | None:
+        return self._renames.get(name, self._renames.get(_short(name)))
+
+    def _by_name(self, name: str) -> str | None:
+        if (renamed := self._rename(name)) is not None:
+            return renamed
+        alike = [key for key in self._info.cameras if _short(key) == _short(name)]
+        return name if name in self._info.cameras else alike[0] if len(alike) == 1 else None
+
+    def _by_role(self, name: str) -> str | None:
+        cameras = self._info.cameras
+        if (role := _ROLES.get(_short(name))) is None:
+            return None
+        if all(_NUMBERED.fullmatch(_short(key)) for key in cameras):
+            return cameras[role] if role < len(cameras) else None
+        alike = [key for key in cameras if _role_of(_short(key).lower()) == role]
+        return alike[0] if len(alike) == 1 else None
+
+    def _log(self, uses: str) -> None:
+        if uses != self._logged and self._throttle.allows("cameras"):
+            self._logged = uses
+            logger.warning(f"Using a client's {printable(uses, 600)}. --camera changes that.")
+
+
+def _short(name: str) -> str:
+    return re.split("[./]", name)[-1]
+
+
+def _role_of(name: str) -> int:
+    if not re.search("wrist|hand|gripper|arm", name):
+        return _SCENE
+    return _RIGHT_WRIST if "right" in name else _WRIST

@@ -1,0 +1,115 @@
+"""Find the parts of an observation under the keys that openpi's clients use."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vla_ros.core.errors import ObservationError, listing
+from vla_ros.core.observation import Array, Guidance
+from vla_ros.runtime.remote.wire import printable
+
+_STATE_KEYS = ("state", "observation/state", "observation.state")
+_DROID_STATE_KEYS = ("observation/joint_position", "observation/gripper_position")
+_MOST_CAMERAS, _LONGEST_NAME = 16, 200
+_GUIDANCE_NUMBERS = ("delay", "horizon", "max_weight")
+
+
+def find_images(message: Mapping[Any, Any]) -> dict[str, Any]:
+    images = message.get("images")
+    if images is None:
+        images = {
+            key: value
+            for key, value in message.items()
+            if isinstance(key, str) and key.startswith("observation") and _is_picture(value)
+        }
+    named = isinstance(images, dict) and all(
+        isinstance(name, str) and len(name) <= _LONGEST_NAME for name in images
+    )
+    if not named or not 0 < len(images) <= _MOST_CAMERAS:
+        raise ObservationError(
+            f"Send 1 to {_MOST_CAMERAS} pictures, as `images` by camera name or as "
+            f"`observation/NAME`. The message's keys are: {printable(listing(message))}."
+        )
+    return images
+
+
+def read_frames(camera: str, given: Any, most: int) -> tuple[list[Array], bool]:
+    """RGB uint8 [H, W, 3] frames, and whether the client has sent the history itself."""
+    is_history = isinstance(given, list) or (isinstance(given, np.ndarray) and given.ndim == 4)
+    frames = given if is_history else [given]
+    if not 1 <= len(frames) <= most:
+        raise ObservationError(f"Camera {camera} has {len(frames)} frames. Send 1 to {most}.")
+    return [_frame(camera, frame) for frame in frames], is_history
+
+
+def find_state(message: Mapping[Any, Any]) -> Any:
+    for key in _STATE_KEYS:
+        if key in message:
+            return message[key]
+    if not any(key in message for key in _DROID_STATE_KEYS):
+        return None
+    try:
+        parts = [message[key] for key in _DROID_STATE_KEYS if key in message]
+        return np.concatenate([np.atleast_1d(np.asarray(part, np.float64)) for part in parts])
+    except (TypeError, ValueError):
+        raise ObservationError(f"{listing(_DROID_STATE_KEYS)} must be rows of numbers.") from None
+
+
+def find_prompt(message: Mapping[Any, Any]) -> str | None:
+    prompt = message.get("prompt")
+    if isinstance(prompt, bytes):
+        try:
+            return prompt.decode()
+        except UnicodeDecodeError:
+            raise ObservationError("`prompt` is not valid UTF-8. Check its encoding.") from None
+    if prompt is not None and not isinstance(prompt, str):
+        raise ObservationError(f"`prompt` must be text, not {type(prompt).__name__}.")
+    return prompt
+
+
+def find_stamp(message: Mapping[Any, Any]) -> int | None:
+    stamp = message.get("stamp_ns")
+    if stamp is not None and type(stamp) is not int:
+        raise ObservationError(f"`stamp_ns` must be a whole number, not {type(stamp).__name__}.")
+    return stamp
+
+
+def find_guidance(message: Mapping[Any, Any]) -> Guidance | None:
+    if (fields := message.get("guidance")) is None:
+        return None
+    try:
+        guidance = Guidance(**fields)
+    except TypeError:
+        guidance = None
+    if (
+        not guidance
+        or not isinstance(guidance.schedule, str)
+        or not all(isinstance(getattr(guidance, name), int | float) for name in _GUIDANCE_NUMBERS)
+    ):
+        raise ObservationError(
+            "`guidance` must be a map of the array `leftover` and, optionally, the text "
+            f"`schedule` and the numbers {listing(_GUIDANCE_NUMBERS)}."
+        )
+    return guidance
+
+
+def _is_picture(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, np.ndarray) and first.ndim >= 3 and 3 in first.shape[-3::2]
+
+
+def _frame(camera: str, frame: Any) -> Array:
+    if not isinstance(frame, np.ndarray) or frame.ndim != 3 or 3 not in frame.shape[::2]:
+        found = list(frame.shape) if isinstance(frame, np.ndarray) else type(frame).__name__
+        raise ObservationError(
+            f"A frame of {camera} is {found}. Send an RGB array of [H, W, 3] or [3, H, W]."
+        )
+    if frame.dtype.kind == "f" and frame.size:
+        if not 0 <= frame.min() <= frame.max() <= 1:
+            raise ObservationError(
+                f"A frame of {camera} has floats from {frame.min():g} to {frame.max():g}. Send "
+                "them from 0 to 1, or as uint8."
+            )
+        frame = np.rint(255 * frame.astype(np.float32)).astype(np.uint8)
+    return frame if frame.shape[2] == 3 else frame.transpose(1, 2, 0)
