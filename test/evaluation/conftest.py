@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 
@@ -22,7 +21,7 @@ def cli(capfd, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def real_files():
+def real_files(pytestconfig):
     if not (folder := os.environ.get("VLA_ROS_REAL_FILES")):
         pytest.skip("VLA_ROS_REAL_FILES names no folder")
-    return Path(folder)
+    return pytestconfig.invocation_params.dir / folder  # `cli` changes the working folder

@@ -1,6 +1,7 @@
 """`vla-ros eval` with real policy workers."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from html.parser import HTMLParser
 
 import psutil
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from support.recordings import cut, episode, overrides, robot_parameters, write_ros2
 from support.waiting import wait_until, wait_until_gone
@@ -175,27 +177,35 @@ def test_an_interrupted_batch_keeps_its_bags_and_resumes(reference, arguments, c
     assert tables(out) == tables(reference[0])
 
 
-def test_compare_and_gates(reference, arguments, cli, bags, tmp_path):
-    words = [
-        bags / "a <b>",
-        *arguments[1:],
-        "--compare",
-        "precision:=bfloat16",
-        "--out",
-        "out",
-        "--json",
-    ]
+def test_a_killed_worker_costs_one_bag(reference, arguments, bags, tmp_path):
+    words = command(bags / "c_long", bags / "a <b>", *arguments[1:], "--out", tmp_path)
+    with subprocess.Popen(words) as process:
+        wait_until(lambda: unfinished(tmp_path, "c_long"), "the long bag")
+        workers(process)[0].kill()
+    lost, scored = summary_of(tmp_path)["bags"]
+    assert (process.returncode, lost["status"]) == (1, "failed")
+    assert "killed by SIGKILL" in lost["error"]
+    assert repeatable(scored) == repeatable(summary_of(reference[0])["bags"][0])
+
+
+def test_compare_and_gates(reference, arguments, cli, bags, packs, tmp_path):
+    # Not another precision: on some processors that changes nothing for seeded weights.
+    nudged = shutil.copytree(packs.settings("pi05/tiny")["checkpoint"], tmp_path / "nudged")
+    (file,) = nudged.glob("policy_postprocessor*.safetensors")
+    save_file({name: 1.001 * values for name, values in load_file(file).items()}, file)
+    words = [bags / "a <b>", *arguments[1:], "--compare", "checkpoint:=nudged"]
+    words += ["--out", "out", "--json"]
     outcome = cli("eval", *words, "--fail-above", "difference=1e-9", "--fail-above", "100")
     summary = json.loads(outcome.out)
     assert outcome.code == 3
     assert [gate["passed"] for gate in summary["gates"]] == [False, True]
-    assert [policy["precision"] for policy in summary["run"]["policies"]] == ["float32", "bfloat16"]
+    assert summary["run"]["policies"][1]["checkpoint"].endswith("nudged")
     scores = summary["scores"]
     alone = summary_of(reference[0])["bags"][0]["scores"]
     assert repeatable(scores["policy"]) == repeatable(alone["policy"])
     # With other noise, they would differ by as much as one chunk does from the next.
     assert 0 < scores["difference"]["mae"] < scores["policy"]["seam_jump"]["mae"] / 20
-    assert "precision:=bfloat16" in Page(tmp_path / "out" / "report.html").text
+    assert "checkpoint:=" in Page(tmp_path / "out" / "report.html").text
     assert cli("eval", *words, "--resume", "--fail-above", "difference=1").code == 0
 
 

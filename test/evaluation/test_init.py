@@ -112,7 +112,8 @@ def test_percent_of_range_is_told_from_degrees(init, tmp_path):
         "--dataset",
         write_dataset(tmp_path / "d"),
     ]
-    drafted, file = init(episode(5), *sources)
+    drafted, file = init(episode(5), *sources, "-p", "joint.gripper.scale:=7")
+    assert (drafted["joint.gripper.scale"], drafted.get("joint.gripper.offset")) == (7, None)
     assert "units" not in drafted
     # -1..3 radians becomes -100..100.
     assert (drafted["joint.elbow_flex.scale"], drafted["joint.elbow_flex.offset"]) == (50, -50)

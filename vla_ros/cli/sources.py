@@ -44,7 +44,7 @@ def open_source(arguments: argparse.Namespace) -> "AbstractContextManager[Source
     from vla_ros.ros.live_graph import live_graph
 
     seconds = arguments.duration if arguments.duration < math.inf else _LIVE_SECONDS
-    print(f"Listening to the live topics for {seconds:g} s.", file=sys.stderr)
+    print(f"Finding the live topics, to listen for {seconds:g} s.", file=sys.stderr)
     simulated = given_parameters(arguments).get("use_sim_time") is True
     clock = ["--ros-args", "-p", "use_sim_time:=true"] if simulated else []
     return live_graph(seconds, [*clock, *arguments.ros_args])

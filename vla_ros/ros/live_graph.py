@@ -19,8 +19,9 @@ from vla_ros.ros.process import ros_context
 from vla_ros.ros.subscription import FollowingSubscription
 
 _TYPES = {IMAGES[0]: Image, IMAGES[1]: CompressedImage, JOINT_STATE: JointState, STRING: String}
-# Discovery has no end to wait for. It counts as done once nothing new has turned up for a while.
-_QUIET, _LONGEST_DISCOVERY = 2.0, 15.0
+# Discovery has no end to wait for. It counts as done once nothing new has turned up for longer
+# than Fast DDS's 3 s between announcements, and an empty graph gets a second and third chance.
+_QUIET, _QUIET_WHEN_EMPTY, _LONGEST_DISCOVERY = 3.5, 10.0, 20.0
 _TICK = 0.05
 
 
@@ -31,11 +32,12 @@ class LiveGraph:
         self._executor.add_node(node)
         self.topics: dict[str, BagTopic] = {}
         self.warnings: list[str] = []
-        began = changed = time.monotonic()
-        while time.monotonic() < min(changed + _QUIET, began + _LONGEST_DISCOVERY):
+        began = time.monotonic()
+        deadline = began + _QUIET_WHEN_EMPTY
+        while time.monotonic() < min(deadline, began + _LONGEST_DISCOVERY):
             self._spin()
             if (topics := self._published()) != self.topics:
-                self.topics, changed = topics, time.monotonic()
+                self.topics, deadline = topics, time.monotonic() + _QUIET
 
     def messages(self, topics: Collection[str]) -> Iterator[Arrival]:
         began, arrivals = time.monotonic(), deque[Arrival]()

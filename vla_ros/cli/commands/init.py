@@ -48,10 +48,12 @@ def run(arguments: argparse.Namespace) -> int:
     given["checkpoint"] = settings.checkpoint
     stated = {name: _to_write(name, value) for name, value in given.items() if value is not None}
     entries = Draft(checkpoint, survey, stated, urdf, dataset).entries()
+    draft = render_draft(entries).encode()  # YAML is UTF-8, whatever the terminal is
     if out:
-        sources.write_output(out, render_draft(entries).encode())
+        sources.write_output(out, draft)
     else:
-        print(render_draft(entries), end="")
+        sys.stdout.buffer.write(draft)
+        sys.stdout.flush()
     guesses = [entry for entry in entries if entry.guessed]
     print(
         f"Confirm: {listing(each.name for each in guesses if each.value is not None)}.\n"

@@ -65,7 +65,14 @@ class Draft:
             *self._timing(),
         ]
         given = [Entry(name, value) for name, value in self._given.items() if value != ()]
-        return given + [entry for entry in drafted if entry.name not in self._given]
+        kept = (self._unstated(entry) for entry in drafted if entry.name not in self._given)
+        return given + [entry for entry in kept if entry.value != {}]
+
+    def _unstated(self, entry: Entry) -> Entry:
+        if entry.name != "joint" or not entry.value:
+            return entry
+        stated = self._settings.joint
+        return entry._replace(value={n: keys for n, keys in entry.value.items() if n not in stated})
 
     def _task(self) -> Iterator[Entry]:
         told = {name: topic.text for name, topic in self._survey.topics.items() if topic.text}
