@@ -1,0 +1,98 @@
+"""How the time and memory of `vla-ros eval` grow with a bag's length.
+
+python benchmarks/evaluation_scaling.py BAG --params-file robot.yaml [other eval options]
+
+It scores the bag, and the same messages ten times over. Times are of the scoring alone: starting,
+loading the policy and writing the report cost the same for any length. Memory is of the whole run.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from rosbags.rosbag2 import StoragePlugin, Writer
+
+from vla_ros.core.units import to_ns
+from vla_ros.evaluation.bag import Bag
+from vla_ros.evaluation.evaluator import RESULT_FILE
+from vla_ros.evaluation.message_types import IMAGES, deserialize, typestore
+from vla_ros.evaluation.model_view import encode
+from vla_ros.sensing.images import decode_image
+
+FIRST_FILE = "steps.csv"  # opened once the policy is loaded and warm
+
+
+def marked(frame: Any, lap: int) -> np.ndarray:
+    """Each lap's pixels differ, or InternVLA-A1 would find them in its cache."""
+    compressed = hasattr(frame, "format")
+    values = np.array(decode_image(frame) if compressed else frame.data)
+    values[:8] = 25 * lap
+    return np.frombuffer(encode(values, ".jpg"), np.uint8) if compressed else values
+
+
+def repeat(source: Path, target: Path, times: int) -> None:
+    types = typestore()
+    with Bag(source) as bag, Writer(target, version=9, storage_plugin=StoragePlugin.MCAP) as writer:
+        kinds = {name: topic.message_type for name, topic in bag.topics.items()}
+        kinds = {name: kind for name, kind in kinds.items() if kind in types.fielddefs}
+        connections = {
+            n: writer.add_connection(n, kind, typestore=types) for n, kind in kinds.items()
+        }
+        for lap in range(times):
+            shift = lap * (int(bag.duration) + 1)
+            for topic, received, data in bag.serialized(kinds):
+                message = deserialize(data, kinds[topic])
+                if hasattr(message, "header"):
+                    message.header.stamp.sec += shift
+                if kinds[topic] in IMAGES:
+                    message.data = marked(message, lap)
+                shifted = types.serialize_cdr(message, kinds[topic])
+                writer.write(connections[topic], received + to_ns(shift), shifted)
+
+
+def measure(bag: Path, out: Path, options: list[str]) -> str:
+    """Processor time is of the command and its workers, and holds up on a busy machine."""
+    command = [sys.executable, "-m", "vla_ros", "eval", str(bag), "--out", str(out), *options]
+    marks: dict[str, np.ndarray] = {}
+    used: dict[int, float] = {}
+    own = workers = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                children = process.children(recursive=True)
+                used.update({each.pid: sum(each.cpu_times()[:2]) for each in [process, *children]})
+                own = max(own, process.memory_info().rss)
+                workers = max(workers, sum(child.memory_info().rss for child in children))
+            for name in {FIRST_FILE, RESULT_FILE} - marks.keys():
+                with suppress(FileNotFoundError):  # a finished bag's folder is renamed
+                    if any(out.glob(f"bags/*/{name}")):
+                        marks[name] = np.array([time.monotonic(), sum(used.values())])
+            time.sleep(0.05)
+    if process.returncode or len(marks) < 2:
+        sys.exit("The bag was not scored, or too quickly to be timed.")
+    seconds, processor = marks[RESULT_FILE] - marks[FIRST_FILE]
+    count = json.loads((out / "summary.json").read_text())["observations"]
+    return f"{count:14}{seconds:9.1f}{processor:13.1f}{own >> 20:13}{workers >> 20:13}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bag", type=Path)
+    arguments, options = parser.parse_known_args()
+    print("length  observations   wall s  processor s  command MiB  workers MiB")
+    with tempfile.TemporaryDirectory() as folder:
+        for times in (1, 10):
+            repeat(arguments.bag, bag := Path(folder, f"bag_{times}"), times)
+            print(f"{times:5}x", measure(bag, Path(folder, f"out_{times}"), options), sep="")
+
+
+if __name__ == "__main__":
+    main()
