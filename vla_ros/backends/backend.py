@@ -45,9 +45,12 @@ class Backend:
     def record(self, name: str, seconds: float) -> None:
         self._timings[name] = self._timings.get(name, 0.0) + seconds
 
+    def synchronize(self) -> None:
+        """Wait until the device has done what it was given."""
+
     def take_timings(self) -> dict[str, float]:
         timings, self._timings = self._timings, {}
         return timings
 
-    def release_scratch(self) -> None:
-        """Give back memory that only loading needed."""
+    def finish_loading(self) -> None:
+        """Wait for work in the background, and give back memory that only loading needed."""

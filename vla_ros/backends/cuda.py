@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from vla_ros.backends import host
 from vla_ros.backends.backend import Backend
 from vla_ros.backends.compilation import CompiledKernels, uncompiled
 from vla_ros.backends.graphs import GraphedStage, Inputs, Outputs, Recorder
@@ -94,6 +95,8 @@ class GraphedBackend(Backend):
 
 class CudaBackend(GraphedBackend):
     def __init__(self, name: str, precision: str, *, compile: bool = False) -> None:
+        if precision == "int8":
+            raise PlacementError("`precision: int8` is for the CPU. On CUDA, use auto or bfloat16.")
         device = open_cuda_device(name)
         if precision == "auto":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -111,12 +114,21 @@ class CudaBackend(GraphedBackend):
         self._events.append((name, start, end))
         return outputs
 
-    def take_timings(self) -> dict[str, float]:
+    def free_memory(self) -> int:
+        # A Jetson shares the host's memory, and counts the file cache as used.
+        if torch.cuda.get_device_properties(self.kernels.device).is_integrated:
+            return host.free_memory()
+        return torch.cuda.mem_get_info()[0]
+
+    def synchronize(self) -> None:
         torch.cuda.synchronize()
+
+    def take_timings(self) -> dict[str, float]:
+        self.synchronize()
         events, self._events = self._events, []
         for name, start, end in events:
             self.record(name, start.elapsed_time(end) / 1000)
         return super().take_timings()
 
-    def release_scratch(self) -> None:
+    def finish_loading(self) -> None:
         torch.cuda.empty_cache()

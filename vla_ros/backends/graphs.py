@@ -93,6 +93,8 @@ class GraphedStage:
             self._graphs[key] = _Graph(
                 fixed, staging, *self._recorder.capture(self._function, fixed)
             )
+        except torch.OutOfMemoryError:
+            raise  # eager would only run out later, with the arm in motion
         except Exception as error:  # the compiler and the driver each raise their own kinds
             reason = str(error).strip().partition("\n")[0]
             self._give_up(f"could not be captured ({type(error).__name__}: {reason})")

@@ -13,12 +13,13 @@ from vla_ros.core.settings import PolicySettings
 from vla_ros.core.units import GIB
 
 _SCRATCH_SHARE = 0.05  # activations, beside the weights
+_INT8_SHARE = 0.55  # of the size in bfloat16; a few layers stay in float32
 
 
 def resolve_device(settings: PolicySettings) -> str:
     device = Placement.parse(settings.placement).policy
     if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return "cuda" if settings.precision != "int8" and torch.cuda.is_available() else "cpu"
     return device
 
 
@@ -35,10 +36,12 @@ def open_backend(settings: PolicySettings, info: PolicyInfo) -> Backend:
             backend.warnings.append("`compile` applies to CUDA only, and is not used on the CPU.")
     else:
         backend = CudaBackend(device, settings.precision, compile=settings.compile)
-        free, float32_bytes = torch.cuda.mem_get_info()[0], 2 * info.bfloat16_bytes
-    weights = float32_bytes if backend.precision == "float32" else info.bfloat16_bytes
+        free, float32_bytes = backend.free_memory(), 2 * info.bfloat16_bytes
+    sizes = {"float32": float32_bytes, "int8": _INT8_SHARE * info.bfloat16_bytes}
+    weights = sizes.get(backend.precision, info.bfloat16_bytes)
     if (needed := weights * (1 + _SCRATCH_SHARE)) > free:
-        smaller = ", or set `precision: bfloat16`" if weights > info.bfloat16_bytes else ""
+        smallest = "int8" if device == "cpu" else "bfloat16"
+        smaller = "" if backend.precision == smallest else f", or set `precision: {smallest}`"
         raise NotEnoughMemoryError(
             f"{info.family} needs {needed / GIB:.2f} GiB on {device} in {backend.precision}, and "
             f"{free / GIB:.2f} GiB is free. Close other programs{smaller}."

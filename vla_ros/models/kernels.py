@@ -50,6 +50,10 @@ class Kernels:
     def convolution(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Layer:
         return Convolution(self.place(weight), self.place(bias), stride, padding)
 
+    def unquantized(self) -> "Kernels":
+        """For the layers that rounding hurts most."""
+        return self
+
     def fuse(self, function: Function) -> Function:
         """Marks a pure function that every layer of a stack calls, as worth compiling."""
         return function

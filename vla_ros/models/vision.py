@@ -92,7 +92,8 @@ class PatchEmbedding:
         self.width = weights.size("weight", multiple_of=HEADS)
         self.size = weights.size("weight", axis=3)
         kernel = weights.stored("weight", self.width, 3, self.size, self.size)
-        self._linear = weights.kernels.linear(kernel.flatten(1), weights.stored("bias", self.width))
+        bias = weights.stored("bias", self.width)
+        self._linear = weights.sensitive.kernels.linear(kernel.flatten(1), bias)
 
     def count(self, image_size: tuple[int, int]) -> int:
         return (image_size[0] // self.size) * (image_size[1] // self.size)

@@ -45,6 +45,11 @@ class Weights:
     def __truediv__(self, name: str | int) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{name}.")
 
+    @property
+    def sensitive(self) -> "Weights":
+        """For layers that no residual stream bypasses, which are never quantized."""
+        return replace(self, kernels=self.kernels.unquantized())
+
     def has(self, name: str) -> bool:
         return self.prefix + name in self.source.names()
 

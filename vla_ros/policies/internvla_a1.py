@@ -46,7 +46,7 @@ class InternVlaPolicy(FamilyPolicy):
         foresight = parts.settings.foresight
         # The largest tensor goes first, while there is most room for it.
         middle_width = (experts / "gen_expert").size("layers.0.self_attn.k_proj.weight", axis=1)
-        self._embed_latents = LatentEmbedding(head, middle_width)
+        self._embed_latents = LatentEmbedding(head.sensitive, middle_width)
         self._generation = Decoder(experts / "gen_expert", spec, keys_only=not foresight)
         self._foresee = None
         if foresight:

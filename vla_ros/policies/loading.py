@@ -23,5 +23,5 @@ def build_policy(
     weights = Weights(StoredWeights(checkpoint.tensors), backend.kernels)
     with torch.no_grad():
         policy = family.POLICY(Parts(checkpoint, settings, backend, weights, remote_encoder))
-    backend.release_scratch()
+    backend.finish_loading()
     return policy

@@ -60,9 +60,9 @@ class OpenVlaPolicy(FamilyPolicy):
         self._stds = weights.to_device(torch.tensor(checkpoint.pixel_stds))[..., None, None]
         joined = sum(tower.width for tower in self._towers)
         self._projector = [
-            weights.linear("projector.fc1", joined, 4 * joined, bias=True),
-            weights.linear("projector.fc2", 4 * joined, width, bias=True),
-            weights.linear("projector.fc3", width, width, bias=True),
+            weights.sensitive.linear("projector.fc1", joined, 4 * joined, bias=True),
+            weights.sensitive.linear("projector.fc2", 4 * joined, width, bias=True),
+            weights.sensitive.linear("projector.fc3", width, width, bias=True),
         ]
         self._vision = backend.stage("vision", self._run_vision)
         self._prefix = backend.stage("prefix", self._run_prefix)

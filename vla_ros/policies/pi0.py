@@ -7,10 +7,9 @@ from torch import Tensor
 
 from vla_ros.checkpoints.lerobot_format import LeRobotCheckpoint
 from vla_ros.core.observation import Array, Prediction, Request
-from vla_ros.models.attention import KeyValueCache, Rotation, rotary_frequencies
 from vla_ros.models.flow import ActionExpert, StateTokenExpert, time_codes
-from vla_ros.models.towers import SiglipTower
-from vla_ros.models.transformer import Decoder, DecoderSpec, tanh_gelu
+from vla_ros.models.paligemma import PaliGemma
+from vla_ros.models.transformer import DecoderSpec
 from vla_ros.models.weights import Weights
 from vla_ros.policies.base import FamilyPolicy, Parts
 from vla_ros.policies.flow_head import FlowHead
@@ -18,7 +17,6 @@ from vla_ros.policies.letterbox import letterbox
 from vla_ros.policies.prompts import Tokenizer, TokenTable
 
 _START = 2
-_ROTARY_BASE = 10000.0
 
 
 class Pi0Policy(FamilyPolicy):
@@ -29,32 +27,21 @@ class Pi0Policy(FamilyPolicy):
         self._checkpoint = checkpoint = parts.checkpoint
         backend, weights, flow = parts.backend, parts.weights, checkpoint.flow
         paligemma = weights / "paligemma_with_expert.paligemma"
-        language = paligemma / "model.language_model"
         gemma_expert = weights / "paligemma_with_expert.gemma_expert.model"
         self._tokenizer = Tokenizer(self.info.tokenizer, ("<bos>", _START))
 
-        head_size = language.size("layers.0.self_attn.k_proj.weight", multiple_of=2)
-        heads, key_heads = DecoderSpec.count_heads(language, head_size)
-        depth = max(language.count("layers"), gemma_expert.count("layers"))
-        spec = DecoderSpec(depth, heads, key_heads, head_size, tanh_gelu, gain_offset=1.0)
-        self._frequencies = weights.to_device(rotary_frequencies(head_size, _ROTARY_BASE))
-        self._language = Decoder(language, spec, keys_only=True)
-        width = self._language.width
+        self._model = model = PaliGemma(paligemma, flow.image_size, gemma_expert.count("layers"))
         # Where a fine-tune has both, its lm_head is untied and stale.
         tables = ["model.language_model.embed_tokens.weight", "lm_head.weight"]
-        self._table = TokenTable(paligemma, tables, width, backend)
-
-        self._tower = SiglipTower(paligemma / "model.vision_tower", flow.image_size)
-        projector = paligemma / "model.multi_modal_projector"
-        self._project = projector.linear("linear", self._tower.width, width, bias=True)
-        self._vision = backend.stage("vision", self._run_vision)
-        self._prefix = backend.stage("prefix", self._run_prefix)
+        self._table = TokenTable(paligemma, tables, model.width, backend)
+        self._vision = backend.stage("vision", model.vision)
+        self._prefix = backend.stage("prefix", model.prefix)
 
         times = torch.tensor([1 - step / flow.num_steps for step in range(flow.num_steps)])
         code_width = weights.size("action_in_proj.weight", multiple_of=2)
         codes = time_codes(times[:, None], code_width, flow.min_period, flow.max_period)
-        expert = self._load_expert(weights, gemma_expert, spec, codes)
-        self._head = FlowHead(checkpoint, backend, expert, times, self._frequencies)
+        expert = self._load_expert(weights, gemma_expert, model.spec, codes)
+        self._head = FlowHead(checkpoint, backend, expert, times, model.frequencies)
 
     def _load_expert(
         self, head: Weights, stack: Weights, spec: DecoderSpec, codes: Tensor
@@ -73,7 +60,7 @@ class Pi0Policy(FamilyPolicy):
             )
             tokens = [_START, *self._tokenizer.encode(self._prompt_text(request))]
             prompt = self._table.prompt(tokens, self._checkpoint.max_tokens, self.lost_when_cut)
-            leading = len(images) * self._tower.tokens
+            leading = len(images) * self._model.tokens_per_image
             positions = torch.cat([torch.arange(leading)[None], prompt.positions(leading)], dim=1)
             live = prompt.live_after(leading)
         past = self._prefix(self._vision(images[None]), prompt.embeddings, positions, live)
@@ -85,19 +72,6 @@ class Pi0Policy(FamilyPolicy):
         ratio = max(width / size[1], height / size[0])
         border = -1.0 if self._checkpoint.inputs_of_v04 else 0.0
         return letterbox(frame, (int(height / ratio), int(width / ratio)), size, border)
-
-    def _run_vision(self, images: Tensor) -> Tensor:
-        """From [batch, cameras, 3, H, W] in 0..1 to [batch, tokens, width]."""
-        tokens = self._project(self._tower(2 * images.flatten(0, 1) - 1)).float()
-        return tokens.reshape(len(images), -1, self._language.width)
-
-    def _run_prefix(
-        self, images: Tensor, text: Tensor, positions: Tensor, live: Tensor | None
-    ) -> Tensor:
-        tokens = torch.cat([images, text * self._language.width**0.5], dim=1)
-        cache = KeyValueCache(live=live)
-        self._language(tokens, Rotation.by(positions[..., None] * self._frequencies), cache, rows=0)
-        return cache.stacked()
 
 
 POLICY = Pi0Policy

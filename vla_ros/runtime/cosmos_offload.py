@@ -79,6 +79,7 @@ class CosmosOffload:
         self._child.close()
 
     def _receive(self, count: int) -> Tensor:
+        self._backend.synchronize()  # or the device's own work would count as waiting
         asked = time.monotonic()
         try:
             reply = self._child.receive(None)
