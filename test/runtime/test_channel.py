@@ -1,4 +1,5 @@
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,3 +33,25 @@ def test_deadlines_hold_in_both_directions_and_a_hang_up_is_seen(ends):
     ends[0].hang_up()
     with pytest.raises(EOFError):
         ends[1].receive()
+
+
+def test_the_descriptor_outlasts_a_receiver_that_is_slow_to_wake():
+    waiting, open_on_waking = threading.Event(), []
+
+    class SlowToWake(socket.socket):
+        def recv_into(self, buffer):
+            waiting.set()
+            count = super().recv_into(buffer)
+            time.sleep(0.2)
+            open_on_waking.append(self.fileno() >= 0)
+            return count
+
+    ours, theirs = socket.socketpair()
+    channel = Channel(SlowToWake(fileno=ours.detach()))
+    with theirs, ThreadPoolExecutor(1) as pool:
+        receiving = pool.submit(channel.receive, time.monotonic() + 20)
+        waiting.wait()
+        time.sleep(0.05)
+        channel.close()
+        assert isinstance(receiving.exception(), EOFError)
+    assert open_on_waking == [True]

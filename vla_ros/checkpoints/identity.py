@@ -41,7 +41,8 @@ def differences(known: PolicyInfo, found: PolicyInfo) -> str:
     """In what `found` is not the model that `known` was. Empty if it is."""
     names = [field.name for field in dataclasses.fields(PolicyInfo)]
     if bool(known.fingerprint) != bool(found.fingerprint):
-        names = list(_SHAPES)
+        both_tell = known.state_width_known and found.state_width_known
+        names = [*_SHAPES, *(["state_width"] if both_tell else [])]
     elif not (known.files and found.files):
         names = [n for n in names if n not in _OF_ONE_MACHINE and not n.endswith(_MEMORY)]
     changed = [name for name in names if getattr(known, name) != getattr(found, name)]

@@ -8,6 +8,7 @@ import contextlib
 import json
 import socket
 import struct
+import threading
 import time
 from typing import Any
 
@@ -24,6 +25,7 @@ class Channel:
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
+        self._in_use = threading.Lock()
 
     def send(self, message: dict[str, Any], deadline: float | None = None) -> None:
         arrays: list[Array] = []
@@ -34,8 +36,9 @@ class Channel:
 
         header = json.dumps(message, default=describe).encode()
         for part in (memoryview(_LENGTH.pack(len(header)) + header), *map(_bytes_of, arrays)):
-            self._wait_until(deadline)
-            self._socket.sendall(part)
+            with self._in_use:
+                self._wait_until(deadline)
+                self._socket.sendall(part)
 
     def receive(self, deadline: float | None = None) -> dict[str, Any]:
         def restore(fields: dict[str, Any]) -> Any:
@@ -58,12 +61,17 @@ class Channel:
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._socket.close()
+        # A thread that woke only after the descriptor had been reused would wait on a stranger.
+        self.hang_up()
+        with self._in_use:
+            self._socket.close()
 
     def _fill(self, buffer: memoryview, deadline: float | None) -> None:
         while len(buffer):
-            self._wait_until(deadline)
-            if not (count := self._socket.recv_into(buffer)):
+            with self._in_use:
+                self._wait_until(deadline)
+                count = self._socket.recv_into(buffer)
+            if not count:
                 raise EOFError
             buffer = buffer[count:]
 

@@ -92,3 +92,4 @@ async def _run(
             watching.result()
     finally:
         await runner.cleanup()
+        engine.close()  # while the loop can still take the outcome of a request in flight

@@ -104,13 +104,24 @@ class RemotePolicy(ManagedPolicy):
     def _connect(self) -> None:
         settings = self.settings
         self._hang_up()
+        self._refuse_if_closed()
         self._connection = Connection(self.placement, read_api_key(settings.api_key_file))
         self._hang_up = weakref.finalize(self, self._connection.close)
+        try:
+            self._refuse_if_closed()  # by another thread, just now
+            greeting = self._connection.greeting(min(settings.connect_timeout, _ONE_ATTEMPT))
+            if greeting != self._greeting:
+                self._meet(greeting)
+        except BaseException:
+            self._hang_up()
+            raise
+
+    def _refuse_if_closed(self) -> None:
         if self._closed.is_set():
             raise RemoteError("The remote policy has been closed. Load the policy again.")
-        greeting = self._connection.greeting(min(settings.connect_timeout, _ONE_ATTEMPT))
-        if greeting == self._greeting:
-            return
+
+    def _meet(self, greeting: bytes | str) -> None:
+        settings = self.settings
         if isinstance(greeting, str):
             raise self._complaint(greeting)
         if not isinstance(fields := wire.unpack(greeting), dict):

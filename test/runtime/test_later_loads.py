@@ -1,0 +1,167 @@
+"""What a restart or a switch must get right, beside loading."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.interpreters import wrapper
+from support.packs import describe
+from support.recordings import overrides, robot_parameters
+from support.waiting import wait_until
+from vla_ros import VlaError
+from vla_ros.core.errors import NotEnoughMemoryError
+from vla_ros.core.settings import Settings
+from vla_ros.runtime import base_policy
+from vla_ros.runtime.child import Child
+from vla_ros.runtime.pipeline import Pipeline
+from vla_ros.runtime.service import _explain
+from vla_ros.runtime.supervisor import Supervisor
+from vla_ros.runtime.worker_policy import WorkerPolicy
+
+
+@pytest.fixture
+def weightless(monkeypatch):
+    """Real workers, which read the checkpoint but neither load nor run it."""
+    warm_ups, shortages = [], {}
+
+    def load(self):
+        if memory := shortages.get(self.settings.placement):
+            raise _explain(RuntimeError(f"{memory} out of memory"))
+        self.placement, self.precision = self.settings.placement, "float32"
+        self.device = self.cosmos_device = ""
+
+    monkeypatch.setattr(WorkerPolicy, "load", load)
+    monkeypatch.setattr(WorkerPolicy, "warm_up", lambda self, *given: warm_ups.append(given))
+    started = []
+
+    def start(parameters):
+        settings = Settings.from_parameters(parameters)
+        started.append(supervisor := Supervisor(settings.policy, settings.cameras, settings.task))
+        supervisor.start(lambda info: None, lambda: False)
+        supervisor.warm_ups, supervisor.shortages = warm_ups, shortages
+        return supervisor
+
+    yield start
+    for supervisor in started:
+        supervisor.close()
+
+
+def poll_until(supervisor, condition):
+    wait_until(lambda: (supervisor.poll(), condition())[1], "the supervisor", 60)
+
+
+def switch(supervisor, placement):
+    supervisor.switch(dataclasses.replace(supervisor.wanted, placement=placement))
+    poll_until(supervisor, lambda: supervisor.policy and not supervisor.switching)
+
+
+def test_they_warm_up_with_the_task_and_cameras_of_now(weightless, packs):
+    parameters = robot_parameters(packs)
+    supervisor = weightless(parameters)
+    more = Settings.from_parameters({**parameters, "camera.front.topic": "/front"})
+    Pipeline(more, supervisor).set_task("a newer task", 0)
+    switch(supervisor, "cuda")
+    assert supervisor.warm_ups == [
+        (("wrist",), "lift the cup"),
+        (("wrist", "front"), "a newer task"),
+    ]
+
+
+def test_they_refuse_weights_that_were_replaced(weightless, variant):
+    settings = variant("pi05/tiny").settings()
+    supervisor = weightless(settings)
+    os.utime(Path(settings["checkpoint"], "model.safetensors"), ns=(1, 1))
+    switch(supervisor, "cuda")
+    assert "stays. The checkpoint has changed on disk: it differs in files" in supervisor.fault
+    psutil.Process(supervisor.policy.pid).kill()
+    poll_until(supervisor, lambda: not supervisor.policy)
+    poll_until(supervisor, lambda: "has changed on disk" in supervisor.fault)
+
+
+def test_reading_the_checkpoint_again_has_a_deadline(weightless, packs, tmp_path):
+    python = wrapper(tmp_path / "python", sys.executable)
+    supervisor = weightless(packs.settings("pi05/tiny", python=python, load_timeout=0.1))
+    Path(python).write_text("#!/bin/sh\nexec sleep 100\n")
+    switch(supervisor, "cuda")
+    assert "hung: it gave no answer in 0.1 s" in supervisor.fault
+
+
+@pytest.mark.parametrize(
+    ("running", "wanted", "memory", "makes_room"),
+    [
+        ("cpu", "cuda", "CUDA", False),
+        ("cuda", "cpu", "host", False),
+        ("cuda:1", "cuda", "CUDA", False),
+        ("cuda:0", "auto", "CUDA", True),
+        ("cpu", "cuda", "host", True),
+    ],
+)
+def test_room_is_made_only_where_it_ran_out(weightless, packs, running, wanted, memory, makes_room):
+    supervisor = weightless(packs.settings("pi05/tiny", placement=running))
+    first, supervisor.shortages[wanted] = supervisor.policy, memory
+    switch(supervisor, wanted)
+    assert (supervisor.policy is not first) == makes_room
+
+
+def test_a_workers_error_says_which_memory_ran_out(tmp_path, monkeypatch):
+    (tmp_path / "full.py").write_text(
+        "class Service:\n    def load(self):\n        raise RuntimeError('CUDA out of memory.')"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), os.pathsep)
+    with closing(Child("full", "worker")) as child, pytest.raises(NotEnoughMemoryError) as raised:
+        child.call("load", 60)
+    assert raised.value.memory == "cuda"
+
+
+def test_with_compile_a_hang_is_noticed_as_soon_as_without(packs, monkeypatch):
+    monkeypatch.setattr(base_policy, "_LEAST_TIMEOUT", 0.2)
+    settings = Settings.from_parameters(packs.settings("pi05/tiny", compile=True, load_timeout=20))
+    with WorkerPolicy(settings.policy) as policy:
+        with monkeypatch.context() as patch:
+            patch.setattr(policy, "_call", lambda *_, **__: {"warnings": [], "seconds": 0.01})
+            policy.warm_up()
+        psutil.Process(policy.pid).suspend()
+        with pytest.raises(VlaError, match=r"no answer in 0.2 s"):
+            policy.peak_memory()
+
+
+def test_compiling_is_no_hang(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), os.pathsep)
+    with closing(Child("support.compiling_service", "worker", patience=100)) as child:
+        child.call("start", 100)
+        assert child.call("run", 100, length=1) == 2
+        assert child.call("run", 1.0, length=2) == 4
+        with pytest.raises(VlaError, match="hung"):
+            child.call("run", 0.2, length=2, delay=5)
+
+
+def command(*words, before="", **environment):
+    script = f"import sys; {before}\nfrom vla_ros.cli.main import main; sys.exit(main())"
+    return subprocess.run(
+        [sys.executable, "-c", script, *words],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **environment},
+    )
+
+
+def test_inspect_leaves_the_reading_to_the_interpreter_that_python_names(packs):
+    settings = packs.settings("pi05/tiny", python=sys.executable)
+    without = "sys.modules['safetensors'] = sys.modules['huggingface_hub'] = None"
+    result = command("inspect", "--json", "--sha256", *overrides(settings), before=without)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["sha256"] == describe(settings).tensors.sha256()
+
+
+def test_commands_print_what_an_ascii_terminal_cannot_show(packs):
+    settings = packs.settings("pi05/tiny", tokenizer="/models/杯子")
+    result = command("inspect", *overrides(settings), PYTHONIOENCODING="ascii")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert r"/models/\u676f\u5b50" in result.stdout

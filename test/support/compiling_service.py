@@ -1,0 +1,22 @@
+"""A worker in which torch.compile takes longer than a call may."""
+
+import time
+
+import torch
+
+from vla_ros.runtime.policy_service import excuse_compilation
+
+
+def slow_compiler(graph, inputs):
+    time.sleep(1.5)
+    return graph.forward
+
+
+class Service:
+    def start(self):
+        excuse_compilation()
+        self._double = torch.compile(lambda x: 2 * x, backend=slow_compiler, dynamic=False)
+
+    def run(self, length, delay=0):
+        time.sleep(delay)
+        return int(self._double(torch.ones(length)).sum())
