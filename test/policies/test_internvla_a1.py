@@ -96,8 +96,8 @@ def test_split_statistics_are_joined_in_order(variant):
 
     pack = variant(PACK)
     features = {
-        f"{stem}.{part}.position": feature(start, width)
-        for stem in ("observation.states", "actions")
+        f"{stem}.{part}.position": feature(start + shift, width)
+        for stem, shift in (("observation.states", 100), ("actions", 0))
         for part, start, width in (("effector", 14, 2), ("joint", 0, 14))
     }
     pack.edit("stats.json", lambda stats: stats.update(A2D=features))

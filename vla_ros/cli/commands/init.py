@@ -9,6 +9,7 @@ from typing import Any
 from vla_ros.cli import options, sources
 from vla_ros.core.errors import listing
 from vla_ros.core.settings import find_declaration
+from vla_ros.runtime.policy import describe_policy
 
 EXAMPLE = "~/models/pi05_so101 --bag recordings/pick --urdf so101.urdf --out robot.yaml"
 
@@ -28,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.checkpoints.reader import read_checkpoint
     from vla_ros.control.urdf import read_urdf_file
     from vla_ros.evaluation.setup.dataset import Dataset, read_dataset
     from vla_ros.evaluation.setup.draft import Draft, survey_source
@@ -36,18 +36,18 @@ def run(arguments: argparse.Namespace) -> int:
 
     out = sources.output_path(arguments.out, force=arguments.force) if arguments.out else None
     settings = options.settings_from(arguments)
-    checkpoint = read_checkpoint(settings.policy)
+    info = describe_policy(settings.policy)
     urdf = read_urdf_file(arguments.urdf) if arguments.urdf else {}
     dataset = read_dataset(arguments.dataset) if arguments.dataset else Dataset()
     with sources.open_source(arguments) as source:
         survey = survey_source(source, arguments.duration)
-    for warning in (*checkpoint.info.warnings, *source.warnings):
+    for warning in (*info.warnings, *source.warnings):
         logger.warning(warning)
 
     given = {"checkpoint": "", **sources.given_parameters(arguments)}
     given["checkpoint"] = settings.checkpoint
     stated = {name: _to_write(name, value) for name, value in given.items() if value is not None}
-    entries = Draft(checkpoint, survey, stated, urdf, dataset).entries()
+    entries = Draft(info, survey, stated, urdf, dataset).entries()
     draft = render_draft(entries).encode()  # YAML is UTF-8, whatever the terminal is
     if out:
         sources.write_output(out, draft)

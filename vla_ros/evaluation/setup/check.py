@@ -128,7 +128,7 @@ def _check_state(report: CheckReport, settings: Settings, info: PolicyInfo, surv
             "`joints`, or add to `joint_topics`."
         )
         report.findings.append(Finding(ERROR, "joints", message))
-    if not (training := TrainingState.from_info(info)):
+    if not (training := TrainingState.of(info)):
         message = "The checkpoint has no statistics of the state, so units go unchecked."
         report.findings.append(Finding(WARNING, "state", message))
     elif rows := compare_joints(settings, seen, training):

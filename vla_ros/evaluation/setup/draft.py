@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from vla_ros.checkpoints.checkpoint import Checkpoint
+from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.control.urdf import UrdfJoint
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.settings import Settings
@@ -42,13 +42,13 @@ class Draft:
 
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        info: PolicyInfo,
         survey: Survey,
         given: Mapping[str, Any],
         urdf: Mapping[str, UrdfJoint],
         dataset: Dataset,
     ) -> None:
-        self._info, self._training = checkpoint.info, TrainingState.of(checkpoint)
+        self._info, self._training = info, TrainingState.of(info)
         self._survey, self._urdf, self._dataset = survey, urdf, dataset
         self._given, self._settings = given, Settings.from_parameters(given)
         self._measured = guess_joints.measured_joints(survey)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.observation import Array
 
@@ -21,11 +20,7 @@ class TrainingState:
     deviation: Array
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "TrainingState | None":
-        return cls.from_info(checkpoint.info)
-
-    @classmethod
-    def from_info(cls, info: PolicyInfo) -> "TrainingState | None":
+    def of(cls, info: PolicyInfo) -> "TrainingState | None":
         if not info.state_centre:
             return None
         return cls(np.array(info.state_centre), np.array(info.state_deviation))
