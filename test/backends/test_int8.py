@@ -46,7 +46,7 @@ def test_a_linear_layer_survives_outliers(kernels, monkeypatch, inputs, outliers
 def test_the_largest_products_do_not_saturate(kernels):
     # Rows that the mixing turns into nothing but extremes, times themselves.
     signs = int8._Quantized.of(kernels.products, torch.ones(16, 1, 64), None).input_scales
-    weight = int8._mixed(randn(256, 64).sign(), 64) * signs
+    weight = int8._mixed(randn(256, 64).sign()) * signs
     assert relative_error(kernels.linear(weight, None)(weight), weight @ weight.T) < LIMIT
 
 

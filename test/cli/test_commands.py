@@ -115,11 +115,3 @@ def test_doctor(tmp_path, fault):
     assert {"cpu", "cpu+cpu"} <= set(report["placements"])
     assert ("cpu+directml:1" in report["placements"]) == findings["DirectML"]["ok"] == (not fault)
     assert ("signal 11" if fault else "1: AMD Radeon") in findings["DirectML"]["detail"]
-
-
-def test_demo_shows_chunks_and_says_that_its_weights_are_seeded():
-    result = run("demo", "--chunks", 1)
-    assert result.returncode == 0, result.stderr
-    assert "SEEDED" in result.stdout
-    assert "50 x 14  on cpu " in result.stdout
-    assert "50 x 14  on cpu+cpu" in result.stdout

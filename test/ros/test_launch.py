@@ -37,3 +37,10 @@ def test_robot_launch_file(graph, packs):
     executor.enable_when_ready()
     state = executor.next_state("PLAYING")
     assert (state.speed_scale, state.dry_run) == (0.5, True)
+
+
+def test_demo_launch_file(graph):
+    process = graph.start("ros2", "launch", "vla_ros", "demo.launch.py", "task:=go to blue")
+    executor = ExecutorNode(graph, "/vla_demo/vla_executor", process)
+    assert PolicyNode(graph, "/vla_demo/vla_policy", process).next_chunk().task == "go to blue"
+    assert executor.next_state("PLAYING").names == ["shoulder", "elbow"]

@@ -5,8 +5,8 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from support import messages
-from support.trajectory_controller import TrajectoryController
 from support.waiting import wait_until
+from vla_ros.sim.trajectory_controller import TrajectoryController
 
 
 class Arm:

@@ -31,7 +31,7 @@ def _multiplies_exactly(weight: Tensor) -> bool:
 
 @functools.cache
 def _choose_span() -> Callable[[Tensor], Tensor]:
-    """What in a row of weights must not exceed 127, as found by trying the worst case.
+    """What in a column of weights must not exceed 127, as found by trying the worst case.
 
     Without VNNI, x86 adds neighbouring products in 16 bits, and silently saturates.
     """
@@ -40,12 +40,11 @@ def _choose_span() -> Callable[[Tensor], Tensor]:
     firsts = torch.randint(2, (32, 1, 16), generator=torch.Generator().manual_seed(0))
     if _multiplies_exactly(127 * torch.cat([firsts, 1 - firsts], dim=1).flatten(0, 1)):
         return _largest_or_pair
-    return lambda rows: 2 * _largest(rows)
+    return lambda columns: 2 * _largest(columns)
 
 
-def _largest_or_pair(rows: Tensor) -> Tensor:
-    pairs = rows[:, :-1:2] + rows[:, 1::2]
-    return torch.maximum(_largest(rows), _largest(pairs))
+def _largest_or_pair(columns: Tensor) -> Tensor:
+    return torch.maximum(_largest(columns), _largest(columns[:-1:2] + columns[1::2]))
 
 
 @functools.cache
@@ -55,18 +54,22 @@ def _hadamard(size: int) -> Tensor:
     return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2), _hadamard(size // 2))
 
 
-def _mixed(x: Tensor, channels: int) -> Tensor:
-    block = math.gcd(channels, _LARGEST_BLOCK)
-    return (x.reshape(-1, block) @ _hadamard(block)).view(x.shape)
+def _hadamard_for(channels: int) -> Tensor:
+    return _hadamard(math.gcd(channels, _LARGEST_BLOCK))
 
 
-def _tiles(x: Tensor) -> list[slice]:
-    rows = max(1, _TILE_VALUES // x[0].numel())
+def _mixed(x: Tensor) -> Tensor:
+    hadamard = _hadamard_for(x.shape[-1])
+    return (x.reshape(-1, len(hadamard)) @ hadamard).view(x.shape)
+
+
+def _tiles(x: Tensor, least: int = 1) -> list[slice]:
+    rows = max(least, _TILE_VALUES // x[0].numel())
     return [slice(start, start + rows) for start in range(0, len(x), rows)]
 
 
-def _largest(rows: Tensor) -> Tensor:
-    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=_TINY)
+def _largest(x: Tensor, axis: int = 0) -> Tensor:
+    return torch.maximum(x.amax(axis), -x.amin(axis)).clamp_(min=_TINY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,26 +81,33 @@ class _Quantized:
     @classmethod
     def of(cls, products: OnnxProducts, weight: Tensor, bias: Tensor | None) -> "_Quantized":
         """`weight` is [outputs, taps, channels]."""
-        channels, tiles = weight.shape[-1], _tiles(weight)
-        squares = torch.stack([weight[tile].float().square().sum((0, 1)) for tile in tiles]).sum(0)
+        outputs, taps, channels = weight.shape
+        weight = weight.flatten(1)
+        tiles = _tiles(weight, least=64)
+        floats = (weight[tile].float() for tile in tiles)
+        squares = torch.stack([(each * each).sum(0) for each in floats])
+        squares = squares.view(-1, channels).sum(0)
         sizes = (squares / squares.mean().clamp(min=_TINY)).sqrt().clamp(min=1e-4)
         # Random signs, or the mean of an activation's output would gather in one coefficient.
         signs = torch.randint(2, (channels,), generator=torch.Generator().manual_seed(0)) * 2 - 1
-        input_scales = sizes * signs
-        integers = torch.empty(weight[0].numel(), len(weight), dtype=torch.int8)
-        scales = torch.empty(len(weight), 1)
+        input_scales, hadamard = sizes * signs, _hadamard_for(channels)
+        # One product divides by the scales, mixes and transposes.
+        blocks = hadamard / input_scales.repeat(taps).view(-1, 1, len(hadamard))
+        integers, scales = torch.empty(weight.T.shape, dtype=torch.int8), torch.empty(outputs)
         for tile in tiles:
-            rows = _mixed(weight[tile] / input_scales, channels).flatten(1)
-            scales[tile] = _choose_span()(rows) / 127
-            integers[:, tile] = rows.div_(scales[tile]).round_().to(torch.int8).T
-        return cls(products.of_integers(integers, scales[:, 0]), input_scales, bias)
+            columns = (blocks @ weight[tile].float().T.unflatten(0, (len(blocks), -1))).flatten(
+                0, 1
+            )
+            scales[tile] = _choose_span()(columns) / 127
+            integers[:, tile] = columns.mul_(1 / scales[tile]).round_()
+        return cls(products.of_integers(integers, scales), input_scales, bias)
 
     def quantize(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """From [items, ..., channels] to uint8, and a scale [items, 1] that keeps any NaN."""
         integers, scales = torch.empty(x.shape, dtype=torch.uint8), torch.empty(len(x), 1)
         for tile in _tiles(x):
-            rows = _mixed(x[tile] * self.input_scales, x.shape[-1]).flatten(1)
-            scale = torch.div(_largest(rows), 127, out=scales[tile])
+            rows = _mixed(x[tile] * self.input_scales).flatten(1)
+            scale = torch.div(_largest(rows, 1)[:, None], 127, out=scales[tile])
             # The cast rounds down, so the half makes it round to the nearest.
             integers[tile].flatten(1).copy_(rows.mul_(1 / scale).add_(ZERO_POINT + 0.5))
         return integers, scales

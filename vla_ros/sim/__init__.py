@@ -1,1 +1,1 @@
-"""What the demo runs on in place of a robot and a trained checkpoint."""
+"""What the demos run on in place of a robot."""

@@ -1,60 +1,76 @@
-"""Run a miniature InternVLA-A1 with seeded weights over real ROS topics. Downloads nothing."""
+"""Watch a small pi0 drive a simulated arm to the disc it is told, over real ROS topics."""
 
 import argparse
 import json
 import os
 import random
-from typing import Any
 
 from vla_ros.cli import options
+from vla_ros.cli.demos import reaching, switching
 
-EXAMPLE = "--chunks 10"
-
-_INTRODUCTION = """\
-Three synthetic cameras and 14 joints go over ROS 2 (domain {domain}, this machine only) to the
-vla_policy node. Midway, its `placement` parameter is changed while it runs.
-
-The weights are SEEDED RANDOM NUMBERS in a miniature of InternVLA-A1's layout. The pipeline is
-real; the actions mean nothing. Do not send them to a robot.
-"""
-_NEXT = """
-Next, with a checkpoint of your own:
-  vla-ros inspect CHECKPOINT
-  vla-ros node --params-file config/aloha.yaml -p checkpoint:=CHECKPOINT"""
+EXAMPLE = "--episodes 20 --seed 7 -p real_time_chunking:=never"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--chunks", type=options.above_zero(int), default=4, help="per placement; default: 4"
+        "--episodes", type=options.above_zero(int), default=5, metavar="N", help="default: 5"
+    )
+    parser.add_argument("--seed", type=_seed, default=0, metavar="N", help="of the layouts")
+    parser.add_argument(
+        "--out", default="vla_demo", metavar="DIR", help="for its files; default: vla_demo"
+    )
+    options.add_overrides(parser)
+    parser.add_argument(
+        "--swap-red-blue", action="store_true", help="mislabel the cameras' channel order"
+    )
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--serve", action="store_true", help="keep running, and take typed tasks")
+    mode.add_argument(
+        "--switching",
+        action="store_true",
+        help="the second demo: InternVLA-A1 with seeded weights, and a live placement switch",
+    )
+    mode.add_argument(
+        "--robot-only",
+        action="store_true",
+        help="only the simulated arm, in the current ROS domain, as demo.launch.py runs it",
     )
     options.add_json(parser)
+    options.add_ros_args(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # A domain of its own, so that no robot on this machine hears it.
+    if arguments.robot_only:
+        from vla_ros.ros.demo.reaching import run_robot_alone
+
+        run_robot_alone(arguments.seed, arguments.ros_args)
+        return 0
+    domain = _enter_own_domain()
+    if arguments.serve:
+        reaching.serve(arguments, domain)
+        return 0
+    demo = switching if arguments.switching else reaching
+    report = demo.run(arguments, domain, (lambda text: None) if arguments.json else _say)
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    return 0
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0 up, not {text}")
+    return int(text)
+
+
+def _enter_own_domain() -> str:
+    """So that no robot on this machine hears the demo."""
     taken = os.environ.get("ROS_DOMAIN_ID")
     domain = random.choice([str(number) for number in range(80, 101) if str(number) != taken])
     os.environ.update(ROS_DOMAIN_ID=domain, ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST")
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
-    from vla_ros.ros.demo import run_demo
-
-    if arguments.json:
-        chunks: list[dict[str, Any]] = []
-        run_demo(arguments.chunks, chunks.append)
-        print(json.dumps({"weights": "seeded", "chunks": chunks}, indent=2))
-    else:
-        print(_INTRODUCTION.format(domain=domain), flush=True)
-        run_demo(arguments.chunks, _print_chunk)
-        print(_NEXT)
-    return 0
-
-
-def _print_chunk(chunk: dict[str, Any]) -> None:
-    rows, columns = chunk["shape"]
-    first = " ".join(f"{value:+.3f}" for value in chunk["first_row"][:4])
-    print(
-        f"chunk {chunk['sequence']:>2}  {rows} x {columns}  on {chunk['placement']:<7}  "
-        f"{chunk['inference_ms']:5.0f} ms  first row: {first} ...",
-        flush=True,
-    )
+    return domain

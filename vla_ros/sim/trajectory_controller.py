@@ -1,22 +1,29 @@
 """joint_trajectory_controller's rules for rejecting, replacing and interpolating trajectories."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
+from vla_ros.core.observation import Array
 
-def _nanoseconds(time):
+
+def _nanoseconds(time: Any) -> int:
     return time.sec * 10**9 + time.nanosec
 
 
 class TrajectoryController:
     """With `interpolate_from_desired_state`. Unlike the real one, it says what it rejected."""
 
-    def __init__(self, names, positions):
-        self.names, self.rejections = list(names), []
+    def __init__(self, names: Sequence[str], positions: Sequence[float] | Array) -> None:
+        self.names = list(names)
+        self.rejections: list[str] = []
         self._times = np.array([0])
         self._positions = np.array([positions], float)
         self._velocities = np.zeros_like(self._positions)
 
-    def receive(self, message, now):
+    def receive(self, message: Any, now: int) -> None:
+        """Take a JointTrajectory."""
         if reason := self._reason_to_reject(message, now):
             self.rejections.append(reason)
             return
@@ -28,17 +35,15 @@ class TrajectoryController:
         if times[0] > now:  # it bridges only to a first point that is still ahead
             position, velocity, _ = self.sample(now)
             times = np.concatenate([[now], times])
-            positions, velocities = (
-                np.vstack([position, positions]),
-                np.vstack([velocity, velocities]),
-            )
+            positions = np.vstack([position, positions])
+            velocities = np.vstack([velocity, velocities])
         self._times, self._positions, self._velocities = times, positions, velocities
 
-    def sample(self, now):
+    def sample(self, now: int) -> tuple[Array, Array, Array]:
         """Position, velocity and acceleration, on cubic splines."""
         if now >= self._times[-1]:
-            return self._positions[-1], *np.zeros((2, len(self.names)))
-        index = max(0, np.searchsorted(self._times, now, "right") - 1)
+            return self._positions[-1], np.zeros(len(self.names)), np.zeros(len(self.names))
+        index = max(0, int(np.searchsorted(self._times, now, "right")) - 1)
         span, t = np.diff(self._times[index : index + 2])[0] / 1e9, (now - self._times[index]) / 1e9
         (p0, p1), (v0, v1) = self._positions[index : index + 2], self._velocities[index : index + 2]
         second = (3 * (p1 - p0) / span - 2 * v0 - v1) / span
@@ -46,7 +51,7 @@ class TrajectoryController:
         position = p0 + v0 * t + second * t**2 + third * t**3
         return position, v0 + 2 * second * t + 3 * third * t**2, 2 * second + 6 * third * t
 
-    def _reason_to_reject(self, message, now):
+    def _reason_to_reject(self, message: Any, now: int) -> str:
         points, start = message.points, _nanoseconds(message.header.stamp)
         times = [_nanoseconds(point.time_from_start) for point in points]
         if sorted(message.joint_names) != sorted(self.names):
@@ -59,8 +64,5 @@ class TrajectoryController:
             return "ends in the past"
         if (np.diff(times) <= 0).any():
             return "times do not rise"
-        if any(
-            {len(point.positions), len(point.velocities)} != {len(self.names)} for point in points
-        ):
-            return "wrong widths"
-        return ""
+        widths = {len(values) for point in points for values in (point.positions, point.velocities)}
+        return "" if widths == {len(self.names)} else "wrong widths"

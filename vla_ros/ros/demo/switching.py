@@ -1,14 +1,11 @@
-"""Synthetic sensors, the real policy node in its own process, and a listener."""
+"""InternVLA-A1 with seeded weights on synthetic sensors, and a live switch of its placement."""
 
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import rclpy
 import yaml
 from rcl_interfaces.srv import SetParameters
 from rclpy.node import Node
@@ -18,6 +15,7 @@ from sensor_msgs.msg import Image, JointState
 from vla_ros.core.errors import VlaError
 from vla_ros.core.units import to_seconds
 from vla_ros.msg import ActionChunk
+from vla_ros.ros.demo.nodes import PATIENCE, DemoNodes
 from vla_ros.ros.messages import image_message, time_message
 from vla_ros.ros.process import ros_context
 from vla_ros.sim import scene
@@ -28,7 +26,7 @@ PLACEMENTS = ("cpu", "cpu+cpu")
 
 _TEMPLATE = Path(scene.__file__).with_name("internvla_a1_tiny")
 _RATE = 15.0
-_PATIENCE = 120.0
+_CHUNKS_PER_PLACEMENT = 3
 
 
 class _Robot(Node):
@@ -56,36 +54,27 @@ class _Robot(Node):
         self._joints.publish(joints)
 
 
-def run_demo(chunks: int, on_chunk: Callable[[dict[str, Any]], None]) -> None:
-    """Report chunks until there have been `chunks` of them from each placement."""
+def switching_chunks(overrides: Sequence[str]) -> Iterator[dict[str, Any]]:
     with (
         tempfile.TemporaryDirectory(prefix="vla_ros_demo_") as folder,
         ros_context() as interrupted,
     ):
-        command = [sys.executable, "-m", "vla_ros", "node", "--params-file", _prepare(Path(folder))]
-        node, robot = subprocess.Popen(command, stdout=sys.stderr), _Robot()
-        try:
+        parameters, robot = _prepare(Path(folder)), _Robot()
+        with DemoNodes(robot, interrupted, ["node"], parameters, overrides) as nodes:
             for placement in PLACEMENTS:
                 if placement != PLACEMENTS[0]:
                     robot.set_placement(placement)
-                seen, deadline = 0, time.monotonic() + _PATIENCE
-                while seen < chunks:
-                    rclpy.spin_once(robot, timeout_sec=0.1)
-                    if interrupted():
-                        raise KeyboardInterrupt
-                    if node.poll() is not None or time.monotonic() > deadline:
+                seen, deadline = 0, time.monotonic() + PATIENCE
+                while seen < _CHUNKS_PER_PLACEMENT:
+                    nodes.spin_until(lambda: robot.chunks, "a chunk", PATIENCE)
+                    if (chunk := robot.chunks.pop(0)).horizon:
+                        seen += chunk.placement == placement
+                        yield _summary(chunk)
+                    if time.monotonic() > deadline:
                         raise VlaError(f"No chunk came from {placement}. The node's log is above.")
-                    if robot.chunks and (chunk := robot.chunks.pop(0)).horizon:
-                        on_chunk(_summary(chunk))
-                        if chunk.placement == placement:
-                            seen, deadline = seen + 1, time.monotonic() + _PATIENCE
-        finally:
-            node.terminate()
-            node.wait()
-            robot.destroy_node()
 
 
-def _prepare(folder: Path) -> str:
+def _prepare(folder: Path) -> Path:
     materialize(_TEMPLATE, folder)
     parameters = {
         "checkpoint": str(folder / "checkpoint"),
@@ -104,7 +93,7 @@ def _prepare(folder: Path) -> str:
     (path := folder / "demo.yaml").write_text(
         yaml.safe_dump({"/**": {"ros__parameters": parameters}})
     )
-    return str(path)
+    return path
 
 
 def _summary(chunk: ActionChunk) -> dict[str, Any]:

@@ -1,0 +1,82 @@
+"""The whole stack in a closed loop, judged by the simulator."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from PIL import Image
+
+from support.waiting import wait_until
+
+COMMAND = [sys.executable, "-m", "vla_ros"]
+
+
+def run(*arguments):
+    words = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, check=False)
+
+
+def report_of(out, *arguments):
+    result = run("demo", "--json", "--out", out, *arguments)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):
+    report = report_of(tmp_path / "é b", "--episodes", 5)
+    assert (report["episodes"], report["success_rate"]) == (5, 1)
+    assert len({result["reached"] for result in report["results"]}) >= 3
+    assert report["latency_ms"]["median"] > 0
+    assert report["seam_rad"]["median"] > 0
+    files = report["files"]
+    assert Image.open(files["gif"]).n_frames > 10
+
+    options = ["--params-file", files["parameters"], "--out", tmp_path / "scores", "--json"]
+    scored = run("eval", files["bag"], *options)
+    assert scored.returncode == 0, scored.stderr
+    scores = json.loads(scored.stdout)["scores"]
+    assert scores["policy"]["ratio_to_hold_still"] < 1
+
+
+@pytest.mark.parametrize("fault", [["--swap-red-blue"], ["-p", "units:=radians"]])
+def test_a_wrong_set_up_misses(tmp_path, fault):
+    (result,) = report_of(tmp_path, "--episodes", 1, *fault)["results"]
+    assert result["task"] == "touch the blue disc"
+    assert result["reached"] != "blue"
+
+
+def test_serving_goes_to_whichever_disc_is_typed(tmp_path):
+    log = tmp_path / "log"
+    with log.open("w") as file:
+        words = [*COMMAND, "demo", "--serve", "--out", tmp_path]
+        demo = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=file, text=True)
+    try:
+        wait_until(lambda: "Type a task" in log.read_text(), "the prompt")
+        for task, colour in (("Go to GREEN, please", "green"), ("now the red one", "red")):
+            print(task, file=demo.stdin, flush=True)
+            wait_until(lambda c=colour: log.read_text().endswith(f"the {c} disc.\n"), colour)
+        children = psutil.Process(demo.pid).children(recursive=True)
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(30) == 0
+        assert not psutil.wait_procs(children, 10)[1]
+    finally:
+        demo.kill()
+        demo.stdin.close()
+
+
+def test_a_node_that_cannot_start_ends_the_demo_with_its_reason(tmp_path):
+    result = run("demo", "--out", tmp_path, "-p", "cameras:=[side]")
+    assert result.returncode == 1
+    assert "vla_policy did not start" in result.stderr.splitlines()[-1]
+    assert "Traceback" not in result.stderr
+
+
+def test_the_switching_demo_shows_chunks_and_says_that_its_weights_are_seeded():
+    result = run("demo", "--switching")
+    assert result.returncode == 0, result.stderr
+    assert "SEEDED" in result.stdout
+    assert "50 x 14  on cpu " in result.stdout
+    assert "50 x 14  on cpu+cpu" in result.stdout

@@ -1,0 +1,1 @@
+"""What each demo tells its user."""

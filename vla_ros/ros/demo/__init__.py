@@ -1,0 +1,1 @@
+"""The demos: simulated robots around the real nodes."""

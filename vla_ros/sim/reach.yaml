@@ -1,0 +1,33 @@
+# The demo's simulated arm. A real robot's file has the same shape.
+/**:
+  ros__parameters:
+    autostart: true
+    task_topic: /vla_demo/task
+    placement: cpu
+    precision: float32
+    threads: 1                      # the model is too small to share out
+
+    # What the checkpoint does not record. All of it must be as in the training data.
+    control_rate: 15.0
+    action_space: joint_position
+    units: degrees
+
+    cameras: [overhead, wrist]
+    camera:
+      overhead: {topic: /vla_demo/overhead/image_raw}
+      wrist: {topic: /vla_demo/wrist/image_raw}
+    joints: [shoulder, elbow]
+    joint_topics: [/vla_demo/joint_states]
+
+    # The executor. A robot with a URDF needs no limits here.
+    joint:
+      shoulder: {min_position: -0.9, max_position: 2.4, max_velocity: 2.0}
+      elbow: {min_position: 0.3, max_position: 2.8, max_velocity: 2.0}
+    max_acceleration: 8.0
+    joint_timeout: 1.0              # the simulator shares the processor with everything else
+    heartbeat_timeout: 1.5
+    output:
+      arm:
+        type: trajectory
+        topic: /vla_demo/arm_controller/joint_trajectory
+        joints: [shoulder, elbow]
