@@ -156,8 +156,8 @@ from vla_ros.cli.main import main
 reports = []
 for command in json.loads(sys.argv[1]):
     with contextlib.redirect_stdout(io.StringIO()) as out:
-        main([*command, "--json"])
-    reports.append(json.loads(out.getvalue()))
+        code = main(command if command[0] == "init" else [*command, "--json"])
+    reports.append(json.loads(out.getvalue() or str(code)))
 print(json.dumps(reports))
 """
 
@@ -171,6 +171,7 @@ def test_the_commands_need_neither_torch_nor_the_checkpoint(packs, tmp_path):
             ["bench", "--runs", "1", *robot],
             ["check", "--bag", str(bag), *robot],
             ["eval", str(bag), "--out", "out", *robot],
+            ["init", "--bag", str(bag), "--out", "draft.yaml", *robot],
         ]
         result = subprocess.run(
             [sys.executable, "-c", WITHOUT_TORCH, json.dumps(commands)],
@@ -179,7 +180,8 @@ def test_the_commands_need_neither_torch_nor_the_checkpoint(packs, tmp_path):
             cwd=tmp_path,
         )
     assert result.returncode == 0, result.stderr
-    inspected, bench, checked, summary = json.loads(result.stdout)
+    inspected, bench, checked, summary, drafted = json.loads(result.stdout)
+    assert (drafted, server.address in (tmp_path / "draft.yaml").read_text()) == (0, True)
     assert inspected["fingerprint"] == describe(packs.settings("pi05/tiny")).info.fingerprint
     assert (bench["placement"], bench["stages"]["network"]["min"] > 0) == (server.address, True)
     assert [joint["name"] for joint in checked["joints"]] == parameters["joints"]
