@@ -8,13 +8,13 @@ BUILD_INPUTS := pyproject.toml constraints.txt setup.py CMakeLists.txt package.x
 
 export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
 
-.PHONY: demo test lint docs parity-full test-gpu
+.PHONY: demo test lint docs parity-full test-gpu bench bench-gpu
 
 demo: $(INSTALLED)
 	$(BIN)/vla-ros demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -32,6 +32,13 @@ parity-full: $(INSTALLED)
 # Needs no ROS and installs nothing: PYTHON is an interpreter with requirements-worker.txt and pytest.
 test-gpu:
 	VLA_ROS_REQUIRE_CUDA=1 $(PYTHON) -m pytest -s test/backends/test_cuda.py $(ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/compare.py "$(PARITY)" $(ARGS)
+
+bench-gpu:
+	$(MAKE) test-gpu ARGS=
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py "$(PARITY)" $(ARGS)
 
 $(INSTALLED): $(BUILD_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

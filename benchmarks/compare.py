@@ -1,113 +1,118 @@
-"""Time vla_ros and a peer in turns, on the same weights, inputs and threads.
+"""Time vla_ros and its peers in turns, on the same full-size weights, inputs and threads.
 
-    compare.py PACK --peer-python ENV/bin/python
+    python benchmarks/compare.py PARITY
 
-PACK is a full-size seeded pack. The peer follows from its family; peers/*.txt make its environment.
-The two do not fit in memory together, so each round loads one and then the other.
+No two fit in memory together, so each round loads one after the other. It needs python3.11 and
+python3.12 for the peers' environments, and fails if the outputs do not agree.
 """
 
 import argparse
 import itertools
-import json
 import statistics
-import subprocess
-import tempfile
-import time
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections import defaultdict
+from typing import Any
 
+import full_size
 import numpy as np
+from contenders import PEERS, Record, peer_interpreter, run_ours, run_peer
+from floor import count_operations, measure_peaks
 
-from vla_ros import Observation, load_policy
+from vla_ros.backends.cpu import has_bfloat16_instructions
 from vla_ros.checkpoints.reader import read_checkpoint
-from vla_ros.core.observation import Array, seeded_noise
+from vla_ros.core.observation import seeded_noise
 from vla_ros.core.settings import policy_settings
 from vla_ros.core.units import GIB
 from vla_ros.runtime.benchmark import fresh_observations
 
-TASK = "Pick up the red block."
-TOLERANCE = 1e-4
+OURS = "vla_ros"
+_PEER_OF = {"internvla_a1": "vllm_omni", "pi0": "lerobot", "pi05": "lerobot"}
+_PYTHON_OF = {"vllm_omni": "python3.11", "lerobot": "python3.12"}
+_FLOAT32_TOLERANCE, _INT8_TOLERANCE = 1e-4, 0.03
 
-Inputs = list[tuple[Observation, Array]]
+Records = dict[tuple[str, str], Record]
 
 
-@dataclass
-class Side:
-    seconds: list[float] = field(default_factory=list)
-    outputs: list[Array] = field(default_factory=list)
-    loads: list[float] = field(default_factory=list)
-    peak_bytes: int = 0
+def race(arguments: argparse.Namespace, family: str, keywords: dict[str, Any]) -> Records:
+    info, peer = read_checkpoint(policy_settings(keywords)).info, _PEER_OF.get(family)
+    observations = fresh_observations(info, info.cameras, full_size.TASK)
+    shape = (info.horizon, info.noise_width)
+    noises = (seeded_noise(0, run, shape) if peer else None for run in itertools.count())
+    native = ["bfloat16"] if has_bfloat16_instructions() else []
+    records: Records = defaultdict(Record)
+    for round_ in range(arguments.rounds):
+        inputs = [(next(observations), next(noises)) for _ in range(1 + arguments.runs)]
+        for precision in ("float32", *native, "int8"):
+            run_ours(records[OURS, precision], keywords | {"precision": precision}, inputs)
+        if not peer:
+            continue
+        python = peer_interpreter(peer, _PYTHON_OF[peer], arguments.work)
+        command = [python, PEERS / f"{peer}_runner.py", keywords["checkpoint"].parent]
+        command += ["--threads", arguments.threads, "--precision"]
+        for precision in ("float32", *native):
+            run_peer(records[peer, precision], [*command, precision], inputs)
+        if peer == "vllm_omni" and not native and not round_:
+            # Its default. Emulated, it takes minutes, so it runs once and cold.
+            run_peer(records[peer, "bfloat16"], [*command, "bfloat16"], inputs[:1])
+    return records
 
-    def note(self, run: int, seconds: float, output: Array, peak_bytes: int) -> None:
-        if run:  # the first warms up
-            self.seconds.append(seconds)
-        self.outputs.append(output)
-        self.peak_bytes = max(self.peak_bytes, peak_bytes)
 
-    def __str__(self) -> str:
-        runs = " ".join(f"{seconds:.1f}" for seconds in self.seconds)
-        return (
-            f"median {statistics.median(self.seconds):.1f} s ({runs}), "
-            f"peak {self.peak_bytes / GIB:.1f} GiB, load {min(self.loads):.0f} s"
+def median(timings: list[dict[str, float]], stage: str = "total") -> float:
+    return statistics.median(each[stage] for each in timings)
+
+
+def report(
+    family: str, records: Records, operations: dict[str, int], peaks: dict[str, float]
+) -> bool:
+    """Whether the outputs agree."""
+    reference, agree = records[_PEER_OF.get(family, OURS), "float32"], True
+    print(f"\n{family}: {sum(operations.values()) / 1e12:.2f} tera-operations")
+    for (name, precision), record in records.items():
+        pairs = zip(record.outputs, reference.outputs, strict=False)
+        errors = np.array([got[:, : wanted.shape[1]] - wanted for got, wanted in pairs])
+        worst, share = np.abs(errors).max(), np.sqrt(np.mean(errors**2)) / np.std(reference.outputs)
+        if name == OURS and family in _PEER_OF:
+            agree &= worst <= _FLOAT32_TOLERANCE if precision == "float32" else True
+            agree &= share <= _INT8_TOLERANCE if precision == "int8" else True
+        seconds, baseline = median(record.timings), median(reference.timings)
+        peak = peaks.get(precision, peaks["float32"])
+        runs = " ".join(f"{each['total']:.1f}" for each in record.timings)
+        print(
+            f"  {name} {precision}: {seconds:.1f} s ({runs}), {baseline / seconds:.2f}x, "
+            f"{sum(operations.values()) / peak / seconds:.0%} of peak, "
+            f"{record.peak_bytes / GIB:.1f} GiB, load {statistics.median(record.loads):.1f} s, "
+            f"off by at most {worst:.1e}, RMS {share:.2%} of the spread"
         )
-
-
-def run_ours(side: Side, keywords: dict[str, object], inputs: Inputs) -> None:
-    start = time.monotonic()
-    with load_policy(**keywords) as policy:
-        side.loads.append(time.monotonic() - start)
-        for run, (observation, noise) in enumerate(inputs):
-            result = policy.predict(observation, noise)
-            side.note(run, result.timings["total"], result.normalized, policy.peak_memory())
-
-
-def run_peer(side: Side, command: list[str], inputs: Inputs) -> None:
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, **pipes) as peer:
-        side.loads.append(json.loads(peer.stdout.readline())["load_seconds"])
-        for run, (observation, noise) in enumerate(inputs):
-            path = Path(folder, f"{run}.npz")
-            images = {f"images/{key}": np.stack(each) for key, each in observation.images.items()}
-            state = np.asarray(observation.state, np.float32)
-            np.savez(path, task=observation.task, state=state, noise=noise, **images)
-            print(path, file=peer.stdin, flush=True)
-            reply = json.loads(peer.stdout.readline())
-            side.note(run, reply["seconds"], np.array(reply["normalized"]), reply["peak_bytes"])
+        if record.cached_timings:
+            cached = median(record.cached_timings)
+            print(f"    older frames cached: {cached:.1f} s, {baseline / cached:.2f}x")
+        if name == OURS:
+            stages = (
+                f"{stage} {median(record.timings, stage):.2f} ({count / peak:.2f})"
+                for stage, count in operations.items()
+            )
+            print(f"    seconds (floor): {', '.join(stages)}", flush=True)
+    return agree
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pack", type=Path)
-    parser.add_argument("--peer-python", required=True)
+    full_size.add_arguments(parser)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--runs", type=int, default=2, help="timed runs per round")
+    parser.add_argument("--runs", type=int, default=1, help="timed runs per round")
     arguments = parser.parse_args()
 
-    pack, threads = arguments.pack, arguments.threads
-    keywords = {"checkpoint": pack / "checkpoint", "placement": "cpu", "precision": "float32"}
-    keywords["threads"] = threads
-    if (pack / "processor").exists():
-        keywords["tokenizer"] = pack / "processor"
-    info = read_checkpoint(policy_settings(keywords)).info
-    name = "vllm_omni" if info.family == "internvla_a1" else "lerobot"
-    runner = Path(__file__).parent / "peers" / f"{name}_runner.py"
-    command = [arguments.peer_python, runner, pack, "--threads", threads, "--precision", "float32"]
-
-    observations = fresh_observations(info, info.cameras, TASK)
-    noises = (seeded_noise(0, run, (info.horizon, info.noise_width)) for run in itertools.count())
-    ours, peer = Side(), Side()
-    for _ in range(arguments.rounds):
-        inputs = [(next(observations), next(noises)) for _ in range(1 + arguments.runs)]
-        run_ours(ours, keywords, inputs)
-        run_peer(peer, [str(word) for word in command], inputs)
-
-    pairs = zip(ours.outputs, peer.outputs, strict=True)
-    difference = max(np.abs(a[:, : b.shape[1]] - b).max() for a, b in pairs)
-    ratio = statistics.median(peer.seconds) / statistics.median(ours.seconds)
-    print(f"vla_ros: {ours}\n{name}: {peer}\n{ratio:.2f}x as fast; outputs within {difference:.1e}")
-    if not difference <= TOLERANCE:
-        raise SystemExit(f"The outputs differ by more than {TOLERANCE}.")
+    peaks, agree = measure_peaks(arguments.threads), True
+    print("peak:", ", ".join(f"{name} {rate / 1e9:.0f} GOP/s" for name, rate in peaks.items()))
+    for family in arguments.families:
+        with full_size.seeded_pack(arguments, family) as keywords:
+            keywords |= {"placement": "cpu", "threads": arguments.threads}
+            info = read_checkpoint(policy_settings(keywords)).info
+            observation = next(fresh_observations(info, info.cameras, full_size.TASK))
+            operations = count_operations(keywords, observation)
+            agree &= report(family, race(arguments, family, keywords), operations, peaks)
+    if not agree:
+        raise SystemExit("The outputs do not agree.")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@ import torch
 
 from vla_ros.backends import cpu, host
 from vla_ros.backends.cpu import CpuBackend
-from vla_ros.backends.onnx_products import OnnxProducts
 
 
 @pytest.mark.parametrize(
@@ -24,11 +23,10 @@ def test_arithmetic_follows_the_processor(monkeypatch, native, asked, precision,
 
 
 @pytest.mark.parametrize("keep_narrow", [False, True])
-@pytest.mark.parametrize("library", ["torch", "onednn", "onnx"])
-def test_every_linear_gives_the_product(monkeypatch, keep_narrow, library):
-    monkeypatch.setattr(cpu, "_onnx_is_faster", lambda: library == "onnx")
+@pytest.mark.parametrize("can_pack", [False, True])
+def test_every_linear_gives_the_product(monkeypatch, keep_narrow, can_pack):
     monkeypatch.setattr(cpu, "_WIDENED_BYTES", 1)
-    if library == "torch":
+    if not can_pack:
         monkeypatch.setattr(cpu, "_can_pack", lambda dtype: False)
     generator = torch.Generator().manual_seed(0)
     weight = torch.randn(150, 33, generator=generator).bfloat16()
@@ -38,15 +36,14 @@ def test_every_linear_gives_the_product(monkeypatch, keep_narrow, library):
     torch.testing.assert_close(layer(x), x @ weight.float().T + bias)
 
 
-def test_matrices_that_share_a_session_keep_their_own_products():
-    products, generator = OnnxProducts(threads=4), torch.Generator().manual_seed(0)
-    weights = [torch.randn(5 + n, 8 + n, generator=generator) for n in range(7)]
-    layers = [products.of_floats(weight, weight[:, 0].clone()) for weight in weights]
-    integers = products.of_integers(torch.full((4, 2), 3).char(), torch.tensor([1.0, 0.5]))
-    for weight, layer in zip(weights, layers, strict=True):
-        x = torch.randn(3, weight.shape[1], generator=generator)
-        torch.testing.assert_close(layer(x), x @ weight.T + weight[:, 0])
-    assert integers(torch.full((1, 4), 130).byte()).tolist() == [[24, 12]]
+def test_a_convolution_with_fewer_multiplications_gives_the_same():
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (
+        torch.randn(shape, generator=generator) for shape in ((2, 5, 8, 12), (7, 5, 3, 3), (7,))
+    )
+    layer = CpuBackend("float32").kernels.convolution(weight, bias, 1, 1)
+    assert isinstance(layer, cpu.WinogradConvolution)
+    torch.testing.assert_close(layer(x), torch.conv2d(x, weight, bias, 1, 1), atol=1e-4, rtol=0)
 
 
 def test_a_containers_limits_count(monkeypatch, tmp_path):

@@ -9,6 +9,7 @@ from support.packs import Case, LocalPolicy, case_names, first_case
 from vla_ros import Observation, VlaError
 from vla_ros.backends import int8
 from vla_ros.backends.cpu import CpuBackend
+from vla_ros.backends.onnx_products import OnnxProducts
 from vla_ros.sim import cameras, reach, table
 
 LIMIT = 0.03
@@ -48,6 +49,15 @@ def test_the_largest_products_do_not_saturate(kernels):
     signs = int8._Quantized.of(kernels.products, torch.ones(16, 1, 64), None).input_scales
     weight = int8._mixed(randn(256, 64).sign()) * signs
     assert relative_error(kernels.linear(weight, None)(weight), weight @ weight.T) < LIMIT
+
+
+def test_matrices_that_share_a_session_keep_their_own_products():
+    products = OnnxProducts(threads=4)
+    weights = [(10 * randn(8 + n, 5 + n)).char() for n in range(7)]
+    layers = [products.add(lambda w=w: (w, torch.full(w.shape[1:], 0.5)), 1) for w in weights]
+    for weight, layer in zip(weights, layers, strict=True):
+        x = (10 * randn(3, len(weight))).round()
+        assert torch.equal(layer((x + 128).byte()), x @ weight.float() / 2)
 
 
 def test_zeros_stay_zeros_and_nan_is_not_hidden(kernels):
@@ -96,7 +106,6 @@ def test_flow_policies_stay_within_three_percent(packs, tmp_path, pack, planted)
     policy, case = LocalPolicy(settings), first_case(pack)
     expected = case.tensors["actions_normalized"]
     got = policy.predict(case.observation, case.noise).normalized[:, : expected.shape[1]]
-    print(pack, planted, relative_error(got, expected))
     assert 1e-4 < relative_error(got, expected) < LIMIT
 
 
@@ -105,7 +114,6 @@ def test_openvlas_first_logits_stay_near(packs):
     for name in case_names("openvla/tiny")[:2]:
         case = Case.read("openvla/tiny", name)
         error = relative_error(policy.logits(case.observation)[0], case.tensors["action_logits"][0])
-        print(error)
         assert error < 0.1
 
 
@@ -122,7 +130,6 @@ def test_the_trained_policy_stays_within_three_percent():
         for precision in ("float32", "int8")
         for policy in [LocalPolicy({**keywords, "precision": precision})]
     )
-    print(relative_error(rounded, exact))
     assert 1e-4 < relative_error(rounded, exact) < LIMIT
 
 

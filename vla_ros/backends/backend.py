@@ -52,5 +52,7 @@ class Backend:
         timings, self._timings = self._timings, {}
         return timings
 
-    def finish_loading(self) -> None:
-        """Wait for work in the background, and give back memory that only loading needed."""
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Around building a model. At its end, memory that only loading needed is given back."""
+        yield

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -10,7 +12,8 @@ from torch import Tensor
 
 from vla_ros.backends.backend import Backend
 from vla_ros.backends.int8 import Int8Convolution, Int8Linear
-from vla_ros.backends.onnx_products import OnnxProducts, Product
+from vla_ros.backends.onnx_products import OnnxProducts
+from vla_ros.backends.winograd import WinogradConvolution
 from vla_ros.models.kernels import Kernels, Layer, Linear
 
 # oneDNN picks a layout for this many rows. It suits the 50 of an action step and a prefix alike.
@@ -28,11 +31,6 @@ def has_bfloat16_instructions() -> bool:
 
 def _has_onednn() -> bool:
     return torch.backends.mkldnn.is_available()
-
-
-def _onnx_is_faster() -> bool:
-    """Than oneDNN, in float32. It has been measured on AVX2 only."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -81,33 +79,29 @@ class WidenedLinear:
         return product if self.bias is None else product + self.bias
 
 
-@dataclass(frozen=True, eq=False)
-class OnnxLinear:
-    product: Product
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.product(x.float().flatten(0, -2).contiguous()).view(*x.shape[:-1], -1)
-
-
 @dataclass(frozen=True)
 class CpuKernels(Kernels):
     widened: tuple[torch.dtype, ...] = ()
     """Weights stored in these types are kept in bfloat16 and widened on each call."""
-    products: OnnxProducts = field(default_factory=lambda: OnnxProducts(torch.get_num_threads()))
 
     def linear(self, weight: Tensor, bias: Tensor | None) -> Layer:
         bias = None if bias is None else self.place(bias)
         if weight.dtype in self.widened:
             return WidenedLinear(weight.bfloat16(), bias)
-        if self.dtype == torch.float32 and _onnx_is_faster():
-            return OnnxLinear(self.products.of_floats(self.place(weight), bias))
         if _can_pack(self.dtype):
             return PackedLinear.of(self.place(weight), bias)
         return Linear(self.place(weight), bias)
 
+    def convolution(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Layer:
+        if (self.dtype, weight.shape[-1], stride, padding) == (torch.float32, 3, 1, 1):
+            return WinogradConvolution(weight, bias)
+        return super().convolution(weight, bias, stride, padding)
+
 
 @dataclass(frozen=True)
-class Int8Kernels(CpuKernels):
+class Int8Kernels(Kernels):
+    products: OnnxProducts = field(default_factory=lambda: OnnxProducts(torch.get_num_threads()))
+
     def linear(self, weight: Tensor, bias: Tensor | None) -> Layer:
         return Int8Linear(self.products, weight, None if bias is None else bias.float())
 
@@ -115,19 +109,18 @@ class Int8Kernels(CpuKernels):
         return Int8Convolution(self.products, weight, bias.float(), stride, padding)
 
     def unquantized(self) -> Kernels:
-        return CpuKernels(self.device, products=self.products)
+        return CpuKernels(self.device)
 
 
 class CpuBackend(Backend):
     """`keep_narrow` is for a model too large to hold in float32."""
-
-    kernels: CpuKernels
 
     def __init__(self, precision: str, *, keep_narrow: bool = False) -> None:
         native = has_bfloat16_instructions()
         if precision == "auto":
             precision = "bfloat16" if native else "float32"
         cpu = torch.device("cpu")
+        kernels: Kernels
         if precision == "float32":
             kernels = CpuKernels(cpu, widened=(torch.bfloat16,) if keep_narrow else ())
         elif precision == "int8":
@@ -145,7 +138,18 @@ class CpuBackend(Backend):
                 "and arithmetic is float32. If memory allows, `precision: float32` is faster."
             )
 
-    def finish_loading(self) -> None:
-        self.kernels.products.finish()
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        if isinstance(self.kernels, Int8Kernels):
+            # Several matrices are quantized at once, which scales better than one on all cores.
+            threads = torch.get_num_threads()
+            torch.set_num_threads(1)
+            try:
+                yield
+                self.kernels.products.finish()
+            finally:
+                torch.set_num_threads(threads)
+        else:
+            yield
         if platform.libc_ver()[0] == "glibc":
             ctypes.CDLL(None).malloc_trim(0)

@@ -1,6 +1,7 @@
 """CUDA: pinned input buffers, and each stage in a CUDA graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import torch
@@ -130,5 +131,7 @@ class CudaBackend(GraphedBackend):
             self.record(name, start.elapsed_time(end) / 1000)
         return super().take_timings()
 
-    def finish_loading(self) -> None:
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        yield
         torch.cuda.empty_cache()

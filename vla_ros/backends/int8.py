@@ -23,7 +23,8 @@ _TINY = 1e-30
 
 
 def _multiplies_exactly(weight: Tensor) -> bool:
-    product = OnnxProducts(1).of_integers(weight.to(torch.int8), torch.ones(weight.shape[1]))
+    matrix = (weight.to(torch.int8), torch.ones(weight.shape[1]))
+    product = OnnxProducts(1).add(lambda: matrix, weight.numel())
     exact = weight.sum(0) * (255 - ZERO_POINT)
     inputs = (torch.full((rows, len(weight)), 255, dtype=torch.uint8) for rows in (1, 64))
     return all((product(each) == exact).all() for each in inputs)
@@ -72,6 +73,20 @@ def _largest(x: Tensor, axis: int = 0) -> Tensor:
     return torch.maximum(x.amax(axis), -x.amin(axis)).clamp_(min=_TINY)
 
 
+def _quantize_weights(
+    weight: Tensor, input_scales: Tensor, span: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    hadamard, taps = _hadamard_for(len(input_scales)), weight.shape[1] // len(input_scales)
+    # One product divides by the scales, mixes and transposes.
+    blocks = hadamard / input_scales.repeat(taps).view(-1, 1, len(hadamard))
+    integers, scales = torch.empty(weight.T.shape, dtype=torch.int8), torch.empty(len(weight))
+    for tile in _tiles(weight, least=64):
+        columns = (blocks @ weight[tile].float().T.unflatten(0, (len(blocks), -1))).flatten(0, 1)
+        scales[tile] = span(columns) / 127
+        integers[:, tile] = columns.mul_(1 / scales[tile]).round_()
+    return integers, scales
+
+
 @dataclass(frozen=True, eq=False)
 class _Quantized:
     product: Product
@@ -81,26 +96,16 @@ class _Quantized:
     @classmethod
     def of(cls, products: OnnxProducts, weight: Tensor, bias: Tensor | None) -> "_Quantized":
         """`weight` is [outputs, taps, channels]."""
-        outputs, taps, channels = weight.shape
-        weight = weight.flatten(1)
-        tiles = _tiles(weight, least=64)
-        floats = (weight[tile].float() for tile in tiles)
+        channels, weight = weight.shape[-1], weight.flatten(1)
+        floats = (weight[tile].float() for tile in _tiles(weight))
         squares = torch.stack([(each * each).sum(0) for each in floats])
         squares = squares.view(-1, channels).sum(0)
         sizes = (squares / squares.mean().clamp(min=_TINY)).sqrt().clamp(min=1e-4)
         # Random signs, or the mean of an activation's output would gather in one coefficient.
         signs = torch.randint(2, (channels,), generator=torch.Generator().manual_seed(0)) * 2 - 1
-        input_scales, hadamard = sizes * signs, _hadamard_for(channels)
-        # One product divides by the scales, mixes and transposes.
-        blocks = hadamard / input_scales.repeat(taps).view(-1, 1, len(hadamard))
-        integers, scales = torch.empty(weight.T.shape, dtype=torch.int8), torch.empty(outputs)
-        for tile in tiles:
-            columns = (blocks @ weight[tile].float().T.unflatten(0, (len(blocks), -1))).flatten(
-                0, 1
-            )
-            scales[tile] = _choose_span()(columns) / 127
-            integers[:, tile] = columns.mul_(1 / scales[tile]).round_()
-        return cls(products.of_integers(integers, scales), input_scales, bias)
+        input_scales = sizes * signs
+        matrix = functools.partial(_quantize_weights, weight, input_scales, _choose_span())
+        return cls(products.add(matrix, weight.numel()), input_scales, bias)
 
     def quantize(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """From [items, ..., channels] to uint8, and a scale [items, 1] that keeps any NaN."""

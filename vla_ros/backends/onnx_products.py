@@ -1,74 +1,47 @@
-"""Matrix products by ONNX Runtime, whose kernels are the fastest that we know of on AVX2."""
+"""int8 matrix products by ONNX Runtime, whose kernels are the fastest that we know of."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from vla_ros.core.observation import Array
 
 if TYPE_CHECKING:
     from vla_ros.backends.onnx_session import Session
 
 ZERO_POINT = 128
 
+Matrix = Callable[[], tuple[Tensor, Tensor]]
+"""Works out int8 weights [inputs, outputs], and a scale per output."""
 Product = Callable[[Tensor], Tensor]
-"""From contiguous [rows, inputs] to float32 [rows, outputs]."""
+"""From contiguous uint8 [rows, inputs] around `ZERO_POINT` to float32 [rows, outputs]."""
 
-_MOST_BYTES_PER_SESSION = 2**28
-_PACKERS = 2
-
-
-class Matrix(NamedTuple):
-    operator: str
-    attributes: dict[str, Any]
-    no_rows: Array
-    weight: Array
-    constants: list[Array]
+_MOST_WEIGHTS_PER_SESSION = 2**26
+_MOST_PACKERS = 6
 
 
 class OnnxProducts:
-    """Packs matrices in the background, while the next ones are read."""
+    """Works out and packs matrices in the background, while the next ones are read."""
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        # Each session has a pool of its own. This keeps a model's threads in the hundreds.
-        self._per_session = threads - 1
         self._waiting: list[Matrix] = []
+        self._waiting_weights = 0
         self._next: Future[Session] = Future()
-        self._packers = ThreadPoolExecutor(_PACKERS, "vla-ros-packer")
-        self._room = threading.Semaphore(_PACKERS)
         self._sessions: list[Future[Session]] = []
+        packers = min(threads, _MOST_PACKERS)
+        self._packers = ThreadPoolExecutor(packers, "vla-ros-packer")
+        self._room = threading.Semaphore(packers)
 
-    def of_floats(self, weight: Tensor, bias: Tensor | None) -> Product:
-        """`weight` is float32 [outputs, inputs]."""
-        no_rows = np.empty((0, weight.shape[1]), np.float32)
-        constants = [] if bias is None else [bias.numpy()]
-        stored = weight.contiguous().numpy()
-        return self._add(Matrix("Gemm", {"transB": 1}, no_rows, stored, constants))
-
-    def of_integers(self, weight: Tensor, scales: Tensor) -> Product:
-        """`weight` is int8 [inputs, outputs]. The product takes uint8 around `ZERO_POINT`."""
-        no_rows = np.empty((0, len(weight)), np.uint8)
-        constants = [np.array(1, np.float32), scales.numpy(), np.array(ZERO_POINT, np.uint8)]
-        operator, domain = "MatMulIntegerToFloat", {"domain": "com.microsoft"}
-        return self._add(Matrix(operator, domain, no_rows, weight.numpy(), constants))
-
-    def finish(self) -> None:
-        """Wait until all is packed, and raise what went wrong."""
-        self._start_packing()
-        while self._sessions:
-            self._sessions.pop().result()
-
-    def _add(self, matrix: Matrix) -> Product:
+    def add(self, matrix: Matrix, weights: int) -> Product:
         session, index = self._next, len(self._waiting)
         self._waiting.append(matrix)
-        size = sum(each.weight.nbytes for each in self._waiting)
-        if len(self._waiting) >= self._per_session or size >= _MOST_BYTES_PER_SESSION:
+        self._waiting_weights += weights
+        # Each session has a pool of its own. Sharing them keeps a model's threads in the hundreds.
+        full = len(self._waiting) >= self._threads - 1
+        if full or self._waiting_weights >= _MOST_WEIGHTS_PER_SESSION:
             self._start_packing()
 
         def multiply(x: Tensor) -> Tensor:
@@ -78,21 +51,28 @@ class OnnxProducts:
 
         return multiply
 
+    def finish(self) -> None:
+        """Wait until all is packed, and raise what went wrong."""
+        self._start_packing()
+        while self._sessions:
+            self._sessions.pop().result()
+
     def _start_packing(self) -> None:
         if self._waiting:
-            self._room.acquire()  # or a fast disk would fill the memory with second copies
+            self._room.acquire()  # or a fast disk would fill the memory with unquantized weights
             self._packers.submit(self._pack, self._waiting, self._next)
             self._sessions.append(self._next)
-            self._waiting, self._next = [], Future()
+            self._waiting, self._waiting_weights, self._next = [], 0, Future()
 
     def _pack(self, matrices: list[Matrix], result: "Future[Session]") -> None:
         try:
-            # Here, so that a worker which multiplies by other means does without the library.
+            # Here, so that a worker at another precision does without the library.
             from vla_ros.backends.onnx_session import Session
 
-            result.set_result(Session(matrices, self._threads))
+            made = [(ints.numpy(), scales.numpy()) for ints, scales in (m() for m in matrices)]
+            matrices.clear()
+            result.set_result(Session(made, ZERO_POINT, self._threads))
         except Exception as error:
             result.set_exception(error)
         finally:
-            matrices.clear()
             self._room.release()

@@ -1,8 +1,8 @@
-"""One ONNX Runtime session that holds a few matrices."""
+"""One ONNX Runtime session that holds a few int8 matrices."""
 
 import os
-from typing import TYPE_CHECKING
 
+import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
@@ -12,48 +12,51 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
 
 import onnxruntime
 
-if TYPE_CHECKING:
-    from vla_ros.backends.onnx_products import Matrix
-
 
 class Session:
-    """Several matrices that share a pool of threads. Those not asked for multiply no rows."""
+    """The matrices, each with its scales, share threads. Those not asked for multiply no rows."""
 
-    def __init__(self, matrices: list["Matrix"], threads: int) -> None:
+    def __init__(self, matrices: list[tuple[Array, Array]], zero_point: int, threads: int) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         # Or its threads would spin on the cores that torch needs for the next step.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 3
         # Handed over by address: protobuf would copy each of them three times.
-        weights = [onnxruntime.OrtValue.ortvalue_from_numpy(each.weight) for each in matrices]
+        weights = [onnxruntime.OrtValue.ortvalue_from_numpy(weight) for weight, _ in matrices]
         options.add_external_initializers([f"w{n}" for n in range(len(matrices))], weights)
         self._session = onnxruntime.InferenceSession(
-            _model(matrices).SerializeToString(), options, ["CPUExecutionProvider"]
+            _model(matrices, zero_point).SerializeToString(), options, ["CPUExecutionProvider"]
         )
-        self._idle = {f"x{index}": each.no_rows for index, each in enumerate(matrices)}
+        self._idle = {f"x{n}": np.empty((0, len(w)), np.uint8) for n, (w, _) in enumerate(matrices)}
 
     def multiply(self, index: int, x: Array) -> Array:
         return self._session.run([f"y{index}"], {**self._idle, f"x{index}": x})[0]
 
 
-def _model(matrices: list["Matrix"]) -> onnx.ModelProto:
-    graph = helper.make_graph([], "products", [], [])
-    for n, matrix in enumerate(matrices):
-        constants = {f"c{n}_{i}": constant for i, constant in enumerate(matrix.constants)}
-        inputs = [f"x{n}", f"w{n}", *constants]
-        graph.node.append(helper.make_node(matrix.operator, inputs, [f"y{n}"], **matrix.attributes))
-        kind = helper.np_dtype_to_tensor_dtype(matrix.no_rows.dtype)
-        shape = [None, matrix.no_rows.shape[1]]
-        graph.input.append(helper.make_tensor_value_info(f"x{n}", kind, shape))
+def _model(matrices: list[tuple[Array, Array]], zero_point: int) -> onnx.ModelProto:
+    constants = [
+        numpy_helper.from_array(np.array(1, np.float32), "one"),
+        numpy_helper.from_array(np.array(zero_point, np.uint8), "zero_point"),
+    ]
+    graph = helper.make_graph([], "products", [], [], constants)
+    for n, (weight, scales) in enumerate(matrices):
+        graph.node.add(
+            op_type="MatMulIntegerToFloat",
+            domain="com.microsoft",
+            input=[f"x{n}", f"w{n}", "one", f"scales{n}", "zero_point"],
+            output=[f"y{n}"],
+        )
+        shape = [None, len(weight)]
+        graph.input.append(helper.make_tensor_value_info(f"x{n}", TensorProto.UINT8, shape))
         graph.output.append(helper.make_tensor_value_info(f"y{n}", TensorProto.FLOAT, None))
-        graph.initializer.extend(numpy_helper.from_array(c, name) for name, c in constants.items())
+        graph.initializer.append(numpy_helper.from_array(scales, f"scales{n}"))
         graph.initializer.add(
             name=f"w{n}",
-            dims=matrix.weight.shape,
-            data_type=helper.np_dtype_to_tensor_dtype(matrix.weight.dtype),
+            dims=weight.shape,
+            data_type=TensorProto.INT8,
             data_location=TensorProto.EXTERNAL,
             external_data=[onnx.StringStringEntryProto(key="location", value="memory")],
         )

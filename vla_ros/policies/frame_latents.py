@@ -1,11 +1,11 @@
 """Cosmos latents, worked out once per frame."""
 
-import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 import torch
+import xxhash
 from torch import Tensor
 
 from vla_ros.core.observation import Array
@@ -30,19 +30,24 @@ def encode_later(encode: Callable[[Tensor], Tensor]) -> RemoteEncoder:
 class FrameLatents:
     """Frames are known by their pixels, so the older frame hits when it was once the newest."""
 
-    def __init__(self, encoder: RemoteEncoder, prepare: Callable[[Array], Tensor]) -> None:
-        self._encoder, self._prepare = encoder, prepare
+    def __init__(self, encoder: RemoteEncoder) -> None:
+        self._encoder = encoder
         self._cache: OrderedDict[bytes, Tensor] = OrderedDict()
 
     @contextmanager
-    def encoding(self, frames: Sequence[Array]) -> Iterator[Callable[[], Tensor]]:
-        """Start on the frames that are not cached. The function gives the latents of all."""
+    def encoding(
+        self, frames: Sequence[Array], prepare: Callable[[int], Tensor]
+    ) -> Iterator[Callable[[], Tensor]]:
+        """Start on the frames that are not cached. The function gives the latents of all.
+
+        `prepare` gives the encoder's input for the frame of an index.
+        """
         keys = [_fingerprint(frame) for frame in frames]
-        missing = {k: frame for k, frame in zip(keys, frames, strict=True) if k not in self._cache}
+        missing = {key: index for index, key in enumerate(keys) if key not in self._cache}
         if not missing:
             yield lambda: self._gather(keys)
             return
-        with self._encoder(torch.stack([self._prepare(f) for f in missing.values()])) as wait:
+        with self._encoder(torch.stack([prepare(index) for index in missing.values()])) as wait:
 
             def finish() -> Tensor:
                 self._cache.update(zip(missing, (latent.clone() for latent in wait()), strict=True))
@@ -59,6 +64,6 @@ class FrameLatents:
 
 
 def _fingerprint(frame: Array) -> bytes:
-    digest = hashlib.sha256(repr(frame.shape).encode())
+    digest = xxhash.xxh3_128(repr(frame.shape).encode())
     digest.update(frame.data)
     return digest.digest()

@@ -1,5 +1,7 @@
 """InternVLA-A1: understanding, generation and action experts that share one attention."""
 
+import functools
+import itertools
 from dataclasses import replace
 
 import torch
@@ -65,7 +67,7 @@ class InternVlaPolicy(FamilyPolicy):
         if encoder is None:
             local = CosmosEncoder(replace(weights, prefix=COSMOS_PREFIXES["encoder"]))
             encoder = encode_later(backend.stage("cosmos", local))
-        self._latents = FrameLatents(encoder, self._letterbox)
+        self._latents = FrameLatents(encoder)
         self._vision = backend.stage("vision", tower)
         self._prefix = backend.stage("prefix", self._run_prefix)
         self._middle = backend.stage("middle", self._run_middle)
@@ -86,9 +88,11 @@ class InternVlaPolicy(FamilyPolicy):
     def _predict(self, request: Request) -> Prediction:
         histories = list(request.images.values())
         frames = [frame for history in histories for frame in history]
-        with self._latents.encoding(frames) as latents:
+        boxed = functools.cache(lambda index: self._letterbox(frames[index]))
+        with self._latents.encoding(frames, boxed) as latents:
             with self.backend.timed("preprocess"):
-                newest = torch.stack([self._letterbox(history[-1]) for history in histories])
+                ends = itertools.accumulate(map(len, histories))
+                newest = torch.stack([boxed(end - 1) for end in ends])
                 prompt = self._table.prompt(self._tokenizer.encode(request.task), self._max_tokens)
                 positions = _prefix_positions(len(histories), prompt)
                 live = prompt.live_after(positions.shape[1] - prompt.embeddings.shape[1])

@@ -1,5 +1,7 @@
 """Fit a frame into the model's input without stretching it."""
 
+import functools
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,9 +17,26 @@ def letterbox(
     Families round the `scaled` size differently, and one pixel shows in the actions. So does
     antialiasing, which training did not use.
     """
-    pixels = torch.tensor(frame).permute(2, 0, 1)[None] / 255
     height, width = max(1, scaled[0]), max(1, scaled[1])
-    pixels = functional.interpolate(pixels, (height, width), mode="bilinear")[0]
+    # torch's bilinear resize, but converting only the rows that it reads: four times as fast.
+    above, below, share = _taps(frame.shape[0], height, 1)
+    rows = [torch.from_numpy(frame[each.numpy()]).flatten(1).float() for each in (above, below)]
+    lines = rows[0].lerp_(rows[1], share[:, None])
+    before, after, share = _taps(frame.shape[1], width, 3)
+    lines = lines.index_select(1, before).lerp_(lines.index_select(1, after), share).div_(255)
+    pixels = lines.view(height, 3, width).transpose(0, 1)
     top, left = (size[0] - height) // 2, (size[1] - width) // 2
     padding = (left, size[1] - width - left, top, size[0] - height - top)
     return functional.pad(pixels, padding, value=border)
+
+
+@functools.lru_cache(maxsize=32)
+def _taps(source: int, target: int, channels: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Per channel and then sample: its neighbours among interleaved values, and the later's share."""
+    step = torch.tensor(source / target).double()  # rounded to float32 first, as torch does
+    places = (step * (torch.arange(target) + 0.5).double() - 0.5).float().clamp(min=0)
+    first = places.long()
+    offsets = torch.arange(channels)[:, None]
+    neighbours = (first, (first + 1).clamp(max=source - 1))
+    before, after = ((each * channels + offsets).flatten() for each in neighbours)
+    return before, after, (places - first).repeat(channels)

@@ -21,7 +21,5 @@ def build_policy(
 ) -> FamilyPolicy:
     family = importlib.import_module(f"vla_ros.policies.{checkpoint.info.family}")
     weights = Weights(StoredWeights(checkpoint.tensors), backend.kernels)
-    with torch.no_grad():
-        policy = family.POLICY(Parts(checkpoint, settings, backend, weights, remote_encoder))
-    backend.finish_loading()
-    return policy
+    with torch.no_grad(), backend.loading():
+        return family.POLICY(Parts(checkpoint, settings, backend, weights, remote_encoder))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -176,9 +177,10 @@ class PolicyNode(ManagedNode):
             self._pipeline.set_task(settings.task, now)
             if changed - {"task"}:
                 supervisor.switch(settings.policy)
-        wanted = supervisor.wanted
+        wanted, began = supervisor.wanted, time.monotonic()
         for chunk in self._pipeline.step(now):
             self._chunks.publish(chunk_message(chunk))
+            self._pipeline.note_published(time.monotonic() - began)
             self._topics.publish_foresight(chunk)
         if supervisor.wanted is not wanted:  # a switch has failed
             self._revert(wanted, supervisor.wanted)

@@ -15,8 +15,9 @@ from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import image_message
 from vla_ros.ros.subscription import FollowingSubscription
 
-# Deeper queues only deliver older data when the processor is busy.
-_CAMERA_DEPTH, _JOINT_DEPTH = 5, 10
+# A deeper queue only delivers older frames when the processor is busy. Joints' are emptied at once.
+_CAMERA_DEPTH, _JOINT_DEPTH = 5, 50
+_JOINT_POLL = 0.01  # seconds; they are also read before every frame
 
 
 def check_topics(node: ManagedNode, settings: Settings) -> None:
@@ -36,9 +37,15 @@ class PolicyTopics:
     ) -> None:
         self._node, self._lookahead = node, to_ns(info.history_gap * settings.step)
 
-        def sensor(topic: str, types: list[type], **qos: Any) -> FollowingSubscription:
-            callback = functools.partial(on_sensor, node.resolve(topic))
-            return FollowingSubscription(node, topic, types, callback, **qos)
+        def on_frame(topic: str, message: Any) -> None:
+            self._poll_joints()
+            on_sensor(topic, message)
+
+        def sensor(
+            topic: str, types: list[type], callback: Callable[[str, Any], None], **qos: Any
+        ) -> FollowingSubscription:
+            named = functools.partial(callback, node.resolve(topic))
+            return FollowingSubscription(node, topic, types, named, **qos)
 
         state = f"{settings.executor_node}/state"
         self._subscriptions = [
@@ -48,9 +55,13 @@ class PolicyTopics:
             compressed = node.resolve(camera.topic).endswith("compressed")
             types = [CompressedImage, Image] if compressed else [Image, CompressedImage]
             qos = {"depth": _CAMERA_DEPTH, "reliability": camera.reliability}
-            self._subscriptions.append(sensor(camera.topic, types, **qos))
-        for topic in settings.joint_topics if info.state_width else ():
-            self._subscriptions.append(sensor(topic, [JointState], depth=_JOINT_DEPTH))
+            self._subscriptions.append(sensor(camera.topic, types, on_frame, **qos))
+        self._joints = [
+            sensor(topic, [JointState], on_sensor, depth=_JOINT_DEPTH, polled=True)
+            for topic in (settings.joint_topics if info.state_width else ())
+        ]
+        self._subscriptions += self._joints
+        self._timer = node.create_steady_timer(_JOINT_POLL, self._poll_joints)
         self._foresight = {
             key: node.create_publisher(Image, f"~/foresight/{key.split('.')[-1]}", 1)
             for key in info.camera_keys(settings.cameras)
@@ -71,7 +82,12 @@ class PolicyTopics:
             self._foresight[camera].publish(image_message(image, chunk.stamp + self._lookahead))
 
     def close(self) -> None:
+        self._node.destroy_timer(self._timer)
         for subscription in self._subscriptions:
             subscription.close()
         for publisher in self._foresight.values():
             self._node.destroy_publisher(publisher)
+
+    def _poll_joints(self) -> None:
+        for subscription in self._joints:
+            subscription.poll()

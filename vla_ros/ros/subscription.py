@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
@@ -23,11 +24,17 @@ class _Offer(NamedTuple):
     latched: bool
 
 
+class _Unattended(ReentrantCallbackGroup):
+    def can_execute(self, entity: Any) -> bool:
+        return False
+
+
 class FollowingSubscription:
     """A reliable subscriber gets nothing from a best-effort publisher, and a best-effort one loses
     half the frames of a reliable publisher. So neither can be the fixed choice.
 
     The first of `types` is the guess until a publisher is seen. Call `follow` regularly.
+    A `polled` one delivers only in `poll`: waking rclpy's executor costs more than a message does.
     """
 
     def __init__(
@@ -40,10 +47,12 @@ class FollowingSubscription:
         depth: int,
         reliability: str = "auto",
         take_latched: bool = False,
+        polled: bool = False,
     ) -> None:
         self._node, self._topic, self._callback, self._depth = node, topic, callback, depth
         self._types = {f"{t.__module__.split('.')[0]}/msg/{t.__name__}": t for t in types}
         self._reliability, self._take_latched = reliability, take_latched
+        self._group = _Unattended() if polled else None
         self.mismatch = ""
         """Why nothing can arrive from the publishers that there are."""
         self._offer = _Offer(types[0], reliability != "best_effort", latched=False)
@@ -55,6 +64,14 @@ class FollowingSubscription:
             self.close()
             self._offer = offer
             self._subscription = self._subscribe()
+
+    def poll(self) -> None:
+        for _ in range(self._depth):
+            with self._subscription.handle:
+                taken = self._subscription.handle.take_message(self._offer.message_type, False)
+            if taken is None:
+                return
+            self._receive(taken[0])
 
     def close(self) -> None:
         self._node.destroy_subscription(self._subscription)
@@ -98,7 +115,12 @@ class FollowingSubscription:
         # The default callback would warn of the mismatch that `follow` is about to mend.
         quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
         return self._node.create_subscription(
-            message_type, self._topic, self._receive, qos, event_callbacks=quiet
+            message_type,
+            self._topic,
+            self._receive,
+            qos,
+            callback_group=self._group,
+            event_callbacks=quiet,
         )
 
     def _receive(self, message: Any) -> None:

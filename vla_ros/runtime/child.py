@@ -146,6 +146,7 @@ def environment_for(interpreter: str) -> dict[str, str]:
     environment = dict(os.environ)
     # Huge pages make loading faster, and spare the matrix products TLB misses.
     environment.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     # By default, idle OpenMP threads spin for milliseconds, and starve each other when a second
     # worker or the robot's drivers want the same cores.
     environment.setdefault("GOMP_SPINCOUNT", "5000")

@@ -92,6 +92,10 @@ class Pipeline:
         if problem := self._observer.feed(topic, message, now):
             self._warn((problem.source, problem.kind), str(problem))
 
+    def note_published(self, seconds: float) -> None:
+        """How long the step took that made a chunk and published it."""
+        self._timings["publish"] = seconds
+
     def note_report(self, report: ExecutorReport) -> None:
         self._scheduler.note_report(report, time.monotonic())
 

@@ -71,7 +71,7 @@ def _explain(error: Any) -> VlaError:
     if isinstance(error, MemoryError) or any(words in reason.lower() for words in _OUT_OF_MEMORY):
         explained = NotEnoughMemoryError(
             f"The worker ran out of memory ({reason or 'MemoryError'}). Close other programs, or "
-            "set `precision: bfloat16`."
+            "lower `precision`."
         )
         explained.memory = "cuda" if "cuda" in reason.lower() else "cpu"
         return explained
