@@ -133,7 +133,7 @@ def test_killed_hung_and_exhausted_workers_restart_with_back_off(start, caplog):
 
     workers = current_workers()
     workers[0].rlimit(resource.RLIMIT_AS, (workers[0].memory_info().vms + 2**27,) * 2)
-    supervisor.submit(observation(size=4000))
+    supervisor.submit(observation(size=8000))
     restarted(4, ["ran out of memory", "in 4 s"])
 
 

@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 
 _TILE, _WINDOW = 4, 6
-_PIXELS_IN_CACHE = 6 * 32 * 32
 # Where the polynomials are evaluated, besides infinity.
 _POINTS = torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64)
 
@@ -31,8 +30,8 @@ class WinogradConvolution:
         self._bias = bias.float()
 
     def __call__(self, x: Tensor) -> Tensor:
-        groups = x.split(max(1, _PIXELS_IN_CACHE // (x.shape[2] * x.shape[3])))
-        return torch.cat([self._convolve(group) for group in groups]).permute(0, 3, 1, 2)
+        # One by one, so that a frame's bits do not depend on which others were cached.
+        return torch.cat([self._convolve(frame) for frame in x.split(1)]).permute(0, 3, 1, 2)
 
     def _convolve(self, x: Tensor) -> Tensor:
         frames, _, height, width = x.shape

@@ -32,7 +32,7 @@ def letterbox(
 
 @functools.lru_cache(maxsize=32)
 def _taps(source: int, target: int, channels: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Per channel and then sample: its neighbours among interleaved values, and the later's share."""
+    """Per channel and sample: its neighbours in an interleaved row, and the second's share."""
     step = torch.tensor(source / target).double()  # rounded to float32 first, as torch does
     places = (step * (torch.arange(target) + 0.5).double() - 0.5).float().clamp(min=0)
     first = places.long()

@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 
-NO_NUMPY = 78
+NO_NUMPY, NO_MEMORY = 78, 79
 _PR_SET_PDEATHSIG = 1
 
 
@@ -42,7 +42,10 @@ def main() -> None:
 
     from vla_ros.runtime.service import serve
 
-    serve(module, int(descriptor))
+    try:
+        serve(module, int(descriptor))
+    except MemoryError:  # amid a message, so the channel is out of step
+        sys.exit(NO_MEMORY)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,9 @@ class Child:
             return None
         if code == bootstrap.NO_NUMPY:
             return WorkerError(missing_module(self._interpreter, "No module named 'numpy'"))
-        if code >= 0:
+        if code == bootstrap.NO_MEMORY:
+            cause = "ran out of memory while it took a request. Close other programs"
+        elif code >= 0:
             cause = f"exited with status {code}. Its last words are above, from {self._interpreter}"
         elif code == -signal.SIGKILL:
             cause = "was killed by SIGKILL, which the kernel sends when memory runs out (see dmesg)"
