@@ -50,7 +50,7 @@ def race(arguments: argparse.Namespace, family: str, keywords: dict[str, Any]) -
         command += ["--threads", arguments.threads, "--precision"]
         for precision in ("float32", *native):
             run_peer(records[peer, precision], [*command, precision], inputs)
-        if peer == "vllm_omni" and not native and not round_:
+        if peer == "vllm_omni" and not native and not round_ and not arguments.no_emulation:
             # Its default. Emulated, it takes minutes, so it runs once and cold.
             run_peer(records[peer, "bfloat16"], [*command, "bfloat16"], inputs[:1])
     return records
@@ -100,6 +100,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--runs", type=int, default=1, help="timed runs per round")
+    parser.add_argument("--no-emulation", action="store_true", help="skip emulated bfloat16")
     arguments = parser.parse_args()
 
     peaks, agree = measure_peaks(arguments.threads), True

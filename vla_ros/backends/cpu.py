@@ -109,7 +109,7 @@ class Int8Kernels(Kernels):
         return Int8Convolution(self.products, weight, bias.float(), stride, padding)
 
     def unquantized(self) -> Kernels:
-        return CpuKernels(self.device)
+        return CpuKernels(self.device, widened=(torch.bfloat16,))
 
 
 class CpuBackend(Backend):

@@ -13,7 +13,7 @@ from vla_ros.core.settings import PolicySettings
 from vla_ros.core.units import GIB
 
 _SCRATCH_SHARE = 0.05  # activations, beside the weights
-_INT8_SHARE = 0.55  # of the size in bfloat16; a few layers stay in float32
+_INT8_SHARE = 0.6  # of the size in bfloat16; some layers are not quantized
 
 
 def resolve_device(settings: PolicySettings) -> str:

@@ -78,11 +78,11 @@ class QwenTower:
     _LAYOUT = BlockLayout(tanh_gelu, mlp=("mlp.linear_fc1", "mlp.linear_fc2"))
 
     def __init__(self, weights: Weights, outputs: int, *, rounded_frequencies: bool) -> None:
-        patches, merger = weights.sensitive / "patch_embed.proj", weights.sensitive / "merger"
+        patches, merger = weights / "patch_embed.proj", weights / "merger"
         width = patches.size("weight", multiple_of=4 * HEADS)
         # The kernel sees the same frame twice in time, so its two slices add up.
         kernel = patches.stored("weight", width, 3, 2, self._PATCH, self._PATCH).float().sum(2)
-        self._embed = patches.kernels.linear(kernel.flatten(1), patches.stored("bias", width))
+        self._embed = weights.kernels.linear(kernel.flatten(1), patches.stored("bias", width))
 
         table = weights.stored("pos_embed.weight", 48 * 48, width).float().T.reshape(1, -1, 48, 48)
         table = functional.interpolate(table, self._SIDE, mode="bilinear", align_corners=True)

@@ -47,7 +47,7 @@ class Weights:
 
     @property
     def sensitive(self) -> "Weights":
-        """For layers that no residual stream bypasses, which are never quantized."""
+        """For layers that are never quantized, such as those that no residual stream bypasses."""
         return replace(self, kernels=self.kernels.unquantized())
 
     def has(self, name: str) -> bool:

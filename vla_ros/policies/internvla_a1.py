@@ -49,7 +49,7 @@ class InternVlaPolicy(FamilyPolicy):
         # The largest tensor goes first, while there is most room for it.
         middle_width = (experts / "gen_expert").size("layers.0.self_attn.k_proj.weight", axis=1)
         self._embed_latents = LatentEmbedding(head.sensitive, middle_width)
-        self._generation = Decoder(experts / "gen_expert", spec, keys_only=not foresight)
+        self._generation = Decoder(experts.sensitive / "gen_expert", spec, keys_only=not foresight)
         self._foresee = None
         if foresight:
             self._latent_head = LatentHead(head, middle_width)
@@ -61,7 +61,9 @@ class InternVlaPolicy(FamilyPolicy):
         tables = ["model.language_model.embed_tokens.weight", "lm_head.weight"]
         self._table = TokenTable(experts / "und_expert", tables, width, backend)
         self._markers = weights.to_device(self._table.rows((_VISION_START, _VISION_END)))
-        tower = QwenTower(experts / "und_expert.model.visual", width, rounded_frequencies=rounded)
+        # In int8 this tower alone would move the actions by 3%, as much as all the rest together.
+        visual = experts.sensitive / "und_expert.model.visual"
+        tower = QwenTower(visual, width, rounded_frequencies=rounded)
 
         encoder = parts.remote_encoder
         if encoder is None:
