@@ -7,7 +7,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from vla_ros.backends import host
 from vla_ros.backends.backend import Backend
 from vla_ros.backends.compilation import CompiledKernels, uncompiled
 from vla_ros.backends.graphs import GraphedStage, Inputs, Outputs, Recorder
@@ -114,12 +113,6 @@ class CudaBackend(GraphedBackend):
         end.record()
         self._events.append((name, start, end))
         return outputs
-
-    def free_memory(self) -> int:
-        # A Jetson shares the host's memory, and counts the file cache as used.
-        if torch.cuda.get_device_properties(self.kernels.device).is_integrated:
-            return host.free_memory()
-        return torch.cuda.mem_get_info()[0]
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

@@ -36,7 +36,7 @@ def open_backend(settings: PolicySettings, info: PolicyInfo) -> Backend:
             backend.warnings.append("`compile` applies to CUDA only, and is not used on the CPU.")
     else:
         backend = CudaBackend(device, settings.precision, compile=settings.compile)
-        free, float32_bytes = backend.free_memory(), 2 * info.bfloat16_bytes
+        free, float32_bytes = _free_on_cuda(), 2 * info.bfloat16_bytes
     sizes = {"float32": float32_bytes, "int8": _INT8_SHARE * info.bfloat16_bytes}
     weights = sizes.get(backend.precision, info.bfloat16_bytes)
     if (needed := weights * (1 + _SCRATCH_SHARE)) > free:
@@ -47,3 +47,10 @@ def open_backend(settings: PolicySettings, info: PolicyInfo) -> Backend:
             f"{free / GIB:.2f} GiB is free. Close other programs{smaller}."
         )
     return backend
+
+
+def _free_on_cuda() -> int:
+    # A Jetson shares the host's memory, and counts the file cache as used.
+    if torch.cuda.get_device_properties(torch.cuda.current_device()).is_integrated:
+        return host.free_memory()
+    return torch.cuda.mem_get_info()[0]
