@@ -1,5 +1,7 @@
 """Conversions for time and memory."""
 
+from typing import Any
+
 GIB = 2**30
 
 
@@ -9,3 +11,8 @@ def to_ns(seconds: float) -> int:
 
 def to_seconds(nanoseconds: int) -> float:
     return nanoseconds / 1e9
+
+
+def message_ns(time: Any) -> int:
+    """Of a ROS Time or Duration."""
+    return time.sec * 10**9 + time.nanosec

@@ -6,10 +6,10 @@ from collections.abc import Collection, Generator, Iterator
 from pathlib import Path
 
 from vla_ros.core.errors import BagError
-from vla_ros.core.units import to_seconds
+from vla_ros.core.units import message_ns, to_seconds
 from vla_ros.evaluation.bag_files import storage_files
 from vla_ros.evaluation.message_types import CLOCK, deserialize
-from vla_ros.evaluation.source import Arrival, nanoseconds, topics_of
+from vla_ros.evaluation.source import Arrival, topics_of
 from vla_ros.evaluation.storage.base import BagTopic, Record, Storage
 from vla_ros.evaluation.storage.opening import open_storage, uncompressed
 
@@ -58,7 +58,7 @@ class Bag:
                     unreadable[topic] += 1
                     continue
                 if simulated and topic == "/clock":
-                    clock = nanoseconds(message.clock)
+                    clock = message_ns(message.clock)
                 elif now := clock if simulated else received:
                     yield Arrival(topic, message, now, to_seconds(received - self.start_ns))
         finally:

@@ -10,14 +10,14 @@ from vla_ros.control.chunk import Space
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.settings import Settings
-from vla_ros.core.units import to_ns
+from vla_ros.core.units import message_ns, to_ns
 from vla_ros.evaluation.message_types import (
     ACTION_CHUNK,
     FLOAT_ARRAY,
     JOINT_STATE,
     JOINT_TRAJECTORY,
 )
-from vla_ros.evaluation.source import Arrival, nanoseconds, resolve_topic
+from vla_ros.evaluation.source import Arrival, resolve_topic
 from vla_ros.evaluation.track import Track
 from vla_ros.runtime.chunk_layout import ChunkLayout
 
@@ -99,7 +99,7 @@ class GroundTruth:
         )
 
     def _take_joint_state(self, topic: str, message: Any, now: int) -> None:
-        stamp = nanoseconds(message.header.stamp)
+        stamp = message_ns(message.header.stamp)
         if self._settings.stamp_source == "receive" or abs(stamp - now) > self._max_age:
             stamp = now  # commands often go unstamped
         for index, name in self._columns(message.name):
@@ -129,7 +129,7 @@ class GroundTruth:
         for index, name in self._columns(message.joint_names):
             moving = self._spaces[name] == Space.JOINT_VELOCITY
             rows = [point.velocities if moving else point.positions for point in message.points]
-            stamps = [start + nanoseconds(point.time_from_start) for point in message.points]
+            stamps = [start + message_ns(point.time_from_start) for point in message.points]
             rising = all(earlier < later for earlier, later in itertools.pairwise(stamps))
             whole = all(len(row) == len(message.joint_names) for row in rows)
             if rows and rising and whole and self._spaces[name] in _OF_JOINTS:  # or it is rejected
@@ -141,7 +141,7 @@ class GroundTruth:
             for _, name in self._columns(message.names):
                 self._tracks[name].replace_from(now, [], [])
             return
-        start, step = self._start(message.start, now), nanoseconds(message.step)
+        start, step = self._start(message.start, now), message_ns(message.step)
         if not message.control_ready:
             raise BagError(
                 f"The chunks on {topic} are not control_ready, so their units are unknown. Name "
@@ -155,7 +155,7 @@ class GroundTruth:
             self._track(name).replace_from(start, stamps, rows[:, index].tolist())
 
     def _start(self, time: Any, now: int) -> int:
-        start = nanoseconds(time)
+        start = message_ns(time)
         on_another_clock = self._settings.stamp_source == "receive" and abs(start - now) > to_ns(60)
         return now if not start or on_another_clock else start
 

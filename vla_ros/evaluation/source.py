@@ -29,10 +29,6 @@ def resolve_topic(name: str) -> str:
     return f"/{NODE_NAME}{name[1:]}" if name.startswith("~") else full_topic(name)
 
 
-def nanoseconds(time_or_duration: Any) -> int:
-    return time_or_duration.sec * 10**9 + time_or_duration.nanosec
-
-
 def topics_of(source: Source, types: Collection[str]) -> list[str]:
     return [name for name, topic in source.topics.items() if topic.message_type in types]
 

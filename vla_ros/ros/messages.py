@@ -17,6 +17,7 @@ from vla_ros.control.chunk import Chunk, Space
 from vla_ros.control.report import ExecutorReport, Mode
 from vla_ros.core.observation import Array
 from vla_ros.core.status import Status
+from vla_ros.core.units import message_ns
 from vla_ros.msg import ActionChunk, ExecutorState
 
 
@@ -58,10 +59,10 @@ def chunk_from(message: ActionChunk) -> Chunk:
     values = np.array(message.actions if fits else [], np.float32)
     known = set(Space)
     return Chunk(
-        stamp=_nanoseconds(message.header.stamp),
-        start=_nanoseconds(message.start),
-        valid_until=_nanoseconds(message.valid_until),
-        step=_nanoseconds(message.step),
+        stamp=message_ns(message.header.stamp),
+        start=message_ns(message.start),
+        valid_until=message_ns(message.valid_until),
+        step=message_ns(message.step),
         names=tuple(message.names),
         spaces=tuple(Space(each) if each in known else Space.UNKNOWN for each in message.spaces),
         actions=values.reshape(rows, len(message.names) if fits else 0),
@@ -97,7 +98,7 @@ def state_message(report: ExecutorReport) -> ExecutorState:
 def report_from(message: ExecutorState) -> ExecutorReport:
     """As much as the policy node goes by. The executor may be another's, and leave fields unset."""
     return ExecutorReport(
-        stamp=_nanoseconds(message.header.stamp),
+        stamp=message_ns(message.header.stamp),
         mode=Mode(message.mode) if message.mode in set(Mode) else Mode.FAULT,
         stream_id=message.stream_id,
         sequence=message.sequence,
@@ -128,10 +129,6 @@ def status_message(name: str, hardware: str, status: Status) -> DiagnosticStatus
         hardware_id=hardware,
         values=_key_values(status.values),
     )
-
-
-def _nanoseconds(message: Time | Duration) -> int:
-    return message.sec * 10**9 + message.nanosec
 
 
 def _key_values(values: Mapping[str, object]) -> list[KeyValue]:

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from vla_ros.core.observation import Array
-
-
-def _nanoseconds(time: Any) -> int:
-    return time.sec * 10**9 + time.nanosec
+from vla_ros.core.units import message_ns
 
 
 class TrajectoryController:
@@ -28,8 +25,8 @@ class TrajectoryController:
             self.rejections.append(reason)
             return
         order = [message.joint_names.index(name) for name in self.names]
-        start = _nanoseconds(message.header.stamp) or now
-        times = np.array([start + _nanoseconds(point.time_from_start) for point in message.points])
+        start = message_ns(message.header.stamp) or now
+        times = np.array([start + message_ns(point.time_from_start) for point in message.points])
         positions = np.array([point.positions for point in message.points])[:, order]
         velocities = np.array([point.velocities for point in message.points])[:, order]
         if times[0] > now:  # it bridges only to a first point that is still ahead
@@ -52,8 +49,8 @@ class TrajectoryController:
         return position, v0 + 2 * second * t + 3 * third * t**2, 2 * second + 6 * third * t
 
     def _reason_to_reject(self, message: Any, now: int) -> str:
-        points, start = message.points, _nanoseconds(message.header.stamp)
-        times = [_nanoseconds(point.time_from_start) for point in points]
+        points, start = message.points, message_ns(message.header.stamp)
+        times = [message_ns(point.time_from_start) for point in points]
         if sorted(message.joint_names) != sorted(self.names):
             return "other joints"
         if not points:
