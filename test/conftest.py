@@ -1,3 +1,4 @@
+import gc
 import os
 
 # As in a worker. It must precede torch, or busy cores slow the tests tenfold.
@@ -31,7 +32,13 @@ def variant(tmp_path):
 def graph(tmp_path):
     from support.ros import Graph, private_domain  # here, so that other tests run without ROS
 
-    with private_domain() as domain:
-        graph = Graph(domain, tmp_path)
-        yield graph
-        graph.close()
+    # This process plays the robot. Once earlier tests have filled it with torch's compiler, one
+    # collection would silence every sensor for a second.
+    gc.disable()
+    try:
+        with private_domain() as domain:
+            graph = Graph(domain, tmp_path)
+            yield graph
+            graph.close()
+    finally:
+        gc.enable()

@@ -1,6 +1,7 @@
 """Build the policy of a checkpoint in this process."""
 
 import importlib
+from types import ModuleType
 
 import torch
 
@@ -13,13 +14,17 @@ from vla_ros.policies.base import FamilyPolicy, Parts
 from vla_ros.policies.frame_latents import RemoteEncoder
 
 
+def family_module(family: str) -> ModuleType:
+    return importlib.import_module(f"vla_ros.policies.{family}")
+
+
 def build_policy(
     checkpoint: Checkpoint,
     settings: PolicySettings,
     backend: Backend,
     remote_encoder: RemoteEncoder | None = None,
 ) -> FamilyPolicy:
-    family = importlib.import_module(f"vla_ros.policies.{checkpoint.info.family}")
+    family = family_module(checkpoint.info.family)
     weights = Weights(StoredWeights(checkpoint.tensors), backend.kernels)
     with torch.no_grad(), backend.loading():
         return family.POLICY(Parts(checkpoint, settings, backend, weights, remote_encoder))

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import transformers
 from torch import Tensor
 from torch.nn import functional
+from transformers import AutoTokenizer
+from transformers import logging as transformers_logging
 
 from vla_ros.backends.backend import Backend
 from vla_ros.checkpoints.locate import locate_tokenizer
@@ -20,9 +21,9 @@ class Tokenizer:
 
     def __init__(self, source: str, marker: tuple[str, int]) -> None:
         folder = locate_tokenizer(source)
-        transformers.logging.set_verbosity_error()  # it warns of model types that it does not know
+        transformers_logging.set_verbosity_error()  # it warns of model types that it does not know
         try:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+            self._tokenizer = AutoTokenizer.from_pretrained(
                 str(folder), local_files_only=True, trust_remote_code=False
             )
         except Exception as error:  # its Rust half raises a bare Exception

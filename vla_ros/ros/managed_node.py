@@ -9,6 +9,7 @@ from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 
+from vla_ros.core.collector import lasting_objects
 from vla_ros.core.errors import SettingsError, VlaError
 from vla_ros.ros.process import log_through, ros_context
 
@@ -82,7 +83,8 @@ class ManagedNode(LifecycleNode):
 
 def run_node(make: Callable[[Callable[[], bool]], ManagedNode], ros_args: Sequence[str]) -> None:
     with ros_context(ros_args) as interrupted:
-        node, executor = make(interrupted), SingleThreadedExecutor()
+        with lasting_objects():
+            node, executor = make(interrupted), SingleThreadedExecutor()
         executor.add_node(node)
         try:
             node.autostart()

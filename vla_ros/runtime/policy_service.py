@@ -11,6 +11,7 @@ from vla_ros.checkpoints.checkpoint import FlowCheckpoint
 from vla_ros.checkpoints.internvla_format import COSMOS_PREFIXES
 from vla_ros.checkpoints.locate import locate_tokenizer
 from vla_ros.checkpoints.reader import read_checkpoint, verify_digest, verify_unchanged
+from vla_ros.core.collector import lasting_objects
 from vla_ros.core.errors import NotEnoughMemoryError
 from vla_ros.core.observation import Array, Guidance, Observation, Request
 from vla_ros.core.placement import Placement
@@ -36,9 +37,10 @@ class Service(Inspection):
 
     def load(self) -> dict[str, Any]:
         # torch takes seconds to import, and most mistakes are reported before it is needed.
-        from vla_ros.backends.selection import open_backend, resolve_device
-        from vla_ros.policies.loading import build_policy
-        from vla_ros.runtime.cosmos_offload import CosmosOffload
+        with lasting_objects():
+            from vla_ros.backends.selection import open_backend, resolve_device
+            from vla_ros.policies.loading import build_policy, family_module
+            from vla_ros.runtime.cosmos_offload import CosmosOffload
 
         settings, checkpoint = self._settings, self._checkpoint
         if settings.checkpoint_sha256:
@@ -53,6 +55,8 @@ class Service(Inspection):
             excuse_compilation()
         if placement.cosmos:
             self._offload = CosmosOffload(placement, checkpoint.tensors, settings, backend)
+        with lasting_objects():  # only now, so that the Cosmos worker starts meanwhile
+            family_module(checkpoint.info.family)
         encoder = self._offload.encoding if self._offload else None
         self._policy = build_policy(checkpoint, settings, backend, encoder)
         verify_unchanged(checkpoint)

@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from vla_ros.core.collector import lasting_objects
 from vla_ros.core.errors import NotEnoughMemoryError, PlacementError, VlaError, WorkerError
 from vla_ros.runtime.channel import Channel
 
@@ -29,7 +30,9 @@ def serve(module: str, descriptor: int) -> None:
         while True:
             call = channel.receive()
             try:
-                service = service or importlib.import_module(module).Service()
+                if not service:
+                    with lasting_objects():
+                        service = importlib.import_module(module).Service()
                 reply = {"result": getattr(service, call["method"])(**call["arguments"])}
             except Exception as error:
                 explained = _explain(error)
