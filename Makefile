@@ -8,7 +8,7 @@ BUILD_INPUTS := pyproject.toml constraints.txt setup.py CMakeLists.txt package.x
 
 export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
 
-.PHONY: demo test lint docs parity-full test-gpu bench bench-gpu
+.PHONY: demo test lint docs parity-full test-gpu bench bench-gpu soak
 
 demo: $(INSTALLED)
 	$(BIN)/vla-ros demo
@@ -39,6 +39,9 @@ bench: $(INSTALLED)
 bench-gpu:
 	$(MAKE) test-gpu ARGS=
 	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py "$(PARITY)" $(ARGS)
+
+soak: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python -u benchmarks/soak/soak.py $(ARGS)
 
 $(INSTALLED): $(BUILD_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -20,7 +20,7 @@ from floor import count_operations, measure_peaks
 from vla_ros.backends.cpu import has_bfloat16_instructions
 from vla_ros.checkpoints.reader import read_checkpoint
 from vla_ros.core.observation import seeded_noise
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.core.units import GIB
 from vla_ros.runtime.benchmark import fresh_observations
 

@@ -24,8 +24,7 @@ from vla_ros.core.units import to_ns
 from vla_ros.evaluation.bag import Bag
 from vla_ros.evaluation.evaluator import RESULT_FILE
 from vla_ros.evaluation.message_types import IMAGES, deserialize, typestore
-from vla_ros.evaluation.model_view import encode
-from vla_ros.sensing.images import decode_image
+from vla_ros.sensing.images import decode_image, encode_image
 
 FIRST_FILE = "steps.csv"  # opened once the policy is loaded and warm
 
@@ -35,7 +34,7 @@ def marked(frame: Any, lap: int) -> np.ndarray:
     compressed = hasattr(frame, "format")
     values = np.array(decode_image(frame) if compressed else frame.data)
     values[:8] = 25 * lap
-    return np.frombuffer(encode(values, ".jpg"), np.uint8) if compressed else values
+    return np.frombuffer(encode_image(values, ".jpg"), np.uint8) if compressed else values
 
 
 def repeat(source: Path, target: Path, times: int) -> None:

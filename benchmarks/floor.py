@@ -15,7 +15,7 @@ from vla_ros.backends.backend import Backend
 from vla_ros.backends.cpu import PackedLinear
 from vla_ros.backends.onnx_products import OnnxProducts
 from vla_ros.checkpoints.reader import read_checkpoint
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.models.kernels import Kernels
 from vla_ros.policies.loading import build_policy
 from vla_ros.runtime.request import make_request

@@ -21,7 +21,7 @@ from rclpy.node import Node
 from sensor_msgs.msg import Image, JointState
 
 from vla_ros.checkpoints.reader import read_checkpoint
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.ros.demo.nodes import PATIENCE, DemoNodes
 from vla_ros.ros.messages import image_message, time_message
 from vla_ros.ros.process import ros_context

@@ -20,6 +20,7 @@ from launch.launch_description_sources import PythonLaunchDescriptionSource
 from launch_ros.actions import Node
 
 from launch import Action, LaunchContext, LaunchDescription
+from vla_ros.core.user_files import user_path
 
 
 def command(*arguments: str) -> Node:
@@ -29,7 +30,7 @@ def command(*arguments: str) -> Node:
 def playback(context: LaunchContext) -> list[Action]:
     given = context.launch_configurations
     # Checked now, and not after minutes of loading.
-    if not (bag := Path(given["bag"]).expanduser()).exists():
+    if not (bag := user_path(given["bag"])).exists():
         raise RuntimeError(f"The bag {bag} does not exist.")
     if not given["rate"].replace(".", "", 1).isdecimal() or not float(given["rate"]):
         raise RuntimeError(f"rate must be a number above zero, not {given['rate']}.")

@@ -8,7 +8,8 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
-import huggingface_hub
+import huggingface_hub.constants
+import huggingface_hub.errors
 import pytest
 
 from support.packs import LocalPolicy, describe
@@ -201,5 +202,5 @@ def test_folders_that_may_not_be_read_name_their_parameter(variant, tmp_path, fo
         describe({**settings, "checkpoint": private})
     with pytest.raises(VlaError, match=r"stats.json: Permission denied.*`stats`"):
         describe({**settings, "stats": private / "stats.json"})
-    with pytest.raises(VlaError, match=r"no such user. Set `tokenizer`"):
+    with pytest.raises(VlaError, match=r"does not exist. Set `tokenizer`"):
         locate_tokenizer("~nobody-here/qwen")

@@ -6,18 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from support.commands import overrides, run_command
 from support.interpreters import with_directml
 from vla_ros.cli import commands
 from vla_ros.cli.main import main
-
-
-def run(*arguments):
-    command = [sys.executable, "-m", "vla_ros", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
-def flags(settings):
-    return [word for name, value in settings.items() for word in ("-p", f"{name}:={value}")]
 
 
 @pytest.mark.parametrize("module", [*pkgutil.iter_modules(commands.__path__)], ids=lambda m: m.name)
@@ -34,11 +26,12 @@ def test_help_has_an_example(capsys, module):
         (["inspect", "/nowhere"], "/nowhere does not exist"),
         (["bench", "--params-file", "/nowhere.yaml"], "Cannot read the parameter file"),
         (["bench", "-p", "precision=float32"], "Write name:=value"),
+        (["demo", "--switching", "--episodes", "9"], "--episodes has no effect with --switching"),
         (["setup-directml", Path(__file__).parent], "not a virtual environment"),
     ],
 )
 def test_a_mistake_is_one_line(arguments, words):
-    result = run(*arguments)
+    result = run_command(*arguments)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert words in result.stderr
 
@@ -64,7 +57,7 @@ def test_inspect(packs, capsys):
         "control rate",
     ):
         assert words in report
-    assert main(["inspect", "--json", "--sha256", *flags(packs.settings("openvla/tiny"))]) == 0
+    assert main(["inspect", "--json", "--sha256", *overrides(packs.settings("openvla/tiny"))]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (
         report["family"],
@@ -89,12 +82,12 @@ def test_inspect_lists_the_keys_to_choose_from_and_needs_no_torch(packs):
 
 
 def test_bench_encodes_fresh_frames_in_every_run(packs):
-    result = run(
+    result = run_command(
         "bench",
         "--runs",
         2,
         "--json",
-        *flags(packs.settings("internvla_a1/tiny", placement="cpu+cpu")),
+        *overrides(packs.settings("internvla_a1/tiny", placement="cpu+cpu")),
     )
     report = json.loads(result.stdout)
     stages = {"vision", "prefix", "cosmos", "cosmos_overlap", "middle", "denoise", "total"}
@@ -108,7 +101,9 @@ def test_bench_encodes_fresh_frames_in_every_run(packs):
 
 @pytest.mark.parametrize("fault", ["", "segfault"])
 def test_doctor(tmp_path, fault):
-    result = run("doctor", "--json", "-p", f"cosmos_python:={with_directml(tmp_path, fault)}")
+    result = run_command(
+        "doctor", "--json", "-p", f"cosmos_python:={with_directml(tmp_path, fault)}"
+    )
     report = json.loads(result.stdout)
     findings = {finding["subject"]: finding for finding in report["findings"]}
     assert findings["ROS"]["ok"]

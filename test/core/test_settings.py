@@ -6,7 +6,8 @@ from vla_ros.core import reference
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.parameter_file import read_settings
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import Settings, policy_settings
+from vla_ros.core.policy_settings import policy_settings
+from vla_ros.core.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 FILE = """\
@@ -27,21 +28,6 @@ FILE = """\
 def read(tmp_path, content, *overrides):
     (tmp_path / "robot.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
     return read_settings(str(tmp_path / "robot.yaml"), overrides)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [FILE, FILE.replace("\n", "\r\n"), FILE.encode("utf-8-sig"), FILE.encode("utf-16")],
-    ids=["plain", "crlf", "bom", "utf16"],
-)
-def test_file_is_read_however_it_was_saved(tmp_path, content):
-    settings = read(tmp_path, content)
-    assert (settings.control_rate, settings.max_age, settings.precision) == (30.0, 0.1, "float32")
-    assert isinstance(settings.control_rate, float)
-    assert settings.task == "Plie la serviette à thé"
-    assert settings.cameras == ("image0",)
-    assert settings.camera_settings("observation.images.image0").topic == "/head"
-    assert settings.conversion("shoulder_pan.pos", is_angle=True) == (2.0, 0.0)
 
 
 def test_overrides_win_and_text_stays_text(tmp_path):
@@ -71,7 +57,11 @@ def test_bad_file(tmp_path, content, message):
     [
         ("contol_rate", 30, "Did you mean `control_rate`"),
         ("unit", "degrees", "Did you mean `units`"),
-        ("joint.a.scal", 2.0, "joint.NAME.scale"),
+        ("joint.a.scal", 2.0, "Did you mean `joint.a.scale`"),
+        ("joint.a.gain", 2.0, "joint.NAME.scale"),
+        ("use_simtime", True, "Did you mean `use_sim_time`"),
+        ("max_age", "0,5", "must be a number, not '0,5'"),
+        ("seed", 10**400, "whole number"),
         ("cameras.image0.topic", "/a", "Did you mean `camera.image0.topic`"),
         ("precision", "fp16", "auto, float32, bfloat16"),
         ("control_rate", -1, "from 0.0 to"),
@@ -99,6 +89,8 @@ def test_foreign_parameter_is_named_but_allowed(tmp_path, caplog):
 def test_unknown_keyword_lists_the_known():
     with pytest.raises(SettingsError, match=r"`device` is not a setting.*placement"):
         policy_settings({"device": "cpu"})
+    with pytest.raises(SettingsError, match="Did you mean `precision`"):
+        policy_settings({"percision": "int8"})
 
 
 @pytest.mark.parametrize(

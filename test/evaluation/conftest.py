@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from support.recordings import Outcome
+from support.commands import Outcome
 from vla_ros.cli.main import main
 
 

@@ -13,11 +13,12 @@ from rosgraph_msgs.msg import Clock
 
 from support import messages
 from support.messages import SECOND, START
-from support.recordings import cut, episode, type_of, write_ros1, write_ros2
+from support.recordings import cut, episode, write_ros1, write_ros2
 from vla_ros.core.errors import BagError
 from vla_ros.evaluation.bag import Bag
 from vla_ros.evaluation.bag_files import find_bags
 from vla_ros.evaluation.message_types import typestore
+from vla_ros.ros.messages import type_name
 
 RECORDS = episode(30, task="lift")
 
@@ -54,7 +55,7 @@ def write_mcap(path, rename=str, **options):
         writer.start(profile="ros2")
         for topic, received, message in RECORDS:
             if topic not in channels:
-                schema = writer.register_schema(rename(type_of(message)), "ros2msg", b"")
+                schema = writer.register_schema(rename(type_name(type(message))), "ros2msg", b"")
                 channels[topic] = writer.register_channel(rename(topic), "cdr", schema)
             writer.add_message(channels[topic], received, serialize_message(message), received)
         writer.finish()

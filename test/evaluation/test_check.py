@@ -5,21 +5,15 @@ import numpy as np
 import pytest
 
 from support import messages
+from support.commands import overrides
 from support.messages import SECOND
 from support.packs import LocalPolicy, describe, read_image
-from support.recordings import (
-    JOINTS,
-    as_in_training,
-    episode,
-    overrides,
-    robot_parameters,
-    without,
-    write_ros2,
-)
+from support.recordings import as_in_training, episode, without, write_ros2
+from support.robots import JOINTS, picture, robot_parameters
 from support.sensors import Sensors, example_parameters
 from vla_ros import Observation
-from vla_ros.evaluation.model_view import ModelView
 from vla_ros.evaluation.setup.survey import Spread
+from vla_ros.sensing.fitting import as_the_model_sees
 
 
 @pytest.fixture
@@ -147,8 +141,8 @@ def test_the_picture_has_the_right_colours_and_replaces_nothing(check, cli, pack
 
 @pytest.mark.parametrize("pack", ["internvla_a1/tiny", "pi05/tiny"])
 def test_the_view_is_what_the_policy_makes_of_a_frame(packs, pack):
-    frame, policy = messages.picture(0, 480, 640), LocalPolicy(packs.settings(pack))
-    (shown,) = ModelView.of(policy.info).frames(Observation({"a": [frame]}))["a"]
+    frame, policy = picture(0, 480, 640), LocalPolicy(packs.settings(pack))
+    (shown,) = as_the_model_sees(Observation({"a": [frame]}), policy.info)["a"]
     given = 255 * policy.family._letterbox(frame).permute(1, 2, 0).numpy()
     assert np.abs(shown - given).max() <= 1  # the rounding to bytes
 
@@ -156,8 +150,8 @@ def test_the_view_is_what_the_policy_makes_of_a_frame(packs, pack):
 def test_openvla_stretches_and_may_crop(packs):
     frame = np.pad(np.full((96, 194, 3), 200, np.uint8), ((2, 2), (3, 3), (0, 0)))
     for crop, corner in [(False, 0), (True, 200)]:
-        view = ModelView.of(describe(packs.settings("openvla/tiny", center_crop=crop)).info)
-        (shown,) = view.frames(Observation({"a": [frame]}))["a"]
+        info = describe(packs.settings("openvla/tiny", center_crop=crop)).info
+        (shown,) = as_the_model_sees(Observation({"a": [frame]}), info)["a"]
         assert (shown.shape, shown[0, 0, 0], shown[10, 10, 0]) == ((224, 224, 3), corner, 200)
 
 

@@ -12,7 +12,9 @@ import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from support.recordings import cut, episode, overrides, robot_parameters, write_ros2
+from support.commands import overrides
+from support.recordings import cut, episode, write_ros2
+from support.robots import robot_parameters
 from support.waiting import wait_until, wait_until_gone
 
 TASK = '<script>alert("x")</script> & </q><img src=x> {{ 7 * 7 }} 杯子'

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from std_msgs.msg import String
 
 from support import messages
+from support.commands import overrides
 from support.messages import SECOND, START
-from support.recordings import JOINTS, STEP, as_in_training, episode, overrides, write_ros2
+from support.recordings import STEP, as_in_training, episode, write_ros2
+from support.robots import JOINTS, picture
 from vla_ros.control.urdf import UrdfJoint
 from vla_ros.core.parameter_file import read_parameter_file
 from vla_ros.evaluation.setup.dataset import read_dataset
@@ -24,7 +26,7 @@ def messy_recording():
     """Joints in alphabetical order beside a wheel, a leader arm, and depth and duplicate images."""
     records = [("/robot/task", START, String(data=TASK))]
     for step in range(20):
-        stamp, frame = START + step * STEP, messages.picture(step)
+        stamp, frame = START + step * STEP, picture(step)
         state = dict(zip(JOINTS, as_in_training(step), strict=True)) | {"left_wheel": step}
         sent = {
             "/a_leader/joint_states": messages.joint_state(dict.fromkeys(JOINTS, 0), stamp),

@@ -9,11 +9,13 @@ from std_msgs.msg import String
 from support import messages
 from support.messages import SECOND, START
 from support.packs import describe
-from support.recordings import episode, robot_parameters, write_ros2
-from support.ros import PolicyNode, nanoseconds
+from support.recordings import episode, write_ros2
+from support.robots import picture, robot_parameters
+from support.ros import PolicyNode
 from support.sensors import example_parameters
 from support.waiting import wait_until
 from vla_ros.core.settings import Settings
+from vla_ros.core.units import message_ns
 from vla_ros.evaluation.bag import Bag
 from vla_ros.evaluation.replay import Replay
 from vla_ros.ros.live_graph import live_graph
@@ -31,8 +33,8 @@ def two_armed_episode(joints):
         yield "/joint_states", stamp + 10**6, messages.joint_state(positions, stamp)
         if index % 3 == 0:
             head, wrist = stamp + 7 * 10**6, stamp + 21 * 10**6
-            yield "/head", head + 10**7, messages.image(messages.picture(index), head, "bgr8", 3)
-            frame = messages.compressed(messages.picture(index + 1), wrist, "jpeg")
+            yield "/head", head + 10**7, messages.image(picture(index), head, "bgr8", 3)
+            frame = messages.compressed(picture(index + 1), wrist, "jpeg")
             yield "/wrist/compressed", wrist + 10**7, frame
 
 
@@ -59,13 +61,15 @@ def test_live_and_offline_give_identical_observations_and_actions(
     parameters = example_parameters(packs, "internvla_a1/tiny", **changes)
     settings = Settings.from_parameters(parameters)
     info = describe(packs.settings("internvla_a1/tiny")).info
-    bag = messages.write_bag(tmp_path / "bag", two_armed_episode(settings.joints))
+    bag = write_ros2(
+        tmp_path / "bag", sorted(two_armed_episode(settings.joints), key=lambda record: record[1])
+    )
     node = graph.policy_node(parameters)
     words = ["--params-file", graph.parameter_file(parameters), "--stride", 1, "--out", "out"]
     assert cli("eval", bag, *words).code == 0
     with Bag(next(tmp_path.glob("out/bags/*/predictions.mcap"))) as written:
         chunks = [arrival.message for arrival in written.messages(["/vla_eval/action_chunk"])]
-    offline_chunks = {nanoseconds(chunk.header.stamp): chunk for chunk in chunks}
+    offline_chunks = {message_ns(chunk.header.stamp): chunk for chunk in chunks}
     with Bag(bag) as recording:
         offline = {each.stamp_ns: each for each in observations(recording, settings, info)}
     assert len(offline) == FRAMES
@@ -91,14 +95,14 @@ def test_live_and_offline_give_identical_observations_and_actions(
     def whole_passes():
         jumps = [n for n, c in enumerate(node.chunks) if not c.horizon and c.task == TASK]
         later = node.chunks[jumps[0] :] if jumps else []
-        found = [c for c in later if c.horizon and nanoseconds(c.header.stamp) > settled]
+        found = [c for c in later if c.horizon and message_ns(c.header.stamp) > settled]
         return found if len(found) >= 4 else None
 
     for chunk in wait_until(whole_passes, "chunks after the bag has looped"):
-        expected = offline_chunks[nanoseconds(chunk.header.stamp)]
+        expected = offline_chunks[message_ns(chunk.header.stamp)]
         np.testing.assert_array_equal(chunk.actions, expected.actions)
         assert (chunk.names, chunk.task) == (expected.names, expected.task)
-        assert nanoseconds(chunk.start) == nanoseconds(expected.start)
+        assert message_ns(chunk.start) == message_ns(expected.start)
 
 
 def test_wait_ends_when_the_node_fails_or_never_comes(graph):
@@ -130,7 +134,7 @@ def test_replay_launch_file_plays_once_and_ends(graph, launch):
     node = PolicyNode(graph, "/arm/vla_policy", launch("namespace:=arm", "task:=from launch"))
     assert node.process.popen.wait(120) == 0
     assert node.chunks[0].task == "from launch"
-    assert nanoseconds(node.chunks[0].header.stamp) < START + SECOND // 2  # it had loaded by then
+    assert message_ns(node.chunks[0].header.stamp) < START + SECOND // 2  # it had loaded by then
 
 
 def test_replay_launch_file_loops(graph, launch):

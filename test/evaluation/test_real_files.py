@@ -7,7 +7,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from support.recordings import episode, overrides, write_ros2
+from support.commands import overrides
+from support.recordings import episode, write_ros2
 from support.sensors import CONFIG
 from vla_ros.core.parameter_file import read_parameter_file
 from vla_ros.evaluation.bag import Bag

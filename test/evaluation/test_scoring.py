@@ -21,22 +21,13 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 from support import messages
 from support.messages import SECOND, START
 from support.packs import describe
-from support.recordings import (
-    JOINTS,
-    STEP,
-    cut,
-    episode,
-    robot_settings,
-    without,
-    write_ros1,
-    write_ros2,
-)
+from support.recordings import STEP, cut, episode, without, write_ros1, write_ros2
+from support.robots import JOINTS, robot_settings
 from vla_ros import Prediction
 from vla_ros.core.errors import BagError, PredictionError, SettingsError
 from vla_ros.evaluation.bag import Bag
 from vla_ros.evaluation.highlights import MOST_CHUNKS
 from vla_ros.evaluation.metrics import Scores
-from vla_ros.evaluation.model_view import ModelView
 from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.scoring import BagScoring, LoadedPlan
 from vla_ros.msg import ActionChunk
@@ -71,9 +62,7 @@ def score(tmp_path, info):
         if isinstance(records, list):
             records = write_ros2(tmp_path / "bag", sorted(records, key=lambda record: record[1]))
         plan = Plan(settings or robot_settings(), **{"stride": 2, **options})
-        loaded = LoadedPlan(
-            plan, [ScriptedPolicy(info, answer)], plan.fit([info]), ModelView((8, 8))
-        )
+        loaded = LoadedPlan(plan, [ScriptedPolicy(info, answer)], plan.fit([info]))
         with Bag(records) as bag:
             result = BagScoring(bag, loaded).run(tmp_path, lambda share: None)
         scores = Scores(JOINTS, HORIZON, 1)
@@ -301,7 +290,7 @@ def test_nothing_is_kept_per_message_or_observation(tmp_path, info, write):
     def peak(steps):
         path, plan = write(tmp_path / f"{steps}.bag", ramp(steps)), Plan(robot_settings(), stride=1)
         policy = ScriptedPolicy(info, lambda observation: 0)
-        loaded, held = LoadedPlan(plan, [policy], plan.fit([info]), ModelView((8, 8))), [0]
+        loaded, held = LoadedPlan(plan, [policy], plan.fit([info])), [0]
 
         def note(share):
             held[0] = max(held[0], tracemalloc.get_traced_memory()[0])

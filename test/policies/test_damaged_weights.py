@@ -12,7 +12,7 @@ from vla_ros import VlaError
 from vla_ros.backends.cpu import CpuBackend
 from vla_ros.backends.stored_weights import StoredWeights
 from vla_ros.checkpoints.tensor_files import TensorFiles
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.policies.loading import build_policy
 
 

@@ -8,9 +8,10 @@ from geometry_msgs.msg import TwistStamped
 from std_msgs.msg import Float64MultiArray
 
 from support.arm import Arm
-from support.ros import actions_of, nanoseconds
+from support.ros import actions_of
 from support.sensors import Sensors, example_parameters
 from support.waiting import wait_until
+from vla_ros.core.units import message_ns
 
 PACK = "pi05/tiny"
 # Patient, since a test machine may be busy with much else.
@@ -22,6 +23,7 @@ TIMES = {
     "command_delay": 0.1,
     "stop_time": 0.25,
 }
+PATIENT = {"max_age": 5.0, "heartbeat_timeout": 10.0, "joint_timeout": 10.0}
 BRAKING = TIMES["command_delay"] + TIMES["stop_time"]
 SCHEDULING = 0.5  # ticks of three processes, and their wait for a core
 
@@ -97,7 +99,7 @@ def test_each_mishap_brings_the_arm_to_rest_in_the_configured_time(graph, robot)
 
 
 def test_real_time_chunking_makes_chunks_agree_where_they_meet(robot):
-    _, policy, executor, _, _ = robot(control_rate=5.0)
+    _, policy, executor, _, _ = robot(control_rate=5.0, **PATIENT)
     wait_until(lambda: len(policy.chunks) > 8, "chunks while the executor is disabled")
     executor.enable_when_ready()
     wait_until(
@@ -105,16 +107,16 @@ def test_real_time_chunking_makes_chunks_agree_where_they_meet(robot):
     )
     gaps = {"true": [], "false": []}
     for old, new in itertools.pairwise(list(policy.chunks)):
-        if not nanoseconds(old.start) or not nanoseconds(new.start):
+        if not message_ns(old.start) or not message_ns(new.start):
             continue  # played on receipt, so its rows have no times to compare by
-        row = (nanoseconds(new.start) - nanoseconds(old.start)) / nanoseconds(old.step)
+        row = (message_ns(new.start) - message_ns(old.start)) / message_ns(old.step)
         expected = [np.interp(row, np.arange(50), column) for column in actions_of(old).T]
         gaps[extras(new)["guided"]].append(np.abs(actions_of(new)[0] - expected).mean())
     assert np.median(gaps["true"]) < 0.2 * np.median(gaps["false"])
 
 
 def test_a_policy_slower_than_its_horizon_still_moves_the_arm(robot):
-    _, policy, executor, arm, _ = robot(control_rate=2000.0, num_steps=30)
+    _, policy, executor, arm, _ = robot(control_rate=2000.0, num_steps=30, **PATIENT)
     policy.process.wait_for_log("pacing is stop-and-go")
     executor.enable_when_ready()
 
@@ -124,16 +126,18 @@ def test_a_policy_slower_than_its_horizon_still_moves_the_arm(robot):
     wait_until(lambda: len(played()) >= 3, "three chunks to be played")
     assert max(np.abs(position).max() for _, position, _ in arm.trace) > 0.1
     for chunk in [chunk for chunk in policy.chunks if chunk.sequence in played()]:
-        assert nanoseconds(chunk.inference_time) > chunk.horizon * nanoseconds(chunk.step)
-        stamp = nanoseconds(chunk.header.stamp)
+        assert message_ns(chunk.inference_time) > chunk.horizon * message_ns(chunk.step)
+        stamp = message_ns(chunk.header.stamp)
         _, _, velocity = min(
             list(arm.trace), key=lambda sample, stamp=stamp: abs(sample[0] - stamp)
         )
-        assert (nanoseconds(chunk.start), np.abs(velocity).max() < 0.01) == (0, True)
+        assert (message_ns(chunk.start), np.abs(velocity).max() < 0.01) == (0, True)
 
 
 def test_a_one_row_policy_moves_the_end_effector(graph, packs):
-    parameters = example_parameters(packs, "openvla/tiny", pacing="auto", threads=1, **TIMES)
+    parameters = example_parameters(
+        packs, "openvla/tiny", pacing="auto", threads=1, **TIMES | PATIENT
+    )
     twists = graph.listen(TwistStamped, parameters["output.arm.topic"])
     grips = graph.listen(Float64MultiArray, parameters["output.hand.topic"])
     Sensors(graph, parameters)

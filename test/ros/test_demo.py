@@ -9,18 +9,12 @@ import psutil
 import pytest
 from PIL import Image
 
+from support.commands import run_command
 from support.waiting import wait_until
-
-COMMAND = [sys.executable, "-m", "vla_ros"]
-
-
-def run(*arguments):
-    words = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, check=False)
 
 
 def report_of(out, *arguments):
-    result = run("demo", "--json", "--out", out, *arguments)
+    result = run_command("demo", "--json", "--out", out, *arguments)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -35,7 +29,7 @@ def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):
     assert Image.open(files["gif"]).n_frames > 10
 
     options = ["--params-file", files["parameters"], "--out", tmp_path / "scores", "--json"]
-    scored = run("eval", files["bag"], *options)
+    scored = run_command("eval", files["bag"], *options)
     assert scored.returncode == 0, scored.stderr
     scores = json.loads(scored.stdout)["scores"]
     assert scores["policy"]["ratio_to_hold_still"] < 1
@@ -51,7 +45,7 @@ def test_a_wrong_set_up_misses(tmp_path, fault):
 def test_serving_goes_to_whichever_disc_is_typed(tmp_path):
     log = tmp_path / "log"
     with log.open("w") as file:
-        words = [*COMMAND, "demo", "--serve", "--out", tmp_path]
+        words = [sys.executable, "-m", "vla_ros", "demo", "--serve", "--out", tmp_path]
         demo = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=file, text=True)
     try:
         wait_until(lambda: "Type a task" in log.read_text(), "the prompt")
@@ -68,14 +62,14 @@ def test_serving_goes_to_whichever_disc_is_typed(tmp_path):
 
 
 def test_a_node_that_cannot_start_ends_the_demo_with_its_reason(tmp_path):
-    result = run("demo", "--out", tmp_path, "-p", "cameras:=[side]")
+    result = run_command("demo", "--out", tmp_path, "-p", "cameras:=[side]")
     assert result.returncode == 1
     assert "vla_policy did not start" in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
 
 
 def test_the_switching_demo_shows_chunks_and_says_that_its_weights_are_seeded():
-    result = run("demo", "--switching")
+    result = run_command("demo", "--switching")
     assert result.returncode == 0, result.stderr
     assert "SEEDED" in result.stdout
     assert "50 x 14  on cpu " in result.stdout

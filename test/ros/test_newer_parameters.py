@@ -7,7 +7,7 @@ import pytest
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import String
 
-from support.recordings import PARAMETERS
+from support.robots import PARAMETERS
 from support.servers import OtherServer
 from support.waiting import wait_until
 

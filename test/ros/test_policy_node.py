@@ -14,10 +14,11 @@ from std_msgs.msg import String
 
 from support import messages
 from support.packs import FAMILY_PACKS, TOLERANCE, LocalPolicy, distance
-from support.ros import actions_of, nanoseconds
+from support.ros import actions_of
 from support.sensors import Sensors, example_parameters
 from support.waiting import wait_until, wait_until_gone
 from vla_ros.control.chunk import Space
+from vla_ros.core.units import message_ns
 from vla_ros.msg import ActionChunk
 
 QUICK = "pi05/tiny"
@@ -32,7 +33,7 @@ def test_each_family_runs_from_its_example(graph, packs, pack):
     parameters = example_parameters(packs, pack)
     node, sensors = graph.policy_node(parameters), Sensors(graph, parameters)
     chunk = node.next_chunk()
-    stamp = nanoseconds(chunk.header.stamp)
+    stamp = message_ns(chunk.header.stamp)
     scale, offset = 1.0, 0.0
     observation = sensors.observation(parameters["task"], stamp)
     if pack == "pi05/tiny":
@@ -41,10 +42,10 @@ def test_each_family_runs_from_its_example(graph, packs, pack):
     expected = (LocalPolicy(packs.settings(pack)).predict(observation).actions - offset) / scale
     assert distance(actions_of(chunk), expected) <= TOLERANCE
     assert (chunk.policy, chunk.placement, chunk.control_ready) == (pack.split("/")[0], "cpu", True)
-    assert nanoseconds(chunk.step) == round(1e9 / parameters["control_rate"])
+    assert message_ns(chunk.step) == round(1e9 / parameters["control_rate"])
     assert chunk.spaces[-1] == ActionChunk.GRIPPER
     if pack == "openvla/tiny":
-        assert (chunk.horizon, nanoseconds(chunk.start), chunk.header.frame_id) == (
+        assert (chunk.horizon, message_ns(chunk.start), chunk.header.frame_id) == (
             1,
             0,
             "base_link",
@@ -84,7 +85,7 @@ def test_lifecycle(graph, packs):
     assert node.set("control_rate", 10).successful
     assert node.change("activate")
     second = node.next_chunk()
-    assert (second.stream_id > first.stream_id, nanoseconds(second.step)) == (True, 10**8)
+    assert (second.stream_id > first.stream_id, message_ns(second.step)) == (True, 10**8)
     assert node.process.descendants() == workers  # the policy was not loaded again
 
     assert node.change("deactivate")
@@ -150,7 +151,7 @@ def test_a_result_from_before_a_new_task_or_a_deactivation_is_never_published(gr
     assert node.set("task", "third").successful
     resumed = graph.now()
     worker.resume()
-    assert nanoseconds(node.next_chunk().header.stamp) > resumed - 10**9  # not a backlog
+    assert message_ns(node.next_chunk().header.stamp) > resumed - 10**9  # not a backlog
 
     hold_an_inference()
     assert node.change("deactivate")
@@ -158,7 +159,7 @@ def test_a_result_from_before_a_new_task_or_a_deactivation_is_never_published(gr
     reactivated = graph.now()
     worker.resume()
     last = node.next_chunk()
-    assert nanoseconds(last.header.stamp) > reactivated - 4 * 10**8
+    assert message_ns(last.header.stamp) > reactivated - 4 * 10**8
 
     streams = {}
     for chunk in node.chunks:
@@ -187,9 +188,9 @@ def test_namespace_remapping_best_effort_and_compressed(graph, packs):
     published = {**parameters, "camera.image1.topic": "wrist/jpeg"}
     Sensors(graph, published, namespace="/left", reliable=False, make=messages.compressed)
     chunk = node.next_chunk()
-    stamp = nanoseconds(chunk.header.stamp) + 5 * 10**8
+    stamp = message_ns(chunk.header.stamp) + 5 * 10**8
     (seen,) = wait_until(
-        lambda: [f for f in foresight if nanoseconds(f.header.stamp) == stamp], "foresight"
+        lambda: [f for f in foresight if message_ns(f.header.stamp) == stamp], "foresight"
     )
     assert (seen.width, seen.height, seen.encoding, len(set(seen.data)) > 50) == (
         256,
@@ -232,9 +233,9 @@ def test_bad_sensors_are_named_and_recovered_from(graph, packs):
         wait_until(lambda beats=beats: len(heartbeats) > beats + 8, "some time in the fault")
         ended = graph.now() - 10**8
         sensors.faults.clear()
-        node.next_chunk(lambda chunk, ended=ended: nanoseconds(chunk.header.stamp) > ended)
+        node.next_chunk(lambda chunk, ended=ended: message_ns(chunk.header.stamp) > ended)
         assert not [
-            chunk for chunk in node.chunks if began < nanoseconds(chunk.header.stamp) < ended
+            chunk for chunk in node.chunks if began < message_ns(chunk.header.stamp) < ended
         ]
     assert node.process.log.count("is a depth image") == 1
     assert "Traceback" not in node.process.log

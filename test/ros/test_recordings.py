@@ -6,10 +6,13 @@ from std_msgs.msg import String
 from support import messages
 from support.messages import SECOND, START
 from support.packs import TOLERANCE, distance
-from support.ros import actions_of, nanoseconds
+from support.recordings import write_ros2
+from support.robots import picture
+from support.ros import actions_of
 from support.sensors import example_parameters
 from support.waiting import wait_until
 from vla_ros import Observation, load_policy
+from vla_ros.core.units import message_ns
 
 PACK = "internvla_a1/tiny"
 PERIOD, FRAMES, GAP = SECOND // 10, 30, 5
@@ -17,7 +20,7 @@ CAMERAS = {"image0": "/head", "image1": "/wrist/compressed"}
 
 
 def frame(camera, index):
-    return messages.picture([len(CAMERAS[camera]), index])
+    return picture([len(CAMERAS[camera]), index])
 
 
 def state(index):
@@ -43,7 +46,7 @@ def record(path, joints):
             ("/left", stamp, messages.joint_state(dict(positions[6::-1]), stamp)),
             ("/right", stamp, messages.joint_state(dict(positions[7:]), stamp)),
         ]
-    return messages.write_bag(path, records)
+    return write_ros2(path, sorted(records, key=lambda record: record[1]))
 
 
 def test_a_played_recording_gives_the_python_apis_actions(graph, packs, tmp_path):
@@ -78,7 +81,7 @@ def test_a_played_recording_gives_the_python_apis_actions(graph, packs, tmp_path
     assert player.stop() == 0
     assert cancellation.horizon == 0
     assert {kv.key: kv.value for kv in cancellation.extras} == {"cancelled": "clock jump"}
-    indices = [(nanoseconds(chunk.header.stamp) - START) // PERIOD for chunk in chunks]
+    indices = [(message_ns(chunk.header.stamp) - START) // PERIOD for chunk in chunks]
     compared = [(index, chunk) for index, chunk in zip(indices, chunks, strict=True) if index > GAP]
     assert compared
     with load_policy(**packs.settings(PACK, seed=7)) as policy:

@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
-from support.ros import nanoseconds
 from support.sensors import Sensors, example_parameters
 from support.servers import OtherServer, Server
 from support.waiting import wait_until, wait_until_gone
+from vla_ros.core.units import message_ns
 
 PACK = "pi0/tiny"
 SMALL = {"num_steps": 2, "threads": 1, "cameras": ["top"], "inference_period": 0.2}
@@ -37,7 +37,7 @@ def test_it_outlives_its_server_and_publishes_nothing_stale(graph, packs, tmp_pa
         assert len(node.chunks) == before
         server.launch().wait()
         node.next_chunk()
-        assert all(nanoseconds(chunk.header.stamp) > restarted for chunk in node.chunks[before:])
+        assert all(message_ns(chunk.header.stamp) > restarted for chunk in node.chunks[before:])
         assert {b.sequence - a.sequence for a, b in itertools.pairwise(list(node.chunks))} == {1}
     assert "Traceback" not in node.process.log
 

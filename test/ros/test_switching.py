@@ -6,9 +6,10 @@ import psutil
 import pytest
 
 from support.packs import TOLERANCE, LocalPolicy, distance
-from support.ros import actions_of, nanoseconds
+from support.ros import actions_of
 from support.sensors import Sensors, example_parameters
 from support.waiting import wait_until, wait_until_gone
+from vla_ros.core.units import message_ns
 
 PACK = "internvla_a1/tiny"
 SMALL = {"num_steps": 2, "threads": 1}
@@ -43,7 +44,7 @@ def test_twenty_switches(graph, packs, parameters):
     assert [chunk.placement for chunk in changes] == order
     policy = LocalPolicy(packs.settings(PACK, num_steps=2))
     for chunk in changes:
-        expected = policy.predict(sensors.observation(chunk.task, nanoseconds(chunk.header.stamp)))
+        expected = policy.predict(sensors.observation(chunk.task, message_ns(chunk.header.stamp)))
         assert distance(actions_of(chunk), expected.actions) <= TOLERANCE
 
 

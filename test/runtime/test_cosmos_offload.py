@@ -11,7 +11,7 @@ from support.packs import TOLERANCE, Case, describe, distance
 from vla_ros import VlaError, load_policy
 from vla_ros.backends.cpu import CpuBackend
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.policies.letterbox import letterbox
 from vla_ros.runtime.child import Child
 from vla_ros.runtime.cosmos_offload import CosmosOffload

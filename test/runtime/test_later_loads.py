@@ -11,9 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.commands import overrides
 from support.interpreters import wrapper
 from support.packs import describe
-from support.recordings import overrides, robot_parameters
+from support.robots import robot_parameters
 from support.waiting import wait_until
 from vla_ros import VlaError
 from vla_ros.core.errors import NotEnoughMemoryError

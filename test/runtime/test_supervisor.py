@@ -11,7 +11,7 @@ import pytest
 from support.interpreters import with_directml, with_memory_for_one
 from support.packs import first_case
 from support.waiting import wait_until, wait_until_gone
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.runtime.supervisor import Result, Supervisor
 
 PACK = "internvla_a1/tiny"

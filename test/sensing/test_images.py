@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sensor_msgs.msg import CompressedImage, Image
 
-from support.messages import compressed, image, picture
+from support.messages import compressed, image
 from support.packs import distance
+from support.robots import picture
 from vla_ros import VlaError
 from vla_ros.ros import bridge
 from vla_ros.sensing.images import decode_image

@@ -8,8 +8,8 @@ from openpi_client.action_chunk_broker import ActionChunkBroker
 from openpi_client.msgpack_numpy import packb
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 
-from support.messages import picture
 from support.packs import TOLERANCE, Case, LocalPolicy, distance, first_case
+from support.robots import picture
 from support.servers import Server
 from support.waiting import wait_until_gone
 from vla_ros import Observation, load_policy

@@ -10,17 +10,17 @@ import pytest
 from openpi_client.msgpack_numpy import unpackb
 from websockets.sync.client import connect
 
-from support.messages import picture
+from support.commands import overrides
 from support.packs import TOLERANCE, Case, LocalPolicy, describe, distance
-from support.recordings import episode, overrides, robot_parameters, write_ros2
+from support.robots import picture, robot_parameters
 from support.servers import OtherServer, Server, silent_address
 from support.waiting import wait_until
 from vla_ros import Guidance, Observation, VlaError, load_policy
 from vla_ros.core.observation import seeded_noise
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.runtime.doctor import Report, _examine_server
-from vla_ros.runtime.remote.shrink import shrink
 from vla_ros.runtime.supervisor import Supervisor
+from vla_ros.sensing.fitting import shrink
 
 CASE = Case.read("pi0/tiny", "all_cameras")
 SMALL = Observation({"top": picture(0)}, np.zeros(14), "wave")
@@ -163,6 +163,9 @@ print(json.dumps(reports))
 
 
 def test_the_commands_need_neither_torch_nor_the_checkpoint(packs, tmp_path):
+    pytest.importorskip("rclpy")  # for the bag's messages
+    from support.recordings import episode, write_ros2
+
     parameters, bag = robot_parameters(packs), write_ros2(tmp_path / "bag", episode(40))
     with Server(tmp_path, parameters) as server:
         robot = overrides({**parameters, "checkpoint": "/nowhere", "placement": server.address})

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 from vla_ros.checkpoints.reader import read_checkpoint
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.sim import reach
 
 SCRIPT = Path(__file__).parents[2] / "training" / "train.py"

@@ -5,9 +5,6 @@ import array
 import cv2
 import numpy as np
 from builtin_interfaces.msg import Time
-from rclpy.serialization import serialize_message
-from rosbags.rosbag2 import StoragePlugin, Writer
-from rosbags.typesys import Stores, get_typestore
 from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import Header
 
@@ -17,10 +14,6 @@ START = 1_700_000_000 * SECOND
 
 def header(stamp):
     return Header(stamp=Time(sec=stamp // SECOND, nanosec=stamp % SECOND))
-
-
-def picture(seed, height=48, width=64):
-    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
 
 
 def image(pixels, stamp=START, encoding="rgb8", padding=0):
@@ -49,15 +42,3 @@ def compressed(rgb, stamp=START, kind="png"):
 def joint_state(positions, stamp=START):
     values = [float(value) for value in positions.values()]
     return JointState(header=header(stamp), name=list(positions), position=values)
-
-
-def write_bag(path, records):
-    """`records` are (topic, receive time, message)."""
-    types, connections = get_typestore(Stores.ROS2_JAZZY), {}
-    with Writer(path, version=9, storage_plugin=StoragePlugin.MCAP) as writer:
-        for topic, received, message in sorted(records, key=lambda record: record[1]):
-            if topic not in connections:
-                kind = f"{type(message).__module__.split('.')[0]}/msg/{type(message).__name__}"
-                connections[topic] = writer.add_connection(topic, kind, typestore=types)
-            writer.write(connections[topic], received, serialize_message(message))
-    return path

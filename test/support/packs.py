@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from vla_ros import Observation
 from vla_ros.backends.selection import open_backend
 from vla_ros.checkpoints.reader import read_checkpoint
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.policies.loading import build_policy
 from vla_ros.runtime.request import make_request
 from vla_ros.sim.seeded_weights import materialize

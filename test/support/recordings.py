@@ -1,7 +1,5 @@
 """A small robot's recordings, in every form that a recorder leaves behind."""
 
-import dataclasses
-
 import numpy as np
 from rclpy.serialization import serialize_message
 from rosbags import rosbag1, rosbag2
@@ -10,34 +8,11 @@ from std_msgs.msg import String
 
 from support import messages
 from support.messages import SECOND, START
-from vla_ros.core.settings import Settings
+from support.robots import JOINTS, picture
 from vla_ros.evaluation.message_types import deserialize, typestore
+from vla_ros.ros.messages import type_name
 
-JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
 STEP = SECOND // 10
-# Fits the tiny pi0.5 pack.
-PARAMETERS = {
-    "task": "lift the cup",
-    "control_rate": 10.0,
-    "action_space": "joint_position",
-    "units": "degrees",
-    "camera.wrist.topic": "/wrist/image_raw",
-    "joints": JOINTS,
-    "grippers": ["gripper"],
-    "joint.gripper.scale": 100.0,
-}
-
-
-def robot_parameters(packs, **changes):
-    return {**PARAMETERS, **packs.settings("pi05/tiny"), "num_steps": 1, **changes}
-
-
-def robot_settings(**changes):
-    return Settings.from_parameters({**PARAMETERS, **changes})
-
-
-def overrides(parameters):
-    return [word for name, value in parameters.items() for word in ("-p", f"{name}:={value}")]
 
 
 def swaying(step):
@@ -51,7 +26,7 @@ def episode(steps, positions=swaying, *, task=None, start=START):
         stamp = start + step * STEP
         state = messages.joint_state(dict(zip(JOINTS, positions(step), strict=True)), stamp)
         records.append(("/joint_states", stamp + 10**6, state))
-        frame = messages.image(messages.picture(step), stamp)
+        frame = messages.image(picture(step), stamp)
         records.append(("/wrist/image_raw", stamp + 5 * 10**6, frame))
     return records
 
@@ -62,10 +37,6 @@ def without(records, topic, first, last):
     return [record for record in records if record[0] != topic or record[1] not in lost]
 
 
-def type_of(message):
-    return f"{type(message).__module__.split('.')[0]}/msg/{type(message).__name__}"
-
-
 def write_ros2(path, records, storage="MCAP", compression="NONE"):
     """In the order given. A message may be bytes, once its topic has had a real one."""
     writer = rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[storage])
@@ -74,7 +45,7 @@ def write_ros2(path, records, storage="MCAP", compression="NONE"):
     with writer:
         for topic, received, message in records:
             if topic not in connections:
-                kind = type_of(message)
+                kind = type_name(type(message))
                 connections[topic] = writer.add_connection(topic, kind, typestore=typestore())
             data = message if isinstance(message, bytes) else serialize_message(message)
             writer.write(connections[topic], received, data)
@@ -89,14 +60,16 @@ def write_ros1(path, records, compression=None):
     with writer:
         for topic, received, message in records:
             if topic not in connections:
-                connections[topic] = writer.add_connection(topic, type_of(message), typestore=types)
-            data = types.serialize_ros1(_in_ros1(message, types), type_of(message))
+                connections[topic] = writer.add_connection(
+                    topic, type_name(type(message)), typestore=types
+                )
+            data = types.serialize_ros1(_in_ros1(message, types), type_name(type(message)))
             writer.write(connections[topic], received, data)
     return path
 
 
 def _in_ros1(message, types):
-    converted = deserialize(serialize_message(message), type_of(message))
+    converted = deserialize(serialize_message(message), type_name(type(message)))
     if header := getattr(converted, "header", None):
         converted.header = types.types["std_msgs/msg/Header"](7, header.stamp, header.frame_id)
     return converted
@@ -105,13 +78,6 @@ def _in_ros1(message, types):
 def cut(file, share):
     content = file.read_bytes()
     file.write_bytes(content[: int(share * len(content))])
-
-
-@dataclasses.dataclass
-class Outcome:
-    code: int
-    out: str
-    err: str
 
 
 def as_in_training(step):

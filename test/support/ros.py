@@ -3,8 +3,6 @@
 import contextlib
 import fcntl
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -12,7 +10,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import rclpy
 import yaml
 from diagnostic_msgs.msg import DiagnosticArray
@@ -23,12 +20,9 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter, parameter_value_to_python
 from std_srvs.srv import SetBool
 
+from support.commands import Process
 from support.waiting import wait_until
 from vla_ros.msg import ActionChunk, ExecutorState
-
-
-def nanoseconds(time_or_duration):
-    return time_or_duration.sec * 10**9 + time_or_duration.nanosec
 
 
 def actions_of(chunk):
@@ -47,37 +41,6 @@ def private_domain():
             yield domain
             return
     raise RuntimeError("No ROS domain is free.")
-
-
-class Process:
-    """A command in the test's domain, with its output in a file."""
-
-    def __init__(self, command, environment, log_path):
-        self._log_path = log_path
-        with log_path.open("w") as log:
-            self.popen = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-
-    @property
-    def log(self):
-        return self._log_path.read_text()
-
-    def wait_for_log(self, text):
-        wait_until(lambda: text in self.log, f"{text!r} in the log")
-
-    def descendants(self):
-        return psutil.Process(self.popen.pid).children(recursive=True)
-
-    def stop(self):
-        # Not SIGTERM, on which `ros2 launch` leaves its nodes running.
-        descendants = self.descendants() if self.popen.poll() is None else []
-        self.popen.send_signal(signal.SIGINT)
-        try:
-            return self.popen.wait(30)
-        finally:
-            self.popen.kill()
-            for process in descendants:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
 
 
 class Graph:

@@ -6,6 +6,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import JointState
 
 from support import messages
+from support.robots import picture
 from vla_ros import Observation
 from vla_ros.core.parameter_file import read_parameter_file
 from vla_ros.core.settings import Settings
@@ -39,13 +40,11 @@ class Sensors:
     def __init__(self, graph, parameters, *, namespace="", reliable=True, make=messages.image):
         self._graph, self._make, self.faults = graph, make, {}
         settings = Settings.from_parameters(parameters)
-        self.pictures = {
-            name: messages.picture(index) for index, name in enumerate(settings.cameras)
-        }
+        self.pictures = {name: picture(index) for index, name in enumerate(settings.cameras)}
         self.positions = {name: 0.1 * index for index, name in enumerate(settings.joints)}
         self.topics = {name: settings.camera_settings(name).topic for name in settings.cameras}
         reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
-        qos, kind = QoSProfile(depth=5, reliability=reliability), type(make(messages.picture(0)))
+        qos, kind = QoSProfile(depth=5, reliability=reliability), type(make(picture(0)))
         types = dict.fromkeys(self.topics.values(), kind)
         if settings.joints:
             types[settings.joint_topics[0]] = JointState

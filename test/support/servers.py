@@ -15,8 +15,7 @@ from openpi_client import msgpack_numpy
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from support.recordings import overrides
-from support.ros import Process
+from support.commands import Process, overrides
 from support.waiting import wait_until
 
 

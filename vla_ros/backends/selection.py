@@ -6,10 +6,10 @@ from vla_ros.backends import host
 from vla_ros.backends.backend import Backend
 from vla_ros.backends.cpu import CpuBackend
 from vla_ros.backends.cuda import CudaBackend
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import NotEnoughMemoryError
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.core.units import GIB
 
 _SCRATCH_SHARE = 0.05  # activations, beside the weights

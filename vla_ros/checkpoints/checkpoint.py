@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from vla_ros.checkpoints.files import positive_int
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.checkpoints.normalization import RobotScaling
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
 
 UNTOLD_BY_JOINT_POLICIES = (
     "the control rate (`control_rate`)",

@@ -1,12 +1,17 @@
 """Reading small files, with errors that say what is wrong with them."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from vla_ros.core.errors import CheckpointError
+from vla_ros.core.input_limits import MAX_JSON_BYTES
+from vla_ros.core.user_files import read_small_file
 
-_MAX_JSON_BYTES = 64 * 2**20
+_STATISTICS_KEY = re.compile(
+    r"norm_stats|state|(observation|actions?)(\..*)?|mean|std|min|max|q[0-9]{2}|mask", re.IGNORECASE
+)
 
 
 def check_downloaded(path: Path) -> None:
@@ -26,19 +31,35 @@ def check_downloaded(path: Path) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     check_downloaded(path)
-    if path.stat().st_size > _MAX_JSON_BYTES:
-        raise CheckpointError(f"{path} is over 64 MiB, so it is not the JSON file expected here.")
     try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
+        content = json.loads(read_small_file(path, MAX_JSON_BYTES))
+    except OSError as error:
+        raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
         raise CheckpointError(f"{path} is not valid JSON ({error}). Restore or mend it.") from None
     if not isinstance(content, dict):
         raise CheckpointError(f"{path} must hold a JSON object, not a {type(content).__name__}.")
     return content
 
 
+def read_statistics_json(path: Path) -> dict[str, Any]:
+    """With its keys in lower case, as the references write them. Robots' names keep theirs."""
+
+    def lowered(fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {
+            key.lower() if _STATISTICS_KEY.fullmatch(key) else key: lowered(value)
+            for key, value in fields.items()
+        }
+
+    return lowered(read_json(path))
+
+
 def positive_int(config: dict[str, Any], key: str, default: int) -> int:
     value = config.get(key, default)
-    if not isinstance(value, int) or value < 1:
-        raise CheckpointError(f"`{key}` in the checkpoint must be above zero, not {value!r}.")
-    return value
+    if not isinstance(value, int | float) or not value >= 1 or value % 1 != 0:
+        raise CheckpointError(
+            f"`{key}` in the checkpoint must be a whole number above zero, not {value!r}."
+        )
+    return int(value)

@@ -4,10 +4,10 @@ import dataclasses
 import hashlib
 import itertools
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.checkpoints.normalization import Normalizer
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import listing
+from vla_ros.core.policy_info import PolicyInfo
 
 _SAMPLE_BYTES = 256
 _OPTIONAL_TENSORS = "_dec_model"  # there or not, by `foresight`

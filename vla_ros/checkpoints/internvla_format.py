@@ -13,8 +13,7 @@ from vla_ros.checkpoints.checkpoint import (
     FlowConfig,
     choose_delta_mask,
 )
-from vla_ros.checkpoints.files import positive_int, read_json
-from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.checkpoints.files import positive_int, read_json, read_statistics_json
 from vla_ros.checkpoints.locate import locate_cosmos, tokenizer_source
 from vla_ros.checkpoints.normalization import (
     OF_THE_DELTAS,
@@ -25,7 +24,9 @@ from vla_ros.checkpoints.normalization import (
 )
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, SettingsError, listing
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
+from vla_ros.core.user_files import user_path
 
 COSMOS_PREFIXES = {"encoder": "model.cosmos._enc_model.", "decoder": "model.cosmos._dec_model."}
 
@@ -64,7 +65,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Inte
     if (mode := transforms.get("normalize", {}).get("mode", "mean_std")) != "mean_std":
         raise CheckpointError(f"{training_file} normalizes by {mode}; only mean_std is supported.")
 
-    stats_file = Path(settings.stats).expanduser() if settings.stats else folder / "stats.json"
+    stats_file = user_path(settings.stats) if settings.stats else folder / "stats.json"
     robot, features = _read_statistics(stats_file, settings)
     state = _normalizer(features, _STATE_LAYOUTS, stats_file)
     action = _normalizer(features, _ACTION_LAYOUTS, stats_file)
@@ -134,7 +135,7 @@ def _read_statistics(path: Path, settings: PolicySettings) -> tuple[str, dict[st
             f"The statistics file {path} is missing, and without it state and actions have no "
             f"units. Pass the stats.json that training wrote as `stats`. {OF_THE_DELTAS}"
         )
-    content = read_json(path)
+    content = read_statistics_json(path)
     if any(layout[0] in content for layout in _STATE_LAYOUTS + _ACTION_LAYOUTS):
         return settings.stats_key, content  # a data set's own file, without the robot level
     robot = choose_entry(content, settings.stats_key, path)

@@ -11,14 +11,14 @@ from vla_ros.checkpoints.checkpoint import (
     choose_delta_mask,
 )
 from vla_ros.checkpoints.files import positive_int
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.checkpoints.lerobot_normalization import read_normalization
 from vla_ros.checkpoints.lerobot_processors import Pipeline
 from vla_ros.checkpoints.locate import tokenizer_source
 from vla_ros.checkpoints.normalization import RobotScaling
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo, short_camera_name
+from vla_ros.core.policy_settings import PolicySettings
 
 _OLD_CONFIG_KEYS = {"proj_width", "resize_imgs_with_padding", "adapt_to_pi_aloha"}
 _NEVER_RESIDENT = ("lm_head", "embed_tokens", ".dense.")
@@ -123,7 +123,7 @@ def _cameras(config: dict[str, Any], before: Pipeline) -> tuple[str, ...]:
     robot_names = {model: robot for robot, model in renames.items()}
     visual = [key for key, spec in config["input_features"].items() if spec["type"] == "VISUAL"]
     cameras = [robot_names.get(key, key) for key in visual]
-    cameras = [key for key in cameras if not key.split(".")[-1].startswith("empty_camera_")]
+    cameras = [key for key in cameras if not short_camera_name(key).startswith("empty_camera_")]
     if not cameras:
         raise CheckpointError("config.json lists no VISUAL entry in `input_features`.")
     return tuple(cameras)

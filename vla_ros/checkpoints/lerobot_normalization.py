@@ -1,7 +1,6 @@
 """How a LeRobot checkpoint normalizes its state and actions."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ from vla_ros.checkpoints.checkpoint import FlowConfig
 from vla_ros.checkpoints.lerobot_processors import ACTION, STATE, Pipeline, StatisticsFile
 from vla_ros.checkpoints.normalization import OF_THE_DELTAS, Normalizer, Statistics
 from vla_ros.core.errors import CheckpointError, SettingsError
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_settings import PolicySettings
+from vla_ros.core.user_files import user_path
 
 _OPENPI_EPSILON = 1e-6
 _NO_STATISTICS = (
@@ -90,7 +90,7 @@ def read_normalization(
     if settings.stats:
         if not normalizes:
             raise SettingsError("`stats` would have no effect: this checkpoint normalizes nothing.")
-        given = StatisticsFile.read(Path(settings.stats).expanduser(), settings.stats_key)
+        given = StatisticsFile.read(user_path(settings.stats), settings.stats_key)
         found, from_openpi = (given.state, given.action), given.from_openpi
     else:
         from_openpi = False

@@ -7,7 +7,7 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from vla_ros.checkpoints.files import read_json
+from vla_ros.checkpoints.files import read_json, read_statistics_json
 from vla_ros.checkpoints.normalization import Statistics, choose_entry
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, listing
@@ -61,12 +61,12 @@ class StatisticsFile:
 
     @classmethod
     def read(cls, path: Path, key: str) -> "StatisticsFile":
-        if path.suffix == ".safetensors":
+        if path.suffix.lower() == ".safetensors":
             state, action = _in_safetensors(path, STATE), _in_safetensors(path, ACTION)
             if state and action:
                 return cls(state, action)
             raise CheckpointError(f"{path} lacks statistics for {ACTION if state else STATE}.")
-        content = read_json(path)
+        content = read_statistics_json(path)
         content = content.get("norm_stats", content)
         if not content.keys() & {STATE, ACTION, "state", "actions"}:
             content = content[choose_entry(content, key, path)]

@@ -1,6 +1,5 @@
 """From a path or hub id to a folder on disk."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from vla_ros.checkpoints.files import check_downloaded
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, listing
+from vla_ros.core.user_files import exists, user_path
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _RUN_SUBFOLDERS = (
@@ -59,8 +59,7 @@ def locate_cosmos(source: str, part: str) -> Path:
 
 
 def has_tokenizer(folder: Path) -> bool:
-    # Unlike Path.exists, this takes a folder that may not be entered for an empty one.
-    return any(os.path.exists(folder / name) for name in _VOCABULARIES)  # noqa: PTH110
+    return any(exists(folder / name) for name in _VOCABULARIES)
 
 
 def tokenizer_source(setting: str, checkpoint: Path, named: str) -> str:
@@ -98,15 +97,15 @@ def _locate(
     # A checkpoint may name a folder of the machine that trained it, such as one under /root.
     fix = f"Set `{setting}` to a folder that this user can read, or to a hub id."
     try:
-        path = Path(source).expanduser()
+        path = user_path(source)
         if path.is_dir():
             next(path.iterdir(), None)
             return path.absolute()
         if path.is_file():
             raise CheckpointError(f"`{setting}` must be a folder, not a file. Use {path.parent}.")
-    except (OSError, RuntimeError) as error:  # the latter for the home of an unknown user
-        reason = getattr(error, "strerror", "no such user")
-        raise CheckpointError(f"Cannot read the {setting} {source}: {reason}. {fix}") from None
+    except OSError as error:
+        cause = f"Cannot read the {setting} {source}: {error.strerror}."
+        raise CheckpointError(f"{cause} {fix}") from None
     if not _HUB_ID.fullmatch(source):
         raise CheckpointError(f"The {setting} folder {path.absolute()} does not exist. {fix}")
     return _download(source, setting, list(patterns), is_whole)

@@ -170,6 +170,9 @@ def choose_entry(entries: Mapping[str, Any], key: str, origin: object) -> str:
         raise CheckpointError(f"{origin} holds no statistics. Pass the training data's as `stats`.")
     if not key and len(entries) == 1:
         return next(iter(entries))
+    alike = [name for name in entries if name.lower() == key.lower()]
+    if len(alike) == 1:
+        return alike[0]
     if key not in entries:
         problem = f"has no statistics named '{key}'" if key else "has several sets of statistics"
         raise SettingsError(f"{origin} {problem}. Set `stats_key` to one of: {listing(entries)}.")

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from vla_ros.checkpoints.checkpoint import Checkpoint
-from vla_ros.checkpoints.files import positive_int, read_json
-from vla_ros.checkpoints.info import PolicyInfo
+from vla_ros.checkpoints.files import positive_int, read_json, read_statistics_json
 from vla_ros.checkpoints.locate import tokenizer_source
 from vla_ros.checkpoints.normalization import Normalizer, Statistics, choose_entry
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
 from vla_ros.core.observation import Array
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
+from vla_ros.core.user_files import user_path
 
 _SUPPORTED = {
     "vision_backbone_id": "dinosiglip-vit-so-224px",
@@ -113,11 +114,9 @@ def _read_action_range(
     folder: Path, config: dict[str, Any], settings: PolicySettings
 ) -> tuple[str, Normalizer]:
     # Fine-tuning writes its data set to this file and leaves the base model's in config.json.
-    path = (
-        Path(settings.stats).expanduser() if settings.stats else folder / "dataset_statistics.json"
-    )
+    path = user_path(settings.stats) if settings.stats else folder / "dataset_statistics.json"
     if settings.stats or path.exists():
-        entries = read_json(path)
+        entries = read_statistics_json(path)
     else:
         path, entries = folder / "config.json", config.get("norm_stats") or {}
     key = choose_entry(entries, settings.stats_key, path)

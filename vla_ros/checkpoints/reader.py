@@ -8,10 +8,10 @@ from vla_ros.checkpoints import internvla_format, lerobot_format, openvla_format
 from vla_ros.checkpoints.checkpoint import Checkpoint, FlowCheckpoint
 from vla_ros.checkpoints.files import read_json
 from vla_ros.checkpoints.identity import file_stamps, fingerprint
-from vla_ros.checkpoints.info import check_placement
 from vla_ros.checkpoints.locate import locate_checkpoint
 from vla_ros.core.errors import CheckpointError, SettingsError
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import check_placement
+from vla_ros.core.policy_settings import PolicySettings
 
 # By the type in config.json. The family that a reader reports names a module in vla_ros.policies.
 _READERS = {

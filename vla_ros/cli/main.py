@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="vla-ros",
         description="Run vision-language-action policies on ROS 2 robots.",
         epilog="Start with: vla-ros demo",
+        allow_abbrev=False,
     )
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):
@@ -55,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
             description=module.__doc__,
             epilog=f"example:\n  vla-ros {name} {module.EXAMPLE}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # or a later option could break a script that abbreviates
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)

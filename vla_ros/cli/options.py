@@ -2,8 +2,9 @@
 
 import argparse
 import math
-from collections.abc import Callable, Iterable
-from pathlib import Path
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from vla_ros.core.parameter_file import read_settings
@@ -49,12 +50,8 @@ def add_ros_args(parser: argparse.ArgumentParser) -> None:
 
 
 def node_arguments(arguments: argparse.Namespace) -> list[str]:
-    """A node takes our options for parameters too, and leaves the reading of them to ROS."""
-    file = (
-        ["--params-file", str(Path(arguments.params_file).expanduser())]
-        if arguments.params_file
-        else []
-    )
+    """A node takes our options for parameters too."""
+    file = ["--params-file", arguments.params_file] if arguments.params_file else []
     overrides = [word for override in arguments.param for word in ("-p", override)]
     return ["--ros-args", *file, *overrides, *arguments.ros_args]
 
@@ -66,6 +63,16 @@ def above_zero(kind: type[Number]) -> Callable[[str], Number]:
         return value
 
     return number
+
+
+@contextmanager
+def sigterm_as_interrupt() -> Iterator[None]:
+    """So that a service manager, or CI, ends a command as tidily as Ctrl-C does."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def print_table(rows: Iterable[tuple[str, object]]) -> None:

@@ -5,11 +5,12 @@ import math
 import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vla_ros.cli import options
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.parameter_file import parse_override, read_parameter_file
+from vla_ros.core.parameter_file import read_parameters
+from vla_ros.core.user_files import user_path
 
 if TYPE_CHECKING:
     from vla_ros.evaluation.source import Source
@@ -30,12 +31,6 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     options.add_ros_args(parser)
 
 
-def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
-    file = arguments.params_file
-    parameters = read_parameter_file(Path(file).expanduser()) if file else {}
-    return parameters | dict(map(parse_override, arguments.param))
-
-
 def open_source(arguments: argparse.Namespace) -> "AbstractContextManager[Source]":
     if arguments.bag:
         from vla_ros.evaluation.bag import Bag
@@ -45,14 +40,14 @@ def open_source(arguments: argparse.Namespace) -> "AbstractContextManager[Source
 
     seconds = arguments.duration if arguments.duration < math.inf else _LIVE_SECONDS
     print(f"Finding the live topics, to listen for {seconds:g} s.", file=sys.stderr)
-    simulated = given_parameters(arguments).get("use_sim_time") is True
+    simulated = read_parameters(arguments.params_file, arguments.param).get("use_sim_time") is True
     clock = ["--ros-args", "-p", "use_sim_time:=true"] if simulated else []
     return live_graph(seconds, [*clock, *arguments.ros_args])
 
 
 def output_path(name: str, *, force: bool) -> Path:
     """Called before the work, so that none is lost."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.exists() and not force:
         raise SettingsError(f"{path} exists. Give another name, or --force to replace it.")
     return path

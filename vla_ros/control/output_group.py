@@ -9,7 +9,7 @@ from vla_ros.control.following import Deviation, deviations
 from vla_ros.control.grips import Grips
 from vla_ros.control.joint_outputs import JointOutput
 from vla_ros.control.limits import position_range
-from vla_ros.control.outputs import build_outputs
+from vla_ros.control.output_building import build_outputs
 from vla_ros.control.playback import Playback
 from vla_ros.control.urdf import UrdfJoint
 from vla_ros.core.executor_settings import ExecutorSettings

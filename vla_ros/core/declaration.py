@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import numbers
 import os
 import typing
@@ -13,6 +12,7 @@ import numpy as np
 
 from vla_ros.core.errors import SettingsError, listing
 
+_LARGEST: Any = 1e300
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -28,6 +28,7 @@ class Declaration:
     live: bool = False
     """Whether it may change while the node is active."""
     check: Callable[[Any], object] | None = None
+    is_path: bool = False
 
     def coerce(self, value: Any) -> Any:
         """Return `value` as the declared type, or say what is wrong with it. None means unset."""
@@ -65,10 +66,12 @@ class Declaration:
     def _convert(self, value: Any) -> Any:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if isinstance(value, str) and self.kind is not str:
+            value = _unquoted(value)
         if isinstance(value, bool | np.bool_):
             if self.kind is bool:
                 return bool(value)
-        elif isinstance(value, numbers.Real) and math.isfinite(value):
+        elif isinstance(value, numbers.Real) and abs(value) < _LARGEST:  # not NaN either
             number: Any = value
             if self.kind is float or (self.kind is int and number == int(number)):
                 return self.kind(number)
@@ -76,6 +79,13 @@ class Declaration:
             return value
         hint = " Put it in quotes." if self.kind is str else ""
         raise SettingsError(f"`{self.name}` must be {_KIND_NAMES[self.kind]}, not {value!r}.{hint}")
+
+
+def _unquoted(text: str) -> Any:
+    try:
+        return float(text)
+    except ValueError:
+        return {"true": True, "false": False}.get(text.strip().lower(), text)
 
 
 def parameter(default: Any, description: str, **rules: Any) -> Any:

@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
-MAX_IMAGE_SIDE = 8192
-
 
 @dataclass(frozen=True, eq=False)
 class Observation:

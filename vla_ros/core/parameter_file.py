@@ -1,15 +1,15 @@
-"""Read a ROS 2 parameter file without ROS."""
+"""Parameters from a ROS 2 parameter file and from `name:=value` overrides, without ROS."""
 
 import logging
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from vla_ros.core.errors import SettingsError, listing
-from vla_ros.core.settings import Settings, all_declarations, find_declaration
+from vla_ros.core.input_limits import MAX_PARAMETER_FILE_BYTES
+from vla_ros.core.ros_yaml import read_leaves
+from vla_ros.core.settings import Settings, all_declarations, declared_spelling, find_declaration
+from vla_ros.core.user_files import exists, read_small_file, user_path
 
 NODE_NAME = "vla_policy"
 _PARAMETERS = "ros__parameters"
@@ -17,21 +17,15 @@ _PARAMETERS = "ros__parameters"
 logger = logging.getLogger(__name__)
 
 
-class _Loader(yaml.SafeLoader):
-    """Takes 1e-3 for a number, as ROS does and YAML 1.1 does not."""
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9.]*[0-9]\.?[eE][-+]?[0-9]+$"), "-+0123456789."
-)
-
-
 def read_settings(path: str | None, overrides: Sequence[str] = ()) -> Settings:
-    """The settings of a file, with `name:=value` overrides on top."""
-    parameters = read_parameter_file(Path(path).expanduser()) if path else {}
-    parameters.update(parse_override(override) for override in overrides)
+    parameters = read_parameters(path, overrides)
     warn_of_unknown(parameters)
     return Settings.from_parameters(parameters)
+
+
+def read_parameters(path: str | None, overrides: Sequence[str]) -> dict[str, Any]:
+    parameters = read_parameter_file(user_path(path)) if path else {}
+    return parameters | dict(map(parse_override, overrides))
 
 
 def warn_of_unknown(parameters: Mapping[str, Any]) -> None:
@@ -45,20 +39,19 @@ def parse_override(override: str) -> tuple[str, Any]:
     name, separator, text = override.partition(":=")
     if not separator or not name:
         raise SettingsError(f"'{override}' is not an override. Write name:=value.")
+    name = declared_spelling(name)
     declaration = all_declarations().get(name)
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     if declaration and declaration.kind is str and not declaration.is_list and not quoted:
         return name, text  # a task may hold ':' or '#'
-    return name, _parse_yaml(text, f"The value of `{name}`")
+    leaves = read_leaves(text, f"The value of `{name}`")
+    keys, value = leaves[0] if leaves else ((), None)
+    return name, text if keys else value
 
 
 def read_parameter_file(path: Path) -> dict[str, Any]:
     """The parameters that the policy node would get from this file, by dotted name."""
-    try:
-        document = _parse_yaml(path.read_bytes(), str(path))
-    except OSError as error:
-        raise SettingsError(f"Cannot read the parameter file {path}: {error.strerror}.") from None
-    sections = dict(_sections(document, ""))
+    sections = read_sections(path)
     ours = [node for node in sections if node.split("/")[-1] in ("**", "*", NODE_NAME)]
     if not ours and len(sections) == 1:
         ours = list(sections)  # a renamed node
@@ -69,27 +62,40 @@ def read_parameter_file(path: Path) -> dict[str, Any]:
         )
     if len(named := [node for node in ours if "*" not in node]) > 1:
         raise SettingsError(f"{path} describes {listing(named)}. Give each robot its own file.")
-    return {name: value for node in ours for name, value in _flatten(sections[node], "")}
+    parameters = {name: value for node in ours for name, value in sections[node].items()}
+    return {name: path_in_file(name, value, path) for name, value in parameters.items()}
 
 
-def _parse_yaml(source: str | bytes, origin: str) -> Any:
+def read_sections(path: Path) -> dict[str, dict[str, Any]]:
+    """Parameters by node, in the file's order."""
     try:
-        return yaml.load(source, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise SettingsError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+        content = read_small_file(path, MAX_PARAMETER_FILE_BYTES)
+    except OSError as error:
+        raise SettingsError(f"Cannot read the parameter file {path}: {error.strerror}.") from None
+    sections: dict[str, dict[str, Any]] = {}
+    for keys, value in read_leaves(content, str(path)):
+        lowered = [key.lower() for key in keys]
+        if _PARAMETERS not in lowered[1:-1]:
+            continue
+        split = lowered.index(_PARAMETERS, 1)
+        section = sections.setdefault("".join(f"/{key.strip('/')}" for key in keys[:split]), {})
+        name = declared_spelling(".".join(keys[split + 1 :]))
+        if name in section and section[name] != value:
+            logger.warning(f"{path} sets `{name}` twice. The last counts: {value!r}.")
+        section[name] = value
+    return sections
 
 
-def _sections(tree: Any, node: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for key, value in tree.items() if isinstance(tree, dict) else ():
-        if key == _PARAMETERS and node and isinstance(value, dict):
-            yield node, value
-        else:
-            yield from _sections(value, f"{node}/{str(key).strip('/')}")
-
-
-def _flatten(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def path_in_file(name: str, value: Any, file: Path) -> Any:
+    """A relative path starts from the working directory, as in ROS, or else from the file's."""
+    declaration = all_declarations().get(name)
+    if not (declaration and declaration.is_path and isinstance(value, str) and value):
+        return value
+    here, beside = user_path(value), file.absolute().parent / user_path(value)
+    if not exists(beside):
+        return value
+    if not exists(here):
+        return str(beside)
+    if not here.samefile(beside):
+        logger.warning(f"`{name}` is {here.absolute()}, and not the {beside} beside {file.name}.")
+    return value

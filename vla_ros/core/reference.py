@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from vla_ros.core.declaration import Declaration, declarations
 from vla_ros.core.executor_settings import ExecutorSettings
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.core.robot_settings import RobotSettings
-from vla_ros.core.settings import GROUPS, PolicySettings, Settings
+from vla_ros.core.settings import GROUPS, Settings
 
 _INTRODUCTION = """\
 # Parameters

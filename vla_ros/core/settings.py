@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,119 +9,10 @@ from typing import Any, TypeVar
 from vla_ros.core.declaration import Declaration, declarations, parameter
 from vla_ros.core.errors import SettingsError, closest, listing
 from vla_ros.core.executor_settings import ExecutorSettings, OutputSettings
-from vla_ros.core.placement import Placement
+from vla_ros.core.input_limits import check_task
+from vla_ros.core.policy_info import short_camera_name
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.core.robot_settings import JointSettings, RobotSettings
-
-MAX_TASK_BYTES = 4096
-
-
-def check_task(task: str) -> None:
-    try:
-        size = len(task.encode())
-    except UnicodeEncodeError:
-        raise SettingsError("the task is not valid UTF-8. Check its encoding.") from None
-    if size > MAX_TASK_BYTES:
-        raise SettingsError(f"the task has {size} bytes; the limit is {MAX_TASK_BYTES}.")
-
-
-def _check_sha256(digest: str) -> None:
-    if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
-        raise SettingsError("expected the 64 hexadecimal digits of `vla-ros inspect --sha256`.")
-
-
-@dataclass(frozen=True)
-class PolicySettings:
-    """What it takes to load a policy. These are also the keywords of `load_policy`."""
-
-    checkpoint: str = parameter("", "Folder or hub id of the policy. Its family is detected.")
-    tokenizer: str = parameter(
-        "", "Folder or hub id of the tokenizer. Unset: the one the checkpoint holds or names."
-    )
-    stats: str = parameter("", "Statistics file to use in place of the checkpoint's.")
-    stats_key: str = parameter("", "Which robot or data set to take, where there are several.")
-    delta_mask: tuple[bool, ...] = parameter(
-        (), "Per action column, whether the state is added to it. Unset: the checkpoint's."
-    )
-    checkpoint_sha256: str = parameter(
-        "", "Refuse weights with another digest (`vla-ros inspect --sha256`).", check=_check_sha256
-    )
-    placement: str = parameter(
-        "auto",
-        "Where it runs: auto, cpu, cuda or cuda:N, then optionally +cpu, +cuda[:N] or "
-        "+directml[:ADAPTER] for the Cosmos encoder. Or a server, as ws://HOST:PORT or wss://.",
-        live=True,
-        check=Placement.parse,
-    )
-    fallback_placement: str = parameter(
-        "", "Where to run when `placement` fails. Unset: nowhere.", check=Placement.parse
-    )
-    precision: str = parameter(
-        "auto",
-        "Arithmetic. auto is bfloat16 where the device has instructions for it.",
-        choices=("auto", "float32", "bfloat16", "int8"),
-        live=True,
-    )
-    threads: int = parameter(0, "CPU threads of the policy. 0: one per core.", limits=(0, 1024))
-    compile: bool = parameter(False, "On CUDA, fuse kernels with torch.compile (cached on disk).")
-    python: str = parameter("", "Interpreter that has torch. Unset: this one.")
-    seed: int = parameter(0, "With an observation's stamp, decides its noise.", limits=(0, 2**32))
-    num_steps: int = parameter(0, "Flow steps per chunk. 0: the checkpoint's.", limits=(0, 1000))
-    load_timeout: float = parameter(
-        900.0, "Seconds that loading, or warming up, may take.", limits=(0.1, 86400.0)
-    )
-    inference_timeout: float = parameter(
-        0.0,
-        "Seconds after which a silent worker or server counts as hung. 0: ten times the "
-        "warm-up's latency, and at least 10.",
-        limits=(0.0, 86400.0),
-    )
-    cosmos: str = parameter(
-        "", "InternVLA-A1: folder or hub id of Cosmos, for a checkpoint that does not hold it."
-    )
-    cosmos_python: str = parameter(
-        "", "InternVLA-A1: interpreter of the Cosmos worker. Unset: the policy's."
-    )
-    foresight: bool = parameter(False, "InternVLA-A1: also predict what each camera will see.")
-    lerobot_inputs: str = parameter(
-        "auto",
-        "pi0, pi0.5: v0.4 prepares inputs as LeRobot 0.4 did in training. auto is current, with "
-        "a warning for a checkpoint that looks like 0.4's.",
-        choices=("auto", "current", "v0.4"),
-    )
-    center_crop: bool = parameter(
-        False, "OpenVLA: keep the middle 90% of the image, for models trained with augmentation."
-    )
-    api_key_file: str = parameter(
-        "", "Remote, and `vla-ros serve`: file that holds the API key. Unset: VLA_ROS_API_KEY."
-    )
-    connect_timeout: float = parameter(
-        5.0, "Remote: seconds to wait for the server at the start.", limits=(0.1, 86400.0)
-    )
-    shrink_images: bool = parameter(
-        True, "Remote: scale frames to the model's size before sending them."
-    )
-    remote_keys: str = parameter(
-        "",
-        "Another project's server: the observation keys that it takes. Unset: plain for "
-        "vLLM-Omni's.",
-        choices=("aloha", "libero", "droid", "plain"),
-    )
-    remote_cameras: tuple[str, ...] = parameter(
-        (), "Another project's server: its camera names. Unset: those of `remote_keys`."
-    )
-    remote_state_width: int = parameter(
-        0,
-        "Another project's server: values in its state. 0: as `remote_keys` has.",
-        limits=(0, 1024),
-    )
-    remote_actions: tuple[str, ...] = parameter(
-        (), "Another project's server: the reply's arrays to join as columns. Unset: `actions`."
-    )
-    remote_action_width: int = parameter(
-        0,
-        "Another project's server: the columns to keep, where it pads them. 0: all.",
-        limits=(0, 1024),
-    )
 
 
 @dataclass(frozen=True)
@@ -211,11 +101,9 @@ class Settings(RobotSettings, PolicySettings):
         return 1 / (self.control_rate or 30.0)
 
     def camera_settings(self, name: str) -> CameraSettings:
-        short = name.split(".")[-1]
-        spellings = [name, *(key for key in self.camera if short in (key, key.split(".")[-1]))]
-        given = next(
-            (self.camera[key] for key in spellings if key in self.camera), CameraSettings()
-        )
+        short = short_camera_name(name)
+        alike = [key for key in self.camera if short_camera_name(key).lower() == short.lower()]
+        given = self.camera.get(name) or (self.camera[alike[0]] if alike else CameraSettings())
         return dataclasses.replace(given, topic=given.topic or f"{short}/image_raw")
 
     def conversion(self, name: str, *, is_angle: bool) -> tuple[float, float]:
@@ -258,13 +146,6 @@ def all_declarations() -> dict[str, Declaration]:
     return {**declarations(Settings), **declarations(ExecutorSettings)}
 
 
-def policy_settings(keywords: Mapping[str, Any]) -> PolicySettings:
-    declared = declarations(PolicySettings)
-    for name in keywords.keys() - declared.keys():
-        raise SettingsError(f"`{name}` is not a setting. Choose from: {listing(declared)}.")
-    return PolicySettings(**{key: declared[key].coerce(value) for key, value in keywords.items()})
-
-
 def find_declaration(name: str) -> Declaration | None:
     """None for a parameter that belongs to something else. A misspelt one is an error."""
     declared = all_declarations()
@@ -273,14 +154,28 @@ def find_declaration(name: str) -> Declaration | None:
         keys = declarations(GROUPS[group])
         if member and key in keys:
             return dataclasses.replace(keys[key], name=name)
+        if member and (meant := closest(key, keys)):
+            raise _misspelt(name, f"{group}.{member}.{meant}")
         expected = listing(f"{group}.NAME.{key}" for key in keys)
         raise SettingsError(f"`{name}` is not a parameter. Use one of: {expected}.")
     if name in declared:
         return declared[name]
-    if meant := closest(group, GROUPS if member else declared):
-        meant += name[len(group) :] if member else ""
-        raise SettingsError(f"`{name}` is not a parameter. Did you mean `{meant}`?")
+    meant = closest(group, GROUPS if member else [*declared, "use_sim_time"])
+    if meant and meant != name:
+        raise _misspelt(name, meant + name[len(group) :] if member else meant)
     return None
+
+
+def declared_spelling(name: str) -> str:
+    """One of ours in the letter case of its declaration. A member's name is the robot's own."""
+    group, member, key = _split(name)
+    if group.lower() in GROUPS and member:
+        return f"{group.lower()}.{member}.{key.lower()}"
+    return name.lower() if name.lower() in all_declarations() else name
+
+
+def _misspelt(name: str, meant: str) -> SettingsError:
+    return SettingsError(f"`{name}` is not a parameter. Did you mean `{meant}`?")
 
 
 def _split(name: str) -> tuple[str, str, str]:

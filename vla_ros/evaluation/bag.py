@@ -7,20 +7,19 @@ from pathlib import Path
 
 from vla_ros.core.errors import BagError
 from vla_ros.core.units import message_ns, to_seconds
+from vla_ros.core.user_files import user_path
 from vla_ros.evaluation.bag_files import storage_files
 from vla_ros.evaluation.message_types import CLOCK, deserialize
 from vla_ros.evaluation.source import Arrival, topics_of
-from vla_ros.evaluation.storage.base import BagTopic, Record, Storage
+from vla_ros.evaluation.storage.base import Record, Storage
 from vla_ros.evaluation.storage.opening import open_storage, uncompressed
-
-__all__ = ["Bag", "BagTopic"]
 
 
 class Bag:
     """A ROS 2 bag's folder or storage file, or a ROS 1 bag. Topic names start with a slash."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.warnings: list[str] = []
         """What is missing or damaged. Reading may add to it."""
         self._scratch = tempfile.TemporaryDirectory(prefix="vla_ros_bag_")

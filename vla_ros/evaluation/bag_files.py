@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 import yaml
 
 from vla_ros.core.errors import BagError, listing
+from vla_ros.core.user_files import user_path
 
 _STORAGE_NAME = re.compile(r"[^.].*\.(mcap|db3|bag|bag\.active)(\.zstd?)?")
 
@@ -21,7 +22,7 @@ def find_bags(paths: Iterable[str]) -> list[Path]:
     """Each bag once. A path that holds none is kept, to be refused with its cause when opened."""
     found: dict[Path, None] = {}
     for given in paths:
-        path = Path(given).expanduser().resolve()
+        path = user_path(given).resolve()
         path = path.parent if path.name == "metadata.yaml" else path
         found.update(dict.fromkeys(list(_bags_under(path, set())) or [path]))
     return list(found)

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
-from mcap.writer import Writer
 
 from vla_ros.core.observation import Array
 from vla_ros.core.settings import Settings
 from vla_ros.core.units import to_ns
+from vla_ros.evaluation.mcap_writer import McapWriter
 from vla_ros.evaluation.message_types import ACTION_CHUNK, JOINT_STATE, typestore
 from vla_ros.evaluation.moment import Moment
+from vla_ros.runtime.base_policy import Policy
 from vla_ros.runtime.chunk_layout import ChunkLayout
-from vla_ros.runtime.policy import Policy
 
 _PREFIXES = ("/vla_eval", "/vla_eval/compared")
 
@@ -23,15 +23,7 @@ class ChunkRecording:
     ) -> None:
         self._settings, self._layout, self._policies = settings, layout, policies
         self._step = to_ns(settings.step)
-        self._writer = Writer(file)
-        self._writer.start(profile="ros2", library="vla_ros")
-        self._schemas = {
-            kind: self._writer.register_schema(
-                kind, "ros2msg", typestore().generate_msgdef(kind, ros_version=2)[0].encode()
-            )
-            for kind in (ACTION_CHUNK, JOINT_STATE)
-        }
-        self._channels: dict[str, int] = {}
+        self._writer = McapWriter(file)
         self._last: Moment | None = None
         self._sequence = 0
 
@@ -100,10 +92,7 @@ class ChunkRecording:
 
     def _write(self, topic: str, stamp: int, message: Any) -> None:
         kind = message.__msgtype__
-        if topic not in self._channels:
-            self._channels[topic] = self._writer.register_channel(topic, "cdr", self._schemas[kind])
-        data = bytes(typestore().serialize_cdr(message, kind))
-        self._writer.add_message(self._channels[topic], stamp, data, stamp)
+        self._writer.add(topic, kind, bytes(typestore().serialize_cdr(message, kind)), stamp)
 
 
 def _message(kind: str, **fields: Any) -> Any:

@@ -5,15 +5,15 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import BagError, ObservationError
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.evaluation.bag import Bag
 from vla_ros.evaluation.metrics import Json
-from vla_ros.evaluation.model_view import ModelView
 from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.scoring import BagScoring, LoadedPlan, require_content
+from vla_ros.runtime.base_policy import DEVICE_FAULTS, Policy
 from vla_ros.runtime.chunk_layout import ChunkLayout
-from vla_ros.runtime.policy import DEVICE_FAULTS, Policy, describe_policy, open_policy
+from vla_ros.runtime.policy import describe_policy, open_policy
 
 RESULT_FILE = "result.json"
 
@@ -40,8 +40,7 @@ class Evaluator:
             for settings in plan.policies:
                 self._policies.append(open_policy(settings.policy))
                 self._policies[-1].warm_up(settings.cameras, settings.task)
-            view = ModelView.of(self._infos[0])
-            self._loaded = LoadedPlan(plan, self._policies, layouts, view)
+            self._loaded = LoadedPlan(plan, self._policies, layouts)
         return self._loaded
 
     def evaluate(

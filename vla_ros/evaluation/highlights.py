@@ -8,8 +8,8 @@ import numpy as np
 
 from vla_ros.core.observation import Array
 from vla_ros.evaluation.metrics import Json
-from vla_ros.evaluation.model_view import encode
 from vla_ros.evaluation.moment import Moment
+from vla_ros.sensing.images import encode_image
 
 MOST_CHUNKS = 48
 MOST_WORST = 5
@@ -48,7 +48,7 @@ class Highlights:
             return
         step, column = np.unravel_index(np.nanargmax(errors), errors.shape)
         frames = {
-            camera: [base64.b64encode(encode(frame, ".jpg")).decode() for frame in history]
+            camera: [base64.b64encode(encode_image(frame, ".jpg")).decode() for frame in history]
             for camera, history in moment.frames.items()
         }
         entry = {

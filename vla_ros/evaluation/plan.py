@@ -4,10 +4,11 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.declaration import declarations
 from vla_ros.core.errors import SettingsError, listing
-from vla_ros.core.settings import PolicySettings, Settings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
+from vla_ros.core.settings import Settings
 from vla_ros.runtime.chunk_layout import ChunkLayout
 
 

@@ -24,7 +24,7 @@ def ray_cluster(address: str, workers: int) -> Iterator[Any]:
     try:
         import ray
     except ImportError:
-        raise PlacementError("--ray needs Ray. Run: pip install 'vla_ros[ray]'") from None
+        raise PlacementError("--ray needs Ray. Run: pip install ray") from None
     try:
         _connect(ray, address, workers)
         yield ray

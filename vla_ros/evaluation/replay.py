@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.control.pacing import Pacer
 from vla_ros.core.errors import SettingsError, listing
+from vla_ros.core.input_limits import check_task
 from vla_ros.core.observation import Observation
-from vla_ros.core.settings import Settings, check_task
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.settings import Settings
 from vla_ros.core.units import to_ns
 from vla_ros.evaluation.message_types import IMAGES, JOINT_STATE, STRING
 from vla_ros.evaluation.source import Arrival, Source, resolve_topic, topics_of
@@ -61,13 +62,7 @@ class Replay:
     def __init__(
         self, source: Source, settings: Settings, info: PolicyInfo, period: float, start: float = 0
     ) -> None:
-        self._observer = Observer(
-            settings,
-            history=info.history,
-            history_gap=info.history_gap,
-            needs_state=bool(info.state_width),
-            resolve=resolve_topic,
-        )
+        self._observer = Observer.for_policy(settings, info, resolve_topic)
         self._settings, self._period, self._start = settings, to_ns(period), start
         self._pacer = Pacer(settings.step, info.history_gap, period)
         self._sensors = sensor_topics(settings, info)

@@ -9,23 +9,23 @@ from pathlib import Path
 
 import numpy as np
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import BagError, PredictionError
 from vla_ros.core.observation import Observation
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.evaluation.bag import Bag
 from vla_ros.evaluation.chunk_recording import ChunkRecording
 from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.evaluation.highlights import Highlights
 from vla_ros.evaluation.metrics import Json, Scores, seam_jump
-from vla_ros.evaluation.model_view import ModelView
 from vla_ros.evaluation.moment import Moment
 from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.replay import Replay, sensor_topics
 from vla_ros.evaluation.source import Arrival, missing_topics
 from vla_ros.evaluation.step_table import StepTable
+from vla_ros.runtime.base_policy import Policy
 from vla_ros.runtime.chunk_layout import ChunkLayout
-from vla_ros.runtime.policy import Policy
+from vla_ros.sensing.fitting import as_the_model_sees
 from vla_ros.sensing.problem import Problem
 
 _MOST_TASKS = 20
@@ -36,7 +36,6 @@ class LoadedPlan:
     plan: Plan
     policies: Sequence[Policy]
     layouts: Sequence[ChunkLayout]
-    view: ModelView
 
     @property
     def horizon(self) -> int:
@@ -119,7 +118,7 @@ class BagScoring:
             time=arrival.elapsed - to_seconds(arrival.now - observation.stamp_ns),
             stream=self._replay.stream,
             task=observation.task,
-            frames=loaded.view.frames(observation),
+            frames=as_the_model_sees(observation, loaded.policies[0].info),
             predicted=predicted,
             latencies=[prediction.timings["total"] for prediction in predictions],
             still=self._truth.holding_still(observation),

@@ -11,9 +11,9 @@ from vla_ros.backends.backend import Backend
 from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.core.errors import PredictionError
 from vla_ros.core.observation import Prediction, Request
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.models.weights import Weights
-from vla_ros.policies.frame_latents import RemoteEncoder
+from vla_ros.policies.frame_latents import FrameEncoder
 
 CheckpointT = TypeVar("CheckpointT", bound=Checkpoint)
 
@@ -24,7 +24,7 @@ class Parts(Generic[CheckpointT]):
     settings: PolicySettings
     backend: Backend
     weights: Weights
-    remote_encoder: RemoteEncoder | None = None
+    offloaded_encoder: FrameEncoder | None = None
 
 
 class FamilyPolicy(ABC):

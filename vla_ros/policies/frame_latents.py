@@ -13,11 +13,11 @@ from vla_ros.core.observation import Array
 # Three cameras over a history gap, at one observation per control step, with room to spare.
 _CAPACITY = 256
 
-RemoteEncoder = Callable[[Tensor], AbstractContextManager[Callable[[], Tensor]]]
+FrameEncoder = Callable[[Tensor], AbstractContextManager[Callable[[], Tensor]]]
 """Starts on the frames when entered, and gives a function that waits for their latents."""
 
 
-def encode_later(encode: Callable[[Tensor], Tensor]) -> RemoteEncoder:
+def encode_later(encode: Callable[[Tensor], Tensor]) -> FrameEncoder:
     """An encoder in this process, which can only take its turn."""
 
     @contextmanager
@@ -30,7 +30,7 @@ def encode_later(encode: Callable[[Tensor], Tensor]) -> RemoteEncoder:
 class FrameLatents:
     """Frames are known by their pixels, so the older frame hits when it was once the newest."""
 
-    def __init__(self, encoder: RemoteEncoder) -> None:
+    def __init__(self, encoder: FrameEncoder) -> None:
         self._encoder = encoder
         self._cache: OrderedDict[bytes, Tensor] = OrderedDict()
 

@@ -65,7 +65,7 @@ class InternVlaPolicy(FamilyPolicy):
         visual = experts.sensitive / "und_expert.model.visual"
         tower = QwenTower(visual, width, rounded_frequencies=rounded)
 
-        encoder = parts.remote_encoder
+        encoder = parts.offloaded_encoder
         if encoder is None:
             local = CosmosEncoder(replace(weights, prefix=COSMOS_PREFIXES["encoder"]))
             encoder = encode_later(backend.stage("cosmos", local))
@@ -116,9 +116,8 @@ class InternVlaPolicy(FamilyPolicy):
         return replace(prediction, foresight=foresight, warnings=prompt.warnings)
 
     def _letterbox(self, frame: Array) -> Tensor:
-        size, (height, width) = self._flow.image_size, frame.shape[:2]
-        scale = min(size[0] / height, size[1] / width)
-        return letterbox(frame, (round(height * scale), round(width * scale)), size)
+        scaled = self.info.letterboxed_size(*frame.shape[:2])
+        return letterbox(frame, scaled, self._flow.image_size)
 
     def _run_prefix(
         self, images: Tensor, text: Tensor, positions: Tensor, live: Tensor | None

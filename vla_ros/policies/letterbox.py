@@ -14,10 +14,9 @@ def letterbox(
 ) -> Tensor:
     """From uint8 [H, W, 3] to float32 [3, *size] in 0..1.
 
-    Families round the `scaled` size differently, and one pixel shows in the actions. So does
-    antialiasing, which training did not use.
+    There is no antialiasing, which training did not use and which shows in the actions.
     """
-    height, width = max(1, scaled[0]), max(1, scaled[1])
+    height, width = scaled
     # torch's bilinear resize, but converting only the rows that it reads: four times as fast.
     above, below, share = _taps(frame.shape[0], height, 1)
     rows = [torch.from_numpy(frame[each.numpy()]).flatten(1).float() for each in (above, below)]

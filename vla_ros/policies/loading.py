@@ -8,10 +8,10 @@ import torch
 from vla_ros.backends.backend import Backend
 from vla_ros.backends.stored_weights import StoredWeights
 from vla_ros.checkpoints.checkpoint import Checkpoint
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.models.weights import Weights
 from vla_ros.policies.base import FamilyPolicy, Parts
-from vla_ros.policies.frame_latents import RemoteEncoder
+from vla_ros.policies.frame_latents import FrameEncoder
 
 
 def family_module(family: str) -> ModuleType:
@@ -22,9 +22,9 @@ def build_policy(
     checkpoint: Checkpoint,
     settings: PolicySettings,
     backend: Backend,
-    remote_encoder: RemoteEncoder | None = None,
+    offloaded_encoder: FrameEncoder | None = None,
 ) -> FamilyPolicy:
     family = family_module(checkpoint.info.family)
     weights = Weights(StoredWeights(checkpoint.tensors), backend.kernels)
     with torch.no_grad(), backend.loading():
-        return family.POLICY(Parts(checkpoint, settings, backend, weights, remote_encoder))
+        return family.POLICY(Parts(checkpoint, settings, backend, weights, offloaded_encoder))

@@ -68,10 +68,9 @@ class Pi0Policy(FamilyPolicy):
         return replace(prediction, warnings=prompt.warnings)
 
     def _letterbox(self, frame: Array) -> Tensor:
-        size, (height, width) = self._checkpoint.flow.image_size, frame.shape[:2]
-        ratio = max(width / size[1], height / size[0])
         border = -1.0 if self._checkpoint.inputs_of_v04 else 0.0
-        return letterbox(frame, (int(height / ratio), int(width / ratio)), size, border)
+        scaled = self.info.letterboxed_size(*frame.shape[:2])
+        return letterbox(frame, scaled, self._checkpoint.flow.image_size, border)
 
 
 POLICY = Pi0Policy

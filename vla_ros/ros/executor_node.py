@@ -12,7 +12,7 @@ from std_srvs.srv import SetBool
 from vla_ros.control.executor import Executor
 from vla_ros.control.grips import Grips
 from vla_ros.control.limits import MissingLimitsError
-from vla_ros.control.outputs import check_outputs
+from vla_ros.control.output_building import check_outputs
 from vla_ros.control.report import Mode
 from vla_ros.control.urdf import read_urdf, read_urdf_file
 from vla_ros.core.declaration import Declaration
@@ -22,6 +22,7 @@ from vla_ros.core.settings import build_settings
 from vla_ros.core.status import Level, Status
 from vla_ros.core.units import to_ns
 from vla_ros.msg import ActionChunk, ExecutorState
+from vla_ros.ros.command_line import CommandLine
 from vla_ros.ros.controllers import Controller, connect
 from vla_ros.ros.executor_topics import ExecutorTopics
 from vla_ros.ros.health import Diagnostics
@@ -36,8 +37,8 @@ logger = logging.getLogger(__name__)
 
 
 class ExecutorNode(ManagedNode):
-    def __init__(self, interrupted: Callable[[], bool]) -> None:
-        super().__init__("vla_executor", interrupted)
+    def __init__(self, command_line: CommandLine, interrupted: Callable[[], bool]) -> None:
+        super().__init__("vla_executor", command_line, interrupted)
         self._settings = ExecutorSettings()
         self._topics: ExecutorTopics | None = None
         self._controllers: dict[str, Controller] = {}

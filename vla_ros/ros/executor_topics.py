@@ -8,7 +8,7 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticStatus
 from sensor_msgs.msg import JointState
 
-from vla_ros.control.outputs import watched_joints
+from vla_ros.control.output_building import watched_joints
 from vla_ros.control.watchdogs import Watchdogs
 from vla_ros.core.executor_settings import ExecutorSettings
 from vla_ros.core.units import to_seconds

@@ -38,8 +38,8 @@ def heartbeat(node: Node, sensors: Status, policy: Status) -> DiagnosticStatus:
     """Lets a consumer tell a slow policy from a dead one, and both from a blind one."""
     values = {
         "stream_id": policy.values["stream_id"],
-        "sensors_ok": str(sensors.level == Level.OK).lower(),
-        "policy_ok": str(policy.level != Level.ERROR).lower(),
+        "sensors_ok": sensors.level == Level.OK,
+        "policy_ok": policy.level != Level.ERROR,
     }
     failing = [status.message for status in (sensors, policy) if status.level == Level.ERROR]
     status = Status(Level.ERROR if failing else Level.OK, " | ".join(failing) or "OK", values)

@@ -1,15 +1,12 @@
 """What the launch files share. Only they import this, since it needs `launch`."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterValue
 
 from launch import LaunchContext, LaunchDescription
-from vla_ros.core.parameter_file import parse_override
+from vla_ros.core.user_files import user_path
 
 _SHARED = ("autostart", "use_sim_time")
 OVERRIDES = {
@@ -46,23 +43,19 @@ def describe_launch(*executables: str) -> LaunchDescription:
 
 
 def _node(executable: str, given: Mapping[str, str]) -> Node:
-    parameters: list[Any] = []
+    """Given as arguments, or launch would read a task such as "yes" as YAML."""
+    arguments = []
     if given["params_file"]:
-        path = Path(given["params_file"]).expanduser()
-        if not path.is_file():  # launch would only warn, and start the node without it
+        path = user_path(given["params_file"])
+        if not path.is_file():  # here, so that `ros2 launch` fails too
             raise RuntimeError(f"The parameter file {path} does not exist.")
-        parameters.append(str(path))
-    overrides = {name: _typed(name, given[name]) for name in OVERRIDES[executable] if given[name]}
+        arguments += ["--params-file", str(path)]
+    for name in OVERRIDES[executable]:
+        arguments += ["-p", f"{name}:={given[name]}"] if given[name] else []
     return Node(
         package="vla_ros",
         executable=executable,
         namespace=given["namespace"] or None,
-        parameters=[*parameters, overrides] if overrides else parameters,
+        arguments=arguments,
         output="screen",
     )
-
-
-def _typed(name: str, text: str) -> Any:
-    """Or launch would read a task such as "yes" or "a: b" as YAML."""
-    value = parse_override(f"{name}:={text}")[1]
-    return ParameterValue(value, value_type=str) if isinstance(value, str) else value

@@ -11,6 +11,7 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 
 from vla_ros.core.collector import lasting_objects
 from vla_ros.core.errors import SettingsError, VlaError
+from vla_ros.ros.command_line import CommandLine
 from vla_ros.ros.process import log_through, ros_context
 
 logger = logging.getLogger(__name__)
@@ -22,11 +23,17 @@ class ManagedNode(LifecycleNode):
     `release` must be safe in any state. Everything runs on one thread.
     """
 
-    def __init__(self, name: str, interrupted: Callable[[], bool]) -> None:
+    def __init__(
+        self, name: str, command_line: CommandLine, interrupted: Callable[[], bool]
+    ) -> None:
         # Undeclared ones are those such as camera.NAME.*; NodeParameters rejects the rest.
-        super().__init__(name, allow_undeclared_parameters=True)
+        super().__init__(
+            name, allow_undeclared_parameters=True, parameter_overrides=command_line.overrides
+        )
         log_through(self)
         self.interrupted = interrupted
+        self.given = command_line.values(self._parameter_overrides)
+        """The parameters that it was started with."""
         self.failure = ""
         """Why the last transition failed."""
 
@@ -81,10 +88,13 @@ class ManagedNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
 
-def run_node(make: Callable[[Callable[[], bool]], ManagedNode], ros_args: Sequence[str]) -> None:
-    with ros_context(ros_args) as interrupted:
+def run_node(
+    make: Callable[[CommandLine, Callable[[], bool]], ManagedNode], arguments: Sequence[str]
+) -> None:
+    command_line = CommandLine(arguments)
+    with ros_context(command_line.ros_args) as interrupted:
         with lasting_objects():
-            node, executor = make(interrupted), SingleThreadedExecutor()
+            node, executor = make(command_line, interrupted), SingleThreadedExecutor()
         executor.add_node(node)
         try:
             node.autostart()

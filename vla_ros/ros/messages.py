@@ -21,6 +21,10 @@ from vla_ros.core.units import message_ns
 from vla_ros.msg import ActionChunk, ExecutorState
 
 
+def type_name(message_type: type) -> str:
+    return f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"
+
+
 def time_message(nanoseconds: int) -> Time:
     seconds, rest = divmod(int(nanoseconds), 10**9)
     return Time(sec=seconds, nanosec=rest)
@@ -132,7 +136,10 @@ def status_message(name: str, hardware: str, status: Status) -> DiagnosticStatus
 
 
 def _key_values(values: Mapping[str, object]) -> list[KeyValue]:
-    return [
-        KeyValue(key=key, value=f"{value:.6g}" if isinstance(value, float) else str(value))
-        for key, value in values.items()
-    ]
+    return [KeyValue(key=key, value=_spell(value)) for key, value in values.items()]
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

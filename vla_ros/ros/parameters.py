@@ -9,13 +9,13 @@ from rcl_interfaces.msg import (
     ParameterDescriptor,
     SetParametersResult,
 )
-from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from vla_ros.core.declaration import Declaration, declarations
 from vla_ros.core.errors import SettingsError, VlaError, closest, listing
 from vla_ros.core.robot_settings import RobotSettings
 from vla_ros.core.settings import find_declaration, owns
+from vla_ros.ros.managed_node import ManagedNode
 
 
 class NodeParameters:
@@ -27,16 +27,15 @@ class NodeParameters:
 
     def __init__(
         self,
-        node: Node,
+        node: ManagedNode,
         settings: type[RobotSettings],
         accept: Callable[[dict[Declaration, Any]], None],
     ) -> None:
         self._node, self._settings, self._accept = node, settings, accept
         self._writing = False
-        given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
-        for name in {**declarations(settings), **given}:
+        for name in {**declarations(settings), **node.given}:
             if not node.has_parameter(name):
-                self._declare(name, given.get(name))
+                self._declare(name, node.given.get(name))
         node.add_on_set_parameters_callback(self._validate)
 
     def refuse_unless_live(self, changes: dict[Declaration, Any]) -> None:

@@ -11,15 +11,18 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.duration import Duration
 from std_msgs.msg import String
 
-from vla_ros.checkpoints.info import check_placement
 from vla_ros.core.declaration import Declaration, declarations
 from vla_ros.core.errors import SettingsError
+from vla_ros.core.input_limits import check_task
 from vla_ros.core.parameter_file import NODE_NAME, warn_of_unknown
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import PolicySettings, Settings, check_task
+from vla_ros.core.policy_info import check_placement
+from vla_ros.core.policy_settings import PolicySettings
+from vla_ros.core.settings import Settings
 from vla_ros.core.status import Level, Status
 from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.ros.bridge import decode_with_cv_bridge
+from vla_ros.ros.command_line import CommandLine
 from vla_ros.ros.health import Diagnostics, heartbeat
 from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import chunk_message, report_from
@@ -36,8 +39,8 @@ logger = logging.getLogger(__name__)
 
 
 class PolicyNode(ManagedNode):
-    def __init__(self, interrupted: Callable[[], bool]) -> None:
-        super().__init__(NODE_NAME, interrupted)
+    def __init__(self, command_line: CommandLine, interrupted: Callable[[], bool]) -> None:
+        super().__init__(NODE_NAME, command_line, interrupted)
         self._supervisor: Supervisor | None = None
         self._pipeline: Pipeline | None = None
         self._topics: PolicyTopics | None = None

@@ -9,6 +9,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from vla_ros.core.errors import listing
+from vla_ros.ros.messages import type_name
 
 try:
     from rclpy.event_handler import SubscriptionEventCallbacks
@@ -50,7 +51,7 @@ class FollowingSubscription:
         polled: bool = False,
     ) -> None:
         self._node, self._topic, self._callback, self._depth = node, topic, callback, depth
-        self._types = {f"{t.__module__.split('.')[0]}/msg/{t.__name__}": t for t in types}
+        self._types = {type_name(each): each for each in types}
         self._reliability, self._take_latched = reliability, take_latched
         self._group = _Unattended() if polled else None
         self.mismatch = ""

@@ -10,10 +10,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import PlacementError, VlaError, WorkerError
 from vla_ros.core.observation import Guidance, Observation, Prediction, Request
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.request import make_request
 
 DEVICE_FAULTS = (PlacementError, WorkerError)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.observation import Observation
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.settings import Settings
 from vla_ros.runtime.policy import open_policy
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from vla_ros.core import errors
 from vla_ros.core.errors import PlacementError, WorkerError
+from vla_ros.core.user_files import user_path
 from vla_ros.runtime import bootstrap
 from vla_ros.runtime.channel import Channel
 from vla_ros.runtime.service import missing_module
@@ -135,7 +136,7 @@ class Child:
 def find_interpreter(python: str) -> str:
     if not python:
         return sys.executable
-    path = Path(python).expanduser()
+    path = user_path(python)
     if not (found := shutil.which(path / "bin" / "python" if path.is_dir() else path)):
         raise PlacementError(
             f"There is no interpreter at {python}. Set `python` or `cosmos_python` to an "

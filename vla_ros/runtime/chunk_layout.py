@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.control.chunk import Space
 from vla_ros.core.errors import ObservationError, SettingsError, listing
 from vla_ros.core.observation import Array
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.settings import Settings
 
 _CARTESIAN = (Space.TRANSLATION_DELTA,) * 3 + (Space.ROTATION_DELTA,) * 3

@@ -13,7 +13,7 @@ from vla_ros.checkpoints.internvla_format import COSMOS_PREFIXES
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import PlacementError, VlaError, WorkerError
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.models.cosmos import LATENT_SHAPE
 from vla_ros.runtime.child import Child
 

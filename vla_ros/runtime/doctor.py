@@ -12,14 +12,14 @@ from typing import Any
 
 from vla_ros.core.errors import VlaError, listing
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.core.units import GIB
 from vla_ros.runtime.child import Child
 from vla_ros.runtime.policy import open_policy
 
 _TIMEOUT = 120.0
-_POLICY_MODULES = ("torch", "numpy", "safetensors", "transformers", "PIL", "psutil")
 _COSMOS_MODULES = ("torch", "numpy", "safetensors")
+_POLICY_MODULES = (*_COSMOS_MODULES, "transformers", "PIL", "psutil", "xxhash")
 _ROS_TRIAL = "import rclpy, vla_ros.msg; print(rclpy.get_rmw_implementation_identifier())"
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from vla_ros.checkpoints.reader import read_checkpoint
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 
 
 class Inspection:

@@ -45,14 +45,7 @@ class Pipeline:
     ) -> None:
         self.settings, self.supervisor, info = settings, supervisor, supervisor.info
         self._layout = ChunkLayout(settings, info)
-        self._observer = Observer(
-            settings,
-            history=info.history,
-            history_gap=info.history_gap,
-            needs_state=bool(info.state_width),
-            resolve=resolve,
-            other_encodings=other_encodings,
-        )
+        self._observer = Observer.for_policy(settings, info, resolve, other_encodings)
         self._scheduler = Scheduler(
             settings, info.horizon, info.rows_to_play, info.history_gap, info.flow_steps
         )
@@ -121,7 +114,7 @@ class Pipeline:
     def sensor_status(self, now: int) -> Status:
         """Also logs what is wrong, so call it regularly."""
         problems = self._observer.problems(now)
-        if self.active and time.monotonic() - self._created > _STARTUP_GRACE:
+        if self.active and self._has_settled:
             for problem in problems:
                 self._warn((problem.source, problem.kind), str(problem))
             if self._was_unhealthy and not problems and self._throttle.allows("recovered"):
@@ -141,7 +134,8 @@ class Pipeline:
             notes.append((Level.OK, f"Switching to {supervisor.wanted.placement}."))
         if self.active and not self._has_task:
             notes.append((Level.WARN, "Waiting for a task. Set `task`, or publish one."))
-            self._warn("task", notes[-1][1])
+            if self._has_settled:
+                self._warn("task", notes[-1][1])
         if self._layout.gaps:
             notes.append((Level.WARN, self._not_ready()))
         notes += [(Level.WARN, warning) for warning in (policy.warnings if policy else ())]
@@ -164,6 +158,10 @@ class Pipeline:
         notes.sort(key=lambda note: -note[0])
         level = notes[0][0] if notes else Level.OK
         return Status(level, " | ".join(text for _, text in notes) or "OK", values)
+
+    @property
+    def _has_settled(self) -> bool:
+        return time.monotonic() - self._created > _STARTUP_GRACE
 
     @property
     def _has_task(self) -> bool:

@@ -7,23 +7,12 @@ import os
 from contextlib import closing
 from typing import Any
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import PolicySettings, policy_settings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings, policy_settings
 from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy, Policy
 from vla_ros.runtime.worker_policy import WorkerPolicy, start_worker
-
-__all__ = [
-    "DEVICE_FAULTS",
-    "Policy",
-    "describe_policy",
-    "fallback_of",
-    "load_policy",
-    "make_policy",
-    "open_policy",
-    "weights_sha256",
-]
 
 _READERS = ("safetensors", "huggingface_hub")
 

@@ -15,7 +15,7 @@ from vla_ros.core.collector import lasting_objects
 from vla_ros.core.errors import NotEnoughMemoryError
 from vla_ros.core.observation import Array, Guidance, Observation, Request
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import policy_settings
+from vla_ros.core.policy_settings import policy_settings
 from vla_ros.runtime.inspection import Inspection
 from vla_ros.runtime.request import make_request
 from vla_ros.runtime.service import ask_for_patience, peak_memory

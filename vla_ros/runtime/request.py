@@ -7,17 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import ObservationError, SettingsError, listing
-from vla_ros.core.observation import (
-    MAX_IMAGE_SIDE,
-    Array,
-    Guidance,
-    Observation,
-    Request,
-    seeded_noise,
-)
-from vla_ros.core.settings import check_task
+from vla_ros.core.input_limits import MAX_IMAGE_SIDE, check_task
+from vla_ros.core.observation import Array, Guidance, Observation, Request, seeded_noise
+from vla_ros.core.policy_info import PolicyInfo
 
 _SCHEDULES = ("linear", "exp", "ones", "zeros")
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from vla_ros.checkpoints.identity import differences
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import CheckpointError, NotEnoughMemoryError, RemoteError, VlaError
 from vla_ros.core.observation import Guidance, Observation, Prediction
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy
 from vla_ros.runtime.policy import fallback_of, make_policy
 

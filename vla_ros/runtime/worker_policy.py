@@ -5,10 +5,10 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import CheckpointError, WorkerError
 from vla_ros.core.observation import Prediction, Request
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy
 from vla_ros.runtime.child import Child
 

@@ -3,14 +3,19 @@
 Messages are read by their fields, so rclpy's and a bag reader's both do.
 """
 
+import contextlib
+import io
 from collections.abc import Callable
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from vla_ros.core.errors import ObservationError, listing
-from vla_ros.core.observation import MAX_IMAGE_SIDE, Array
+from vla_ros.core.input_limits import MAX_IMAGE_SIDE
+from vla_ros.core.observation import Array
 
 Decoder = Callable[[Any], Array]
 
@@ -74,6 +79,10 @@ def decode_image(message: Any, other_encodings: Decoder | None = None) -> Array:
     return _to_rgb(pixels.reshape(message.height, message.width, -1), encoding)
 
 
+def encode_image(rgb: Array, suffix: str) -> bytes:
+    return cv2.imencode(suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
 def unknown_encoding(encoding: str, about_cv_bridge: str) -> ObservationError:
     return ObservationError(
         f"the encoding '{encoding}' needs cv_bridge, {about_cv_bridge}. Have the camera publish "
@@ -89,6 +98,13 @@ def _check_size(width: int, height: int) -> None:
         )
 
 
+def _check_stated_size(content: bytes) -> None:
+    """By the header, since a few kilobytes can unpack to gigabytes."""
+    for reader in (JpegImageFile, PngImageFile):
+        with contextlib.suppress(SyntaxError, OSError, ValueError):  # another format, or damaged
+            _check_size(*reader(io.BytesIO(content)).size)
+
+
 def _to_rgb(pixels: Array, encoding: str) -> Array:
     conversion = _ENCODINGS[encoding][1]
     try:
@@ -99,6 +115,7 @@ def _to_rgb(pixels: Array, encoding: str) -> Array:
 
 def _decode_compressed(data: Array, stated_format: str) -> Array:
     content = data.tobytes()
+    _check_stated_size(content)
     # OpenCV would fill what is missing with grey, and say nothing.
     cut_short = content.startswith(_JPEG_START) and content.rfind(_JPEG_END) < content.rfind(
         _JPEG_SCAN

@@ -8,6 +8,7 @@ import numpy as np
 
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array, Observation
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.settings import Settings
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.sensing.camera import Camera
@@ -89,6 +90,23 @@ class Observer:
         """Of the last observation: how far apart its cameras, and its history's frames, were."""
         self._now: int | None = None
         self._used = [-1] * len(self._cameras)
+
+    @classmethod
+    def for_policy(
+        cls,
+        settings: Settings,
+        info: PolicyInfo,
+        resolve: Callable[[str], str],
+        other_encodings: Decoder | None = None,
+    ) -> "Observer":
+        return cls(
+            settings,
+            history=info.history,
+            history_gap=info.history_gap,
+            needs_state=bool(info.state_width),
+            resolve=resolve,
+            other_encodings=other_encodings,
+        )
 
     @property
     def topics(self) -> list[str]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib import format as npy
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import MessageError, ObservationError, listing
+from vla_ros.core.input_limits import MAX_TASK_BYTES
 from vla_ros.core.observation import Array, Request
-from vla_ros.core.settings import MAX_TASK_BYTES
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.runtime.remote.wire import printable
 
 _SLOTS = range(3)

@@ -4,8 +4,8 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import ObservationError, SettingsError, listing
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.throttle import Throttle
 from vla_ros.runtime.remote.wire import printable
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
 import cv2
 import numpy as np
@@ -12,6 +13,8 @@ from vla_ros.core.observation import Array
 _MOST_SECONDS = 12.0
 _FRAME_MS = 70
 _CAPTION_HEIGHT = 30
+# By number, since the Pillow of Humble has no names for them.
+_MOST_COVERAGE, _NO_DITHER = 1, cast("Image.Dither", 0)
 
 
 class Film:
@@ -34,8 +37,6 @@ class Film:
     def save(self, path: Path) -> None:
         first, *rest = map(Image.fromarray, self._frames)
         # One palette, or the table would flicker and no frame could reuse the last.
-        palette = first.quantize(48, Image.Quantize.MAXCOVERAGE)
-        first, *rest = (
-            f.quantize(palette=palette, dither=Image.Dither.NONE) for f in (first, *rest)
-        )
+        palette = first.quantize(48, _MOST_COVERAGE)
+        first, *rest = (f.quantize(palette=palette, dither=_NO_DITHER) for f in (first, *rest))
         first.save(path, save_all=True, append_images=rest, duration=_FRAME_MS, loop=0)

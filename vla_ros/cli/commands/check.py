@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from vla_ros.cli import options, sources
 from vla_ros.core.errors import listing
+from vla_ros.core.user_files import user_path
 from vla_ros.runtime.policy import describe_policy
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     with sources.open_source(arguments) as source:
         report = check_setup(settings, info, source, arguments.duration)
     file = arguments.params_file
-    if file and (guesses := unconfirmed_guesses(Path(file).expanduser())):
+    if file and (guesses := unconfirmed_guesses(user_path(file))):
         message = f"Still marked {GUESS}: {listing(guesses)}. Confirm each, and delete its mark."
         report.findings.append(Finding(WARNING, "parameters", message))
     if arguments.json:

@@ -7,8 +7,17 @@ import random
 
 from vla_ros.cli import options
 from vla_ros.cli.demos import reaching, switching
+from vla_ros.core.errors import SettingsError
 
 EXAMPLE = "--episodes 20 --seed 7 -p real_time_chunking:=never"
+
+# By mode.
+_OPTIONS = {
+    "": ("episodes", "seed", "out", "param", "swap_red_blue", "json"),
+    "serve": ("seed", "out", "param", "swap_red_blue"),
+    "switching": ("param", "json"),
+    "robot_only": ("seed", "ros_args"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    _refuse_unused_options(arguments)
     if arguments.robot_only:
         from vla_ros.ros.demo.reaching import run_robot_alone
 
@@ -54,6 +64,15 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(report, indent=2))
     return 0
+
+
+def _refuse_unused_options(arguments: argparse.Namespace) -> None:
+    add_arguments(parser := argparse.ArgumentParser())
+    mode = next((name for name in _OPTIONS if name and getattr(arguments, name)), "")
+    for name in sorted({*_OPTIONS[""], "ros_args"} - {*_OPTIONS[mode]}):
+        if (value := getattr(arguments, name)) and value != parser.get_default(name):
+            where = f"with --{mode}" if mode else "without --robot-only"
+            raise SettingsError(f"--{name} has no effect {where}. Remove it.".replace("_", "-"))
 
 
 def _say(text: str) -> None:

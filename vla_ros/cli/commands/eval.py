@@ -4,7 +4,6 @@ import argparse
 import functools
 import json
 import math
-import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 from vla_ros.cli import options
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.parameter_file import read_settings
+from vla_ros.core.user_files import user_path
 from vla_ros.evaluation.gates import METRICS, Gate
 
 EXAMPLE = "recordings/ --params-file robot.yaml --actions /leader/joint_states --out results"
@@ -67,16 +67,12 @@ def run(arguments: argparse.Namespace) -> int:
     plan = Plan(settings, other, actions, arguments.stride, arguments.start, arguments.end)
     gates = [Gate.parse(text, comparing=bool(changes)) for text in arguments.fail_above]
     bags = find_bags(arguments.bags)
-    out = Path(arguments.out).expanduser()
+    out = user_path(arguments.out)
     batch = Batch(plan, bags, Results(out, plan, resume=arguments.resume))
     on_ray = functools.partial(run_on_ray, address=arguments.ray, workers=arguments.workers)
 
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as CI ends a job
-    try:
+    with options.sigterm_as_interrupt():
         summary = batch.run(on_ray if arguments.ray else run_here, gates)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
     for line in _complaints(summary):
         print(line, file=sys.stderr)
     if arguments.json:

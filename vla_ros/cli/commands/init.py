@@ -8,12 +8,13 @@ from typing import Any
 
 from vla_ros.cli import options, sources
 from vla_ros.core.errors import listing
+from vla_ros.core.parameter_file import read_parameters
 from vla_ros.core.settings import find_declaration
+from vla_ros.core.user_files import exists
 from vla_ros.runtime.policy import describe_policy
 
 EXAMPLE = "~/models/pi05_so101 --bag recordings/pick --urdf so101.urdf --out robot.yaml"
 
-_PATHS = ("checkpoint", "tokenizer", "stats", "cosmos")
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     for warning in (*info.warnings, *source.warnings):
         logger.warning(warning)
 
-    given = {"checkpoint": "", **sources.given_parameters(arguments)}
+    given = {"checkpoint": "", **read_parameters(arguments.params_file, arguments.param)}
     given["checkpoint"] = settings.checkpoint
     stated = {name: _to_write(name, value) for name, value in given.items() if value is not None}
     entries = Draft(info, survey, stated, urdf, dataset).entries()
@@ -66,7 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _to_write(name: str, value: Any) -> Any:
     """Of the declared type, and for a path one that holds wherever the node is started."""
-    if name in _PATHS and value and Path(value).exists():
-        return str(Path(value).absolute())
-    declaration = find_declaration(name)
-    return declaration.coerce(value) if declaration else value
+    if not (declaration := find_declaration(name)):
+        return value
+    value = declaration.coerce(value)
+    is_here = declaration.is_path and value and exists(Path(value))
+    return str(Path(value).absolute()) if is_here else value

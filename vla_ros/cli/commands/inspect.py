@@ -5,9 +5,9 @@ import dataclasses
 import json
 from collections.abc import Iterator
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.cli import options
 from vla_ros.core.errors import listing
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import GIB
 from vla_ros.runtime.policy import describe_policy, weights_sha256
 

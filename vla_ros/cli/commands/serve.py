@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import signal
 from typing import TYPE_CHECKING
 
 from vla_ros.cli import options
@@ -61,12 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
         where = f"{policy.placement} in {policy.precision}"
         print(f"Serving {policy.info.family} on {where} at ws://{address} {keyed}.", flush=True)
 
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # also while it loads
-    try:
+    with options.sigterm_as_interrupt():  # also while it loads
         renames = dict(arguments.camera)
         serve(settings, arguments.host, arguments.port, access, limits, renames, announce)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     return 0
 
 

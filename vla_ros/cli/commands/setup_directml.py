@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from vla_ros.core.errors import PlacementError
+from vla_ros.core.user_files import user_path
 from vla_ros.runtime.child import environment_for, find_interpreter
 
 EXAMPLE = "~/.venvs/directml --python python3.12"
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     folder, base = (
-        Path(arguments.folder).expanduser().absolute(),
+        user_path(arguments.folder).absolute(),
         find_interpreter(arguments.python),
     )
     if (

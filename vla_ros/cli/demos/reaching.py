@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.parameter_file import read_settings
+from vla_ros.core.user_files import user_path
 from vla_ros.sim import reach
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def serve(arguments: argparse.Namespace, domain: str) -> None:
 
 
 def _write_parameters(arguments: argparse.Namespace) -> Path:
-    path = Path(arguments.out).expanduser() / "demo.yaml"
+    path = user_path(arguments.out) / "demo.yaml"
     read_settings(str(reach.PARAMETERS), arguments.param)  # a mistake is told before nodes start
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

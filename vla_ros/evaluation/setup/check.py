@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.settings import Settings
 from vla_ros.evaluation.message_types import IMAGES
-from vla_ros.evaluation.model_view import ModelView
 from vla_ros.evaluation.replay import Replay, sensor_topics
 from vla_ros.evaluation.setup.finding import ERROR, OK, WARNING, Finding
 from vla_ros.evaluation.setup.state_check import JointComparison, compare_joints, judge_state
@@ -16,6 +15,7 @@ from vla_ros.evaluation.setup.survey import Spread, Survey, TopicSurvey
 from vla_ros.evaluation.setup.training_state import TrainingState
 from vla_ros.evaluation.source import Source, missing_topics, resolve_topic
 from vla_ros.runtime.chunk_layout import ChunkLayout
+from vla_ros.sensing.fitting import as_the_model_sees
 
 _PERIOD = 0.2
 _PICTURE_AFTER = 2.0  # seconds, by which the history is full and the exposure has settled
@@ -54,14 +54,15 @@ def check_setup(
     if missing := missing_topics(source, needed):
         findings.append(Finding(ERROR, "topics", missing))
     present = [name for name, types in needed.items() if not missing_topics(source, {name: types})]
-    survey, view = Survey(source), ModelView.of(info)
+    survey = Survey(source)
     replay.needs_task, has_picture = False, False  # a task may come later; it is judged apart
     for arrival in source.messages([t for t in replay.topics if t in present or t not in needed]):
         if arrival.elapsed > seconds:
             break
         survey.add(arrival)
         if (observation := replay.step(arrival)) and not has_picture:
-            report.frames, has_picture = view.frames(observation), arrival.elapsed > _PICTURE_AFTER
+            report.frames = as_the_model_sees(observation, info)
+            has_picture = arrival.elapsed > _PICTURE_AFTER
 
     findings += [Finding(WARNING, "source", warning) for warning in source.warnings]
     for name in present:

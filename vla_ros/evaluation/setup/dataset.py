@@ -1,11 +1,11 @@
 """The `meta/` folder of a LeRobot data set, which records what its checkpoints do not."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from vla_ros.checkpoints.files import read_json
 from vla_ros.core.errors import SettingsError
+from vla_ros.core.user_files import user_path
 
 _STATE = "observation.state"
 
@@ -21,7 +21,7 @@ class Dataset:
 
 def read_dataset(path: str) -> Dataset:
     """Takes the folder, the data set above it, or its info.json."""
-    given = Path(path).expanduser()
+    given = user_path(path)
     places = (given / "meta" / "info.json", given / "info.json", given)
     if not (file := next((place for place in places if place.is_file()), None)):
         raise SettingsError(f"{given} has no info.json. Give a LeRobot data set's meta folder.")

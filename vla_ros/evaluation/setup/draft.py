@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.control.urdf import UrdfJoint
 from vla_ros.core.errors import BagError, listing
+from vla_ros.core.policy_info import PolicyInfo, short_camera_name
 from vla_ros.core.settings import Settings
 from vla_ros.evaluation.message_types import IMAGES, JOINT_STATE
 from vla_ros.evaluation.replay import likely_task_topics
@@ -94,7 +94,7 @@ class Draft:
         return Entry("control_rate", None, note, guessed=True)
 
     def _cameras(self) -> Iterator[Entry]:
-        short = [key.split(".")[-1] for key in self._info.cameras]
+        short = [short_camera_name(key) for key in self._info.cameras]
         names = short if len(set(short)) == len(short) else list(self._info.cameras)
         names = list(self._settings.cameras) if "cameras" in self._given else names
         if self._info.family == "internvla_a1" and self._dataset.cameras:

@@ -7,7 +7,7 @@ import numpy as np
 
 from vla_ros.core.observation import Array
 from vla_ros.core.settings import Settings
-from vla_ros.evaluation.model_view import encode
+from vla_ros.sensing.images import encode_image
 
 _MARGIN, _LINE = 8, 18
 _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
@@ -22,7 +22,7 @@ def observation_png(frames: Mapping[str, Sequence[Array]], settings: Settings) -
             parts += [_label("now" if index == len(history) else "earlier", width), frame]
         margins = ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN), (0, 0))
         columns.append(np.pad(np.vstack(parts), margins, constant_values=255))
-    return encode(np.hstack(columns), ".png")
+    return encode_image(np.hstack(columns), ".png")
 
 
 def _label(text: str, width: int) -> Array:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.observation import Array
+from vla_ros.core.policy_info import PolicyInfo
 
 FULL_TURN = 2 * math.pi
 

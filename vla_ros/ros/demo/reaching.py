@@ -7,17 +7,18 @@ from pathlib import Path
 
 import rclpy
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.serialization import serialize_message
 from std_msgs.msg import String
 
 from vla_ros.control.report import Mode
 from vla_ros.core.errors import VlaError
 from vla_ros.core.units import to_seconds
+from vla_ros.evaluation.mcap_writer import McapWriter
 from vla_ros.evaluation.message_types import typestore
 from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.ros.demo.nodes import PATIENCE, DemoNodes
-from vla_ros.ros.demo.recording import Recording
 from vla_ros.ros.demo.robot import SimulatedRobot
-from vla_ros.ros.messages import chunk_from
+from vla_ros.ros.messages import chunk_from, type_name
 from vla_ros.ros.process import ros_context
 from vla_ros.sim import table
 from vla_ros.sim.film import Film
@@ -51,8 +52,10 @@ class ReachingDemo:
             return self._episode.over
 
         with bag.open("wb") as file:
-            recording = Recording(file)
-            robot.on_publish = lambda topic, message: recording.add(topic, message, robot.now())
+            recording = McapWriter(file)
+            robot.on_publish = lambda topic, message: recording.add(
+                topic, type_name(type(message)), serialize_message(message), robot.now()
+            )
             try:
                 for _ in range(count):
                     last = self._episode.colour if self._episode else None

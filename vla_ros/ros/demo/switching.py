@@ -13,18 +13,18 @@ from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image, JointState
 
 from vla_ros.core.errors import VlaError
-from vla_ros.core.units import to_seconds
+from vla_ros.core.units import message_ns, to_seconds
 from vla_ros.msg import ActionChunk
 from vla_ros.ros.demo.nodes import PATIENCE, DemoNodes
 from vla_ros.ros.messages import image_message, time_message
 from vla_ros.ros.process import ros_context
-from vla_ros.sim import scene
+from vla_ros.sim import switching_scene
 from vla_ros.sim.seeded_weights import materialize
 
 TASK = "Put the red block in the blue bowl."
 PLACEMENTS = ("cpu", "cpu+cpu")
 
-_TEMPLATE = Path(scene.__file__).with_name("internvla_a1_tiny")
+_TEMPLATE = Path(switching_scene.__file__).with_name("internvla_a1_tiny")
 _RATE = 15.0
 _CHUNKS_PER_PLACEMENT = 3
 
@@ -33,7 +33,9 @@ class _Robot(Node):
     def __init__(self) -> None:
         super().__init__("vla_demo_robot")
         self.chunks: list[ActionChunk] = []
-        self._cameras = [self.create_publisher(Image, f"{c}/image_raw", 5) for c in scene.CAMERAS]
+        self._cameras = [
+            self.create_publisher(Image, f"{c}/image_raw", 5) for c in switching_scene.CAMERAS
+        ]
         self._joints = self.create_publisher(JointState, "joint_states", 10)
         self._setter = self.create_client(SetParameters, "vla_policy/set_parameters")
         self.create_subscription(ActionChunk, "vla_policy/action_chunk", self.chunks.append, 10)
@@ -46,9 +48,10 @@ class _Robot(Node):
     def _sense(self) -> None:
         now = self.get_clock().now().nanoseconds
         for index, camera in enumerate(self._cameras):
-            camera.publish(image_message(scene.render(index, to_seconds(now)), now))
+            camera.publish(image_message(switching_scene.render(index, to_seconds(now)), now))
         joints = JointState(
-            name=list(scene.JOINTS), position=scene.joint_positions(to_seconds(now))
+            name=list(switching_scene.JOINTS),
+            position=switching_scene.joint_positions(to_seconds(now)),
         )
         joints.header.stamp = time_message(now)
         self._joints.publish(joints)
@@ -84,9 +87,9 @@ def _prepare(folder: Path) -> Path:
         "task": TASK,
         "control_rate": _RATE,
         "inference_period": 1.0,
-        "cameras": list(scene.CAMERAS),
-        "joints": list(scene.JOINTS),
-        "grippers": [joint for joint in scene.JOINTS if "gripper" in joint],
+        "cameras": list(switching_scene.CAMERAS),
+        "joints": list(switching_scene.JOINTS),
+        "grippers": [joint for joint in switching_scene.JOINTS if "gripper" in joint],
         "action_space": "joint_position",
         "units": "radians",
     }
@@ -101,6 +104,6 @@ def _summary(chunk: ActionChunk) -> dict[str, Any]:
         "sequence": chunk.sequence,
         "placement": chunk.placement,
         "shape": [chunk.horizon, len(chunk.names)],
-        "inference_ms": chunk.inference_time.sec * 1e3 + chunk.inference_time.nanosec / 1e6,
+        "inference_ms": message_ns(chunk.inference_time) / 1e6,
         "first_row": list(chunk.actions[: len(chunk.names)]),
     }

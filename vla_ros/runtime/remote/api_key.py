@@ -2,9 +2,9 @@
 
 import os
 import re
-from pathlib import Path
 
 from vla_ros.core.errors import SettingsError
+from vla_ros.core.user_files import user_path
 
 VARIABLE = "VLA_ROS_API_KEY"
 _LONGEST = 1024
@@ -15,13 +15,12 @@ def read_api_key(file: str) -> str:
     key = os.environ.get(VARIABLE, "")
     if file:
         try:
-            with Path(file).expanduser().open(encoding="ascii", errors="replace") as opened:
+            with user_path(file).open(encoding="utf-8-sig", errors="replace") as opened:
                 key = opened.read(2 * _LONGEST)
-        except (OSError, RuntimeError) as error:
+        except OSError as error:
             # Without its name: a key that was given in place of the path must not be logged.
-            reason = getattr(error, "strerror", "no such user")
             raise SettingsError(
-                f"Cannot read `api_key_file`: {reason}. Name a file that holds the key."
+                f"Cannot read `api_key_file`: {error.strerror}. Name a file that holds the key."
             ) from None
     key = key.strip()
     if (file or key) and not re.fullmatch(f"[!-~]{{1,{_LONGEST}}}", key):

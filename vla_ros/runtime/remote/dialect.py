@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import MessageError, PredictionError, VlaError
 from vla_ros.core.observation import Array, Prediction, Request
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.runtime.remote.wire import printable
 
 

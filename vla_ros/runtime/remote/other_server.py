@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from vla_ros.checkpoints.checkpoint import UNTOLD_BY_JOINT_POLICIES
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import MessageError, SettingsError, listing
-from vla_ros.core.observation import MAX_IMAGE_SIDE, Array, Prediction, Request
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.input_limits import MAX_IMAGE_SIDE
+from vla_ros.core.observation import Array, Prediction, Request
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.remote.dialect import Dialect, checked_array, checked_seconds
-from vla_ros.runtime.remote.shrink import shrink
 from vla_ros.runtime.remote.wire import printable
+from vla_ros.sensing.fitting import shrink
 
 VLLM_OMNI_PATH = "/v1/realtime/robot/openpi"
 _PADDED_WIDTH = 32

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import MessageError, ObservationError, PredictionError, VlaError
-from vla_ros.core.observation import MAX_IMAGE_SIDE, Array, Prediction, Request
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.input_limits import MAX_IMAGE_SIDE
+from vla_ros.core.observation import Array, Prediction, Request
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.remote.dialect import Dialect, checked_array, checked_seconds
-from vla_ros.runtime.remote.shrink import shrink
 from vla_ros.runtime.remote.wire import EXTENSION, EXTENSION_VERSION, printable
+from vla_ros.sensing.fitting import shrink
 
 _LARGEST = 4096
 _REFUSALS = {

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from vla_ros.checkpoints.identity import differences
-from vla_ros.checkpoints.info import PolicyInfo
 from vla_ros.core.errors import MessageError, ObservationError, RemoteError
 from vla_ros.core.observation import Observation, Prediction, Request
 from vla_ros.core.placement import Placement
-from vla_ros.core.settings import PolicySettings
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.base_policy import ManagedPolicy
 from vla_ros.runtime.remote import wire
 from vla_ros.runtime.remote.api_key import read_api_key

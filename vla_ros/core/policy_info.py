@@ -69,8 +69,13 @@ class PolicyInfo:
         """The checkpoint's keys for cameras named by that key or by its last part."""
         keys = []
         for name in names:
-            short = [key for key in self.cameras if key.split(".")[-1] == name]
-            matches = [name] if name in self.cameras else short
+            short = [key for key in self.cameras if short_camera_name(key) == name]
+            alike = [
+                key
+                for key in self.cameras
+                if str(name).lower() in (key.lower(), short_camera_name(key).lower())
+            ]
+            matches = [name] if name in self.cameras else short or alike
             if len(matches) != 1:
                 raise ObservationError(
                     f"Camera '{name}' is {'ambiguous' if matches else 'unknown'} to this "
@@ -84,6 +89,17 @@ class PolicyInfo:
             raise ObservationError(f"No camera is given. Use some of: {listing(self.cameras)}.")
         return keys
 
+    def letterboxed_size(self, height: int, width: int) -> tuple[int, int]:
+        """A frame's size inside the border. Families round differently, and one pixel shows."""
+        size = self.image_size
+        if self.family == "internvla_a1":
+            scale = min(size[0] / height, size[1] / width)
+            height, width = round(height * scale), round(width * scale)
+        else:
+            ratio = max(width / size[1], height / size[0])
+            height, width = int(height / ratio), int(width / ratio)
+        return max(1, height), max(1, width)
+
     def accepts_state_width(self, width: int) -> bool:
         if self.state_width_known:
             return width == self.state_width
@@ -91,6 +107,10 @@ class PolicyInfo:
 
     def describe_state_width(self) -> str:
         return f"{'' if self.state_width_known else 'at most '}{self.state_width}"
+
+
+def short_camera_name(key: str) -> str:
+    return key.rpartition(".")[2]
 
 
 def check_placement(placement: str, family: str) -> None:

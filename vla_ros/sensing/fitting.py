@@ -1,0 +1,54 @@
+"""A frame at the model's size, without torch: to send to a server, or to show to a person."""
+
+import math
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from vla_ros.core.observation import Array, Observation
+from vla_ros.core.policy_info import PolicyInfo
+
+# By number, since the Pillow of Humble has no Image.Resampling.
+_BILINEAR, _BICUBIC = 2, 3
+
+
+def shrink(frame: Array, info: PolicyInfo, *, antialias: bool = False) -> Array:
+    """The model then sees the same picture to within one grey level. Frames never grow.
+
+    Of those that letterbox, only models trained by openpi itself have seen antialiased frames.
+    """
+    size = info.image_size
+    if frame.shape[0] <= size[0] and frame.shape[1] <= size[1]:
+        return frame
+    scaled = _scale(frame, info, antialias)
+    if info.fingerprint and (scaled.shape[0] == size[0] or scaled.shape[1] == size[1]):
+        return scaled  # our server adds the border, whose value only it knows
+    return _with_border(scaled, size)
+
+
+def as_the_model_sees(observation: Observation, info: PolicyInfo) -> dict[str, list[Array]]:
+    def fit(frame: Array) -> Array:
+        if info.image_fit == "stretch_and_crop":
+            height, width = frame.shape[:2]
+            top, left = (int(side * (1 - math.sqrt(0.9)) / 2) for side in (height, width))
+            frame = frame[top : height - top, left : width - left]
+        return _with_border(_scale(frame, info, antialias=False), info.image_size)
+
+    return {name: list(map(fit, frames)) for name, frames in observation.images.items()}
+
+
+def _scale(frame: Array, info: PolicyInfo, antialias: bool) -> Array:
+    stretched = info.image_fit != "letterbox"
+    height, width = info.image_size if stretched else info.letterboxed_size(*frame.shape[:2])
+    if stretched or antialias:
+        method = _BICUBIC if stretched else _BILINEAR
+        return np.asarray(Image.fromarray(frame).resize((width, height), method))
+    return cv2.resize(frame, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+def _with_border(scaled: Array, size: tuple[int, ...]) -> Array:
+    (height, width), boxed = scaled.shape[:2], np.zeros((*size, 3), np.uint8)
+    top, left = (size[0] - height) // 2, (size[1] - width) // 2
+    boxed[top : top + height, left : left + width] = scaled
+    return boxed
