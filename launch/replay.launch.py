@@ -5,6 +5,9 @@ ros2 launch vla_ros replay.launch.py bag:=recordings/pick params_file:=robot.yam
 The arguments of policy.launch.py apply too. No executor is started.
 """
 
+import importlib.util
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from launch.actions import (
@@ -20,11 +23,25 @@ from launch.launch_description_sources import PythonLaunchDescriptionSource
 from launch_ros.actions import Node
 
 from launch import Action, LaunchContext, LaunchDescription
+from vla_ros.core.parameter_file import read_parameters
 from vla_ros.core.user_files import user_path
+from vla_ros.runtime.child import find_interpreter
 
 
-def command(*arguments: str) -> Node:
-    return Node(package="vla_ros", executable="vla-ros", arguments=arguments, output="screen")
+def command(*arguments: str, prefix: str | None = None) -> Node:
+    return Node(
+        package="vla_ros", executable="vla-ros", arguments=arguments, prefix=prefix, output="screen"
+    )
+
+
+def bag_reader(given: Mapping[str, str]) -> str | None:
+    """apt has no rosbags, so there the bag is played by the interpreter that `python` names."""
+    if importlib.util.find_spec("rosbags"):
+        return None
+    python = given.get("python") or read_parameters(given.get("params_file"), ()).get("python")
+    if not python:
+        raise RuntimeError("Playing needs rosbags. Set python:= to a venv that has it.")
+    return shlex.quote(find_interpreter(python))
 
 
 def playback(context: LaunchContext) -> list[Action]:
@@ -38,7 +55,7 @@ def playback(context: LaunchContext) -> list[Action]:
         raise RuntimeError(f"loop must be true or false, not {given['loop']}.")
     loop = ["--loop"] if given["loop"].lower() == "true" else []
     waiter = command("wait", f"{given.get('namespace', '').rstrip('/')}/vla_policy")
-    player = command("play", str(bag), "--rate", given["rate"], *loop)
+    player = command("play", str(bag), "--rate", given["rate"], *loop, prefix=bag_reader(given))
 
     def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
         if context.is_shutdown:

@@ -59,5 +59,5 @@ jobs:
         # ROS's own pytest plugins do not load in a current pytest.
         run: |
           source install/setup.bash
-          export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 VLA_ROS_WORKER_PYTHON="$PWD/venv"
+          export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
           venv/bin/python -m pytest -p pytest_timeout -m "not slow" src/vla_ros/test/{cli,control,evaluation,ros,sensing}

@@ -38,9 +38,13 @@ class Traces:
         return sum(map(is_running, self._processes))
 
     def shared_memory_left(self) -> list[Path]:
-        """Another program's, which it still uses, is no leak."""
+        """Another program's, which it still uses, is no leak. Nor are Fast DDS's ports, which
+        have fixed names and are used again.
+        """
         in_use = set().union(*map(_shared_memory, psutil.pids()))
-        return [path for path in self._shared - in_use if path.exists()]
+        return [
+            path for path in self._shared - in_use if path.exists() and "_port" not in path.name
+        ]
 
 
 def _shared_memory(pid: int) -> set[Path]:

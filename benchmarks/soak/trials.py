@@ -71,8 +71,6 @@ def switches(rig: Rig, count: int, chance: random.Random) -> dict[str, Any]:
             "the right number of workers",
         )
         rig.note_usage(server=server)
-    faults = [state.mode == ExecutorState.FAULT for state in list(rig.executor.states)]
-    return {
-        "streams": len({chunk.stream_id for chunk in list(rig.policy.chunks)}),
-        "the arm was stopped": any(faults),
-    }
+    if any(state.mode == ExecutorState.FAULT for state in list(rig.executor.states)):
+        rig.witness.violations.append("A switch stopped the arm.")
+    return {"streams": len({chunk.stream_id for chunk in list(rig.policy.chunks)})}

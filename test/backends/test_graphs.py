@@ -106,6 +106,7 @@ def other_observation(case, seed):
         ("internvla_a1/tiny", "missing_camera"),
     ],
 )
+@pytest.mark.slow
 def test_replayed_stages_match_the_reference_on_new_input(packs, pack, name):
     case, recorder = Case.read(pack, name), TracingRecorder()
     backend = GraphedBackend(recorder, "float32")
@@ -154,6 +155,7 @@ def test_the_number_of_graphs_is_bounded():
     assert backend.stages["double"].verified_shapes == graphs.MAX_SHAPES
 
 
+@pytest.mark.slow
 def test_compiled_layers_match_the_reference_and_are_cached_on_disk(packs, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "")

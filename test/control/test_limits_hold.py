@@ -43,6 +43,7 @@ def suffer(rig, events):
 
 
 @given(EVENTS, st.floats(LOWER, UPPER), st.lists(DELAYS, min_size=1, max_size=5))
+@pytest.mark.slow
 def test_no_trajectory_breaks_a_limit(events, first, delays):
     rig = Rig(position=(first, 0.0)).enable()
     rig.delays = itertools.cycle(delays)
@@ -77,6 +78,7 @@ def test_no_streamed_position_breaks_a_limit(events):
     st.floats(0, 0.3),
     st.sampled_from(["trajectory", "position"]),
 )
+@pytest.mark.slow
 def test_feasible_chunks_are_followed_closely(amplitude, frequency, rate, latency, kind):
     amplitude = min(amplitude, 0.7 * VELOCITY / frequency, 0.6 * ACCELERATION / frequency**2)
 

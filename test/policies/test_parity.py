@@ -47,6 +47,7 @@ def test_real_time_chunking_case(packs):
 
 @pytest.mark.parametrize("native", [True, False], ids=["native", "widened"])
 @pytest.mark.parametrize("pack", FAMILY_PACKS)
+@pytest.mark.slow
 def test_bfloat16_stays_near(packs, monkeypatch, pack, native):
     monkeypatch.setattr(cpu, "has_bfloat16_instructions", lambda: native)
     case = first_case(pack)

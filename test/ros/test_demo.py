@@ -36,6 +36,7 @@ def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):
 
 
 @pytest.mark.parametrize("fault", [["--swap-red-blue"], ["-p", "units:=radians"]])
+@pytest.mark.slow
 def test_a_wrong_set_up_misses(tmp_path, fault):
     (result,) = report_of(tmp_path, "--episodes", 1, *fault)["results"]
     assert result["task"] == "touch the blue disc"
@@ -68,6 +69,7 @@ def test_a_node_that_cannot_start_ends_the_demo_with_its_reason(tmp_path):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_the_switching_demo_shows_chunks_and_says_that_its_weights_are_seeded():
     result = run_command("demo", "--switching")
     assert result.returncode == 0, result.stderr

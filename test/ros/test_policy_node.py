@@ -119,8 +119,11 @@ def test_signals_end_it_cleanly(graph, packs, number, moment):
     if moment == "active":
         node.next_chunk()
     workers = wait_until(node.process.descendants, "a worker")
+    segments = node.process.own_shared_memory()
     node.process.popen.send_signal(number)
     assert node.process.popen.wait(30) == 0
+    assert segments
+    assert not any(path.exists() for path in segments)
     wait_until_gone(workers)
     assert "Traceback" not in node.process.log
     if moment == "active":

@@ -21,6 +21,7 @@ def parameters(packs):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_twenty_switches(graph, packs, parameters):
     node, sensors = graph.policy_node(parameters), Sensors(graph, parameters)
     node.next_chunk()

@@ -1,8 +1,11 @@
 """Switching and faults, with real workers."""
 
 import dataclasses
+import json
 import logging
 import resource
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -89,6 +92,7 @@ def test_the_last_of_quick_requests_wins(start):
     wait_until_gone([first])
 
 
+@pytest.mark.slow
 def test_without_room_for_two_the_old_one_stops_first_and_comes_back_on_failure(
     start, tmp_path, caplog
 ):
@@ -106,6 +110,7 @@ def test_without_room_for_two_the_old_one_stops_first_and_comes_back_on_failure(
     assert (next_result(supervisor).placement, supervisor.fault) == ("cpu+cpu", "")
 
 
+@pytest.mark.slow
 def test_killed_hung_and_exhausted_workers_restart_with_back_off(start, caplog):
     supervisor = start(inference_timeout=8.0, placement="cpu+cpu")
 
@@ -137,6 +142,7 @@ def test_killed_hung_and_exhausted_workers_restart_with_back_off(start, caplog):
     restarted(4, ["ran out of memory", "in 4 s"])
 
 
+@pytest.mark.slow
 def test_a_lost_device_gives_way_only_to_a_named_fallback(start, tmp_path, caplog):
     def lose_the_adapter(supervisor):
         (tmp_path / "fault").write_text("no_libraries")
@@ -176,3 +182,25 @@ def test_a_restart_keeps_the_device_of_auto_and_the_checkpoint(start, variant):
     psutil.Process(supervisor.policy.pid).kill()
     run_until(supervisor, lambda _: "has changed on disk" in supervisor.fault)
     assert f"Restarting on {placement} " in supervisor.fault
+
+
+_FIRST_SWITCH = """
+import dataclasses, json, socket, sys
+from vla_ros.core.policy_settings import policy_settings
+from vla_ros.runtime.supervisor import Supervisor
+
+supervisor = Supervisor(policy_settings(json.loads(sys.argv[1])), [], "")
+supervisor.start(lambda info: None, lambda: False)
+with socket.create_server(("127.0.0.1", 0)) as silent:
+    address = f"ws://127.0.0.1:{silent.getsockname()[1]}"
+    before = set(sys.modules)
+    supervisor.switch(dataclasses.replace(supervisor.wanted, placement=address))
+    print(json.dumps([name for name in set(sys.modules) - before if "aiohttp" in name]))
+    supervisor.close()
+"""
+
+
+def test_the_first_switch_to_a_server_does_not_stop_to_import(packs):
+    settings = json.dumps(packs.settings("openvla/tiny"), default=str)
+    printed = subprocess.check_output([sys.executable, "-c", _FIRST_SWITCH, settings])
+    assert json.loads(printed) == []

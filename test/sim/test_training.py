@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from vla_ros.checkpoints.reader import read_checkpoint
 from vla_ros.core.policy_settings import policy_settings
 from vla_ros.sim import reach
@@ -9,6 +11,7 @@ from vla_ros.sim import reach
 SCRIPT = Path(__file__).parents[2] / "training" / "train.py"
 
 
+@pytest.mark.slow
 def test_the_script_writes_a_checkpoint_of_the_committed_ones_kind(tmp_path):
     subprocess.run([sys.executable, SCRIPT, "--out", tmp_path, "--steps", "2"], check=True)
     trained, committed = (

@@ -5,6 +5,7 @@ import dataclasses
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -44,6 +45,12 @@ class Process:
 
     def descendants(self):
         return psutil.Process(self.popen.pid).children(recursive=True)
+
+    def own_shared_memory(self):
+        """Fast DDS's data segments, for each of which their owner holds a lock file."""
+        files = [Path(each.path) for each in psutil.Process(self.popen.pid).open_files()]
+        locks = [path for path in files if path.match("/dev/shm/fast*_el")]
+        return {lock.with_name(lock.name[:-3]) for lock in locks if "_port" not in lock.name}
 
     def stop(self):
         # Not SIGTERM, on which `ros2 launch` leaves its nodes running.

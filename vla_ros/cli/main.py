@@ -12,6 +12,7 @@ from vla_ros.cli import commands
 from vla_ros.core.errors import VlaError
 
 _ROS_MODULES = ("rclpy", "_msgs", "builtin_interfaces", "vla_ros.msg")
+_USE_A_VENV = "Install it, or run `python -m vla_ros` in a venv with requirements-commands.txt"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
     except ModuleNotFoundError as error:
         needs_ros = any(module in str(error.name) for module in _ROS_MODULES)
-        fix = "Build vla_ros with colcon and source it" if needs_ros else "Install it with pip"
+        fix = "Build vla_ros with colcon and source it" if needs_ros else _USE_A_VENV
         print(f"error: {sys.executable} has no module {error.name}. {fix}.", file=sys.stderr)
     except KeyboardInterrupt:
         return 130

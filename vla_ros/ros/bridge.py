@@ -1,8 +1,10 @@
 """Encodings that only cv_bridge knows."""
 
 import functools
+import importlib.util
 import subprocess
 import sys
+import threading
 from typing import Any
 
 from vla_ros.core.observation import Array
@@ -21,6 +23,12 @@ def _trouble() -> str:
     trial = subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True, text=True)
     last_words = trial.stderr.strip().rpartition("\n")[2] or f"status {trial.returncode}"
     return last_words if trial.returncode else ""
+
+
+def try_cv_bridge_early() -> None:
+    """The trial takes a second, in which a node that waited for it would seem dead."""
+    if importlib.util.find_spec("cv_bridge"):
+        threading.Thread(target=_trouble, daemon=True).start()
 
 
 def decode_with_cv_bridge(message: Any) -> Array:

@@ -1,6 +1,7 @@
 """What our lifecycle nodes share: transitions that say why they failed, and a clean end."""
 
 import contextlib
+import gc
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -106,6 +107,8 @@ def run_node(
             node.release()
             executor.shutdown()
             node.destroy_node()
+            # rclpy's state machine holds DDS's shared memory until the node is collected.
+            gc.unfreeze()
 
 
 def _spin_once(executor: SingleThreadedExecutor) -> None:

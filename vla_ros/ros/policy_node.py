@@ -21,7 +21,7 @@ from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.core.settings import Settings
 from vla_ros.core.status import Level, Status
 from vla_ros.msg import ActionChunk, ExecutorState
-from vla_ros.ros.bridge import decode_with_cv_bridge
+from vla_ros.ros.bridge import decode_with_cv_bridge, try_cv_bridge_early
 from vla_ros.ros.command_line import CommandLine
 from vla_ros.ros.health import Diagnostics, heartbeat
 from vla_ros.ros.managed_node import ManagedNode
@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 class PolicyNode(ManagedNode):
     def __init__(self, command_line: CommandLine, interrupted: Callable[[], bool]) -> None:
         super().__init__(NODE_NAME, command_line, interrupted)
+        try_cv_bridge_early()
         self._supervisor: Supervisor | None = None
         self._pipeline: Pipeline | None = None
         self._topics: PolicyTopics | None = None

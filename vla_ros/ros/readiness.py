@@ -8,13 +8,12 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 from vla_ros.core.errors import VlaError
-from vla_ros.evaluation.storage.base import full_topic
 from vla_ros.ros.process import ros_context
 
 
 def wait_until_active(name: str, timeout: float, ros_args: Sequence[str]) -> None:
     """By its diagnostics, which also tell when it has given up, as its lifecycle state does not."""
-    name, deadline = full_topic(name), time.monotonic() + timeout
+    name, deadline = f"/{name.lstrip('/')}", time.monotonic() + timeout
     statuses: list[DiagnosticStatus] = []
 
     def receive(message: DiagnosticArray) -> None:

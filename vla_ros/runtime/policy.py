@@ -4,7 +4,7 @@ import dataclasses
 import importlib.util
 import logging
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from vla_ros.core.errors import SettingsError
@@ -30,6 +30,12 @@ def make_policy(settings: PolicySettings) -> ManagedPolicy:
             f"A remote placement needs {error.name}, which this Python lacks. Install it."
         ) from None
     return RemotePolicy(settings)
+
+
+def prepare_for_remote() -> None:
+    """Import now what would silence a node's heartbeat on its first switch to a server."""
+    with suppress(ImportError):
+        importlib.import_module("vla_ros.runtime.remote.policy")
 
 
 def fallback_of(settings: PolicySettings) -> PolicySettings | None:

@@ -15,7 +15,7 @@ from vla_ros.core.placement import Placement
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy
-from vla_ros.runtime.policy import fallback_of, make_policy
+from vla_ros.runtime.policy import fallback_of, make_policy, prepare_for_remote
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
 _LONGEST_REMOTE_DELAY = 4.0  # trying a connection costs nothing, unlike a load
@@ -78,6 +78,7 @@ class Supervisor:
         """Block until the policy is warm. `check` may refuse it before its weights are read."""
         while True:
             loading = self._begin_loading(self._resume, check)
+            prepare_for_remote()
             while not futures.wait([loading.done], timeout=0.1).done:
                 if interrupted():
                     raise VlaError("Loading was interrupted.")

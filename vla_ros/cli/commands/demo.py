@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     _refuse_unused_options(arguments)
     if arguments.robot_only:
-        from vla_ros.ros.demo.reaching import run_robot_alone
+        from vla_ros.ros.demo.robot import run_robot_alone
 
         run_robot_alone(arguments.seed, arguments.ros_args)
         return 0

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import rclpy
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import serialize_message
 from std_msgs.msg import String
@@ -103,11 +102,3 @@ def reaching_demo(
         robot = SimulatedRobot(seed, swap_red_and_blue=swap_red_and_blue)
         with DemoNodes(robot, interrupted, ("node", "executor"), parameters, overrides) as nodes:
             yield ReachingDemo(robot, nodes)
-
-
-def run_robot_alone(seed: int, ros_args: Sequence[str]) -> None:
-    with ros_context(ros_args) as interrupted:
-        robot = SimulatedRobot(seed)
-        while not interrupted():
-            rclpy.spin_once(robot, timeout_sec=0.1)
-        robot.destroy_node()

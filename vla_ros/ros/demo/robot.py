@@ -1,9 +1,10 @@
 """The simulated arm as a robot's drivers would show it: cameras, joint states and a controller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import rclpy
 from rclpy.node import Node
 from sensor_msgs.msg import Image, JointState
 from std_srvs.srv import SetBool
@@ -11,6 +12,7 @@ from trajectory_msgs.msg import JointTrajectory
 
 from vla_ros.core.observation import Array
 from vla_ros.ros.messages import image_message, time_message
+from vla_ros.ros.process import ros_context
 from vla_ros.sim import cameras, table
 from vla_ros.sim.reach import NAMESPACE
 from vla_ros.sim.trajectory_controller import TrajectoryController
@@ -88,3 +90,11 @@ class SimulatedRobot(Node):
 
         if self._enable.service_is_ready():
             self._enable.call_async(SetBool.Request(data=True)).add_done_callback(note)
+
+
+def run_robot_alone(seed: int, ros_args: Sequence[str]) -> None:
+    with ros_context(ros_args) as interrupted:
+        robot = SimulatedRobot(seed)
+        while not interrupted():
+            rclpy.spin_once(robot, timeout_sec=0.1)
+        robot.destroy_node()
