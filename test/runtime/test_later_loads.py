@@ -33,9 +33,9 @@ def weightless(monkeypatch):
     warm_ups, shortages = [], {}
 
     def load(self):
-        if memory := shortages.get(self.settings.placement):
+        if memory := shortages.get(self._settings.placement):
             raise _explain(RuntimeError(f"{memory} out of memory"))
-        self.placement, self.precision = self.settings.placement, "float32"
+        self.placement, self.precision = self._settings.placement, "float32"
         self.device = self.cosmos_device = ""
 
     monkeypatch.setattr(WorkerPolicy, "load", load)

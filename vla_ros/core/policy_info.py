@@ -54,59 +54,63 @@ class PolicyInfo:
     files: tuple[str, ...] = ()
     """Path, size and modification time of the weights, where they are on this machine."""
 
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "PolicyInfo":
-        values: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
-        }
-        return cls(**values)
-
     @property
     def action_mode(self) -> str:
         return "delta" if any(self.delta_mask) else "absolute"
 
-    def camera_keys(self, names: Iterable[str]) -> list[str]:
-        """The checkpoint's keys for cameras named by that key or by its last part."""
-        keys = []
-        for name in names:
-            short = [key for key in self.cameras if short_camera_name(key) == name]
-            alike = [
-                key
-                for key in self.cameras
-                if str(name).lower() in (key.lower(), short_camera_name(key).lower())
-            ]
-            matches = [name] if name in self.cameras else short or alike
-            if len(matches) != 1:
-                raise ObservationError(
-                    f"Camera '{name}' is {'ambiguous' if matches else 'unknown'} to this "
-                    f"{self.family} checkpoint. Use one of: {listing(self.cameras)} (or its last "
-                    "part)."
-                )
-            if matches[0] in keys:
-                raise ObservationError(f"Camera '{matches[0]}' is given twice. Give it once.")
-            keys.append(matches[0])
-        if not keys:
-            raise ObservationError(f"No camera is given. Use some of: {listing(self.cameras)}.")
-        return keys
 
-    def letterboxed_size(self, height: int, width: int) -> tuple[int, int]:
-        """A frame's size inside the border. Families round differently, and one pixel shows."""
-        size = self.image_size
-        if self.family == "internvla_a1":
-            scale = min(size[0] / height, size[1] / width)
-            height, width = round(height * scale), round(width * scale)
-        else:
-            ratio = max(width / size[1], height / size[0])
-            height, width = int(height / ratio), int(width / ratio)
-        return max(1, height), max(1, width)
+def info_from_json(fields: Mapping[str, Any]) -> PolicyInfo:
+    values: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
+    }
+    return PolicyInfo(**values)
 
-    def accepts_state_width(self, width: int) -> bool:
-        if self.state_width_known:
-            return width == self.state_width
-        return 0 < width <= self.state_width
 
-    def describe_state_width(self) -> str:
-        return f"{'' if self.state_width_known else 'at most '}{self.state_width}"
+def camera_keys(info: PolicyInfo, names: Iterable[str]) -> list[str]:
+    """The checkpoint's keys for cameras named by that key or by its last part."""
+    keys = []
+    for name in names:
+        short = [key for key in info.cameras if short_camera_name(key) == name]
+        alike = [
+            key
+            for key in info.cameras
+            if str(name).lower() in (key.lower(), short_camera_name(key).lower())
+        ]
+        matches = [name] if name in info.cameras else short or alike
+        if len(matches) != 1:
+            raise ObservationError(
+                f"Camera '{name}' is {'ambiguous' if matches else 'unknown'} to this "
+                f"{info.family} checkpoint. Use one of: {listing(info.cameras)} (or its last "
+                "part)."
+            )
+        if matches[0] in keys:
+            raise ObservationError(f"Camera '{matches[0]}' is given twice. Give it once.")
+        keys.append(matches[0])
+    if not keys:
+        raise ObservationError(f"No camera is given. Use some of: {listing(info.cameras)}.")
+    return keys
+
+
+def letterboxed_size(info: PolicyInfo, height: int, width: int) -> tuple[int, int]:
+    """A frame's size inside the border. Families round differently, and one pixel shows."""
+    size = info.image_size
+    if info.family == "internvla_a1":
+        scale = min(size[0] / height, size[1] / width)
+        height, width = round(height * scale), round(width * scale)
+    else:
+        ratio = max(width / size[1], height / size[0])
+        height, width = int(height / ratio), int(width / ratio)
+    return max(1, height), max(1, width)
+
+
+def accepts_state_width(info: PolicyInfo, width: int) -> bool:
+    if info.state_width_known:
+        return width == info.state_width
+    return 0 < width <= info.state_width
+
+
+def describe_state_width(info: PolicyInfo) -> str:
+    return f"{'' if info.state_width_known else 'at most '}{info.state_width}"
 
 
 def short_camera_name(key: str) -> str:

@@ -89,12 +89,12 @@ def _describe(loaded: LoadedPlan) -> Json:
         "period_s": plan.period(loaded.policies[0].info),
         "policies": [
             {
-                "checkpoint": policy.settings.checkpoint if policy.info.files else "the server's",
+                "checkpoint": settings.checkpoint if policy.info.files else "the server's",
                 "family": policy.info.family,
                 "placement": policy.placement,
                 "precision": policy.precision,
                 "device": policy.device,
             }
-            for policy in loaded.policies
+            for policy, settings in zip(loaded.policies, plan.policies, strict=True)
         ],
     }

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vla_ros.checkpoints.internvla_format import COSMOS_PREFIXES, InternVlaCheckpoint
 from vla_ros.core.observation import Array, Prediction, Request
+from vla_ros.core.policy_info import letterboxed_size
 from vla_ros.models.attention import KeyValueCache, Rotation, rotary_frequencies
 from vla_ros.models.cosmos import CosmosDecoder, CosmosEncoder
 from vla_ros.models.flow import StateTokenExpert, time_codes
@@ -116,7 +117,7 @@ class InternVlaPolicy(FamilyPolicy):
         return replace(prediction, foresight=foresight, warnings=prompt.warnings)
 
     def _letterbox(self, frame: Array) -> Tensor:
-        scaled = self.info.letterboxed_size(*frame.shape[:2])
+        scaled = letterboxed_size(self.info, *frame.shape[:2])
         return letterbox(frame, scaled, self._flow.image_size)
 
     def _run_prefix(

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from vla_ros.checkpoints.lerobot_format import LeRobotCheckpoint
 from vla_ros.core.observation import Array, Prediction, Request
+from vla_ros.core.policy_info import letterboxed_size
 from vla_ros.models.flow import ActionExpert, StateTokenExpert, time_codes
 from vla_ros.models.paligemma import PaliGemma
 from vla_ros.models.transformer import DecoderSpec
@@ -69,7 +70,7 @@ class Pi0Policy(FamilyPolicy):
 
     def _letterbox(self, frame: Array) -> Tensor:
         border = -1.0 if self._checkpoint.inputs_of_v04 else 0.0
-        scaled = self.info.letterboxed_size(*frame.shape[:2])
+        scaled = letterboxed_size(self.info, *frame.shape[:2])
         return letterbox(frame, scaled, self._checkpoint.flow.image_size, border)
 
 

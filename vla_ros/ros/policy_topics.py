@@ -7,7 +7,7 @@ from typing import Any
 from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from vla_ros.control.chunk import Chunk
-from vla_ros.core.policy_info import PolicyInfo, short_camera_name
+from vla_ros.core.policy_info import PolicyInfo, camera_keys, short_camera_name
 from vla_ros.core.settings import Settings
 from vla_ros.core.units import to_ns
 from vla_ros.msg import ExecutorState
@@ -64,7 +64,7 @@ class PolicyTopics:
         self._timer = node.create_steady_timer(_JOINT_POLL, self._poll_joints)
         self._foresight = {
             key: node.create_publisher(Image, f"~/foresight/{short_camera_name(key)}", 1)
-            for key in info.camera_keys(settings.cameras)
+            for key in camera_keys(info, settings.cameras)
             if settings.foresight
         }
 

@@ -35,7 +35,7 @@ class Policy(ABC):
     cosmos_device: str
 
     def __init__(self, settings: PolicySettings) -> None:
-        self.settings = settings
+        self._settings = settings
         self._turn = threading.Lock()
         self._timeout = settings.inference_timeout or settings.load_timeout
         self._last_task_warned_of: str | None = None
@@ -51,7 +51,7 @@ class Policy(ABC):
         """Without `noise`, it follows from `seed` and the observation's stamp."""
         start = time.monotonic()
         request = make_request(
-            self.info, observation, seed=self.settings.seed, noise=noise, guidance=guidance
+            self.info, observation, seed=self._settings.seed, noise=noise, guidance=guidance
         )
         return self._answer(request, start)
 
@@ -84,7 +84,7 @@ class Policy(ABC):
         return replace(prediction, timings=timings)
 
     def _expect_latency(self, seconds: float) -> None:
-        self._timeout = self.settings.inference_timeout or max(_LEAST_TIMEOUT, 10 * seconds)
+        self._timeout = self._settings.inference_timeout or max(_LEAST_TIMEOUT, 10 * seconds)
 
     def _warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:

@@ -7,7 +7,12 @@ import numpy as np
 from vla_ros.control.chunk import Space
 from vla_ros.core.errors import ObservationError, SettingsError, listing
 from vla_ros.core.observation import Array
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import (
+    PolicyInfo,
+    accepts_state_width,
+    camera_keys,
+    describe_state_width,
+)
 from vla_ros.core.settings import Settings
 
 _CARTESIAN = (Space.TRANSLATION_DELTA,) * 3 + (Space.ROTATION_DELTA,) * 3
@@ -50,9 +55,9 @@ class ChunkLayout:
     def _check_inputs(self) -> None:
         settings, info = self._settings, self._info
         try:
-            info.camera_keys(settings.cameras)
+            camera_keys(info, settings.cameras)
             for name in settings.camera:
-                info.camera_keys([name])
+                camera_keys(info, [name])
         except ObservationError as error:
             raise SettingsError(f"`cameras`: {error}") from None
         if info.action_space and self._space != info.action_space:
@@ -61,10 +66,10 @@ class ChunkLayout:
             )
         if not info.state_width:
             return
-        if not info.accepts_state_width(len(settings.joints)):
+        if not accepts_state_width(info, len(settings.joints)):
             raise SettingsError(
                 f"`joints` has {len(settings.joints)} names, but the checkpoint's state has "
-                f"{info.describe_state_width()} values. List the joints that it was trained with, "
+                f"{describe_state_width(info)} values. List the joints that it was trained with, "
                 "in that order, grippers included."
             )
         if not settings.joint_topics:

@@ -9,7 +9,7 @@ from typing import Any
 
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.placement import Placement
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import PolicyInfo, info_from_json
 from vla_ros.core.policy_settings import PolicySettings, policy_settings
 from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy, Policy
 from vla_ros.runtime.worker_policy import WorkerPolicy, start_worker
@@ -66,7 +66,7 @@ def describe_policy(settings: PolicySettings, *, in_worker: bool = False) -> Pol
     Where `python` is set, its interpreter reads the checkpoint if asked to, or if this one cannot.
     """
     if not Placement.parse(settings.placement).is_remote:
-        return PolicyInfo.from_json(_read(settings, "inspect", in_worker))
+        return info_from_json(_read(settings, "inspect", in_worker))
     try:
         with closing(make_policy(settings)) as policy:
             return policy.describe()

@@ -10,7 +10,12 @@ from numpy.typing import ArrayLike
 from vla_ros.core.errors import ObservationError, SettingsError, listing
 from vla_ros.core.input_limits import MAX_IMAGE_SIDE, check_task
 from vla_ros.core.observation import Array, Guidance, Observation, Request, seeded_noise
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import (
+    PolicyInfo,
+    accepts_state_width,
+    camera_keys,
+    describe_state_width,
+)
 
 _SCHEDULES = ("linear", "exp", "ones", "zeros")
 
@@ -26,7 +31,7 @@ def make_request(
     if not isinstance(observation.images, Mapping):
         raise ObservationError(f"`images` must map cameras to frames: {listing(info.cameras)}.")
     given = dict(
-        zip(info.camera_keys(observation.images), observation.images.values(), strict=True)
+        zip(camera_keys(info, observation.images), observation.images.values(), strict=True)
     )
     images = {key: _history(key, given[key], info.history) for key in info.cameras if key in given}
     if not isinstance(observation.task, str):
@@ -72,10 +77,10 @@ def _state(info: PolicyInfo, given: ArrayLike | None) -> Array:
     if not info.state_width:
         return np.zeros(0, np.float32)
     state = np.zeros(0) if given is None else _finite("state", given)
-    if state.ndim != 1 or not info.accepts_state_width(len(state)):
+    if state.ndim != 1 or not accepts_state_width(info, len(state)):
         found = f"{len(state)} values" if state.ndim == 1 else f"the shape {list(state.shape)}"
         raise ObservationError(
-            f"`state` has {found}, but this checkpoint takes {info.describe_state_width()}. Give "
+            f"`state` has {found}, but this checkpoint takes {describe_state_width(info)}. Give "
             "one value per joint that it was trained with, grippers included."
         )
     return state

@@ -7,7 +7,7 @@ from typing import Any
 
 from vla_ros.core.errors import CheckpointError, WorkerError
 from vla_ros.core.observation import Prediction, Request
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import PolicyInfo, info_from_json
 from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy
 from vla_ros.runtime.child import Child
@@ -26,20 +26,20 @@ class WorkerPolicy(ManagedPolicy):
         self._finalizer = weakref.finalize(self, self._child.close)
 
     def describe(self, *, first: bool = True) -> PolicyInfo:
-        timeout = None if first else self.settings.load_timeout
-        fields = self._call("describe", timeout, settings=dataclasses.asdict(self.settings))
-        self.info = PolicyInfo.from_json(fields)
+        timeout = None if first else self._settings.load_timeout
+        fields = self._call("describe", timeout, settings=dataclasses.asdict(self._settings))
+        self.info = info_from_json(fields)
         self._warn(self.info.warnings)
         return self.info
 
     def load(self) -> None:
-        report = self._call("load", self.settings.load_timeout)
+        report = self._call("load", self._settings.load_timeout)
         self.placement, self.precision = report["placement"], report["precision"]
         self.device, self.cosmos_device = report["device"], report["cosmos_device"]
         self._warn(report["warnings"])
 
     def warm_up(self, cameras: Sequence[str] = (), task: str = "") -> float:
-        reply = self._call("warm_up", self.settings.load_timeout, cameras=list(cameras), task=task)
+        reply = self._call("warm_up", self._settings.load_timeout, cameras=list(cameras), task=task)
         self._warn(reply["warnings"])
         self._expect_latency(reply["seconds"])
         return reply["seconds"]

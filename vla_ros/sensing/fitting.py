@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from vla_ros.core.observation import Array, Observation
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import PolicyInfo, letterboxed_size
 
 # By number, since the Pillow of Humble has no Image.Resampling.
 _BILINEAR, _BICUBIC = 2, 3
@@ -40,7 +40,7 @@ def as_the_model_sees(observation: Observation, info: PolicyInfo) -> dict[str, l
 
 def _scale(frame: Array, info: PolicyInfo, antialias: bool) -> Array:
     stretched = info.image_fit != "letterbox"
-    height, width = info.image_size if stretched else info.letterboxed_size(*frame.shape[:2])
+    height, width = info.image_size if stretched else letterboxed_size(info, *frame.shape[:2])
     if stretched or antialias:
         method = _BICUBIC if stretched else _BILINEAR
         return np.asarray(Image.fromarray(frame).resize((width, height), method))

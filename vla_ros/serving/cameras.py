@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from vla_ros.core.errors import ObservationError, SettingsError, listing
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import PolicyInfo, camera_keys
 from vla_ros.core.throttle import Throttle
 from vla_ros.runtime.remote.wire import printable
 
@@ -29,7 +29,7 @@ class CameraNames:
         self._info, self._throttle, self._logged = info, Throttle(), ""
         try:
             self._renames = {
-                name: target and info.camera_keys([target])[0] for name, target in renames.items()
+                name: target and camera_keys(info, [target])[0] for name, target in renames.items()
             }
         except ObservationError as error:
             raise SettingsError(f"--camera: {error}") from None
@@ -51,7 +51,7 @@ class CameraNames:
                 f"{listing(free)}. Send it under that name, or start the server with --camera "
                 "NAME=CAMERA, or with --camera NAME= to leave it out."
             )
-        self._info.camera_keys(matched.values())  # none, or one twice
+        camera_keys(self._info, matched.values())  # none, or one twice
         if others:
             self._log(listing(f"{name} as {matched.get(name, 'nothing')}" for name in others))
         return matched

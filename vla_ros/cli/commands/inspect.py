@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from vla_ros.cli import options
 from vla_ros.core.errors import listing
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import PolicyInfo, describe_state_width
 from vla_ros.core.units import GIB
 from vla_ros.runtime.policy import describe_policy, weights_sha256
 
@@ -37,7 +37,7 @@ def _rows(info: PolicyInfo) -> Iterator[tuple[str, object]]:
     yield "cameras", listing(info.cameras)
     if info.history > 1:
         yield "history", f"{info.history} frames, {info.history_gap} control steps apart"
-    yield "state", f"{info.describe_state_width()} values" if info.state_width else "none"
+    yield "state", f"{describe_state_width(info)} values" if info.state_width else "none"
     names = f" ({listing(info.action_names)})" if info.action_names else ""
     yield "actions", f"{info.horizon} x {info.action_width}{names}"
     deltas = listing(column for column, delta in enumerate(info.delta_mask) if delta)

@@ -6,7 +6,12 @@ from typing import Any
 
 from vla_ros.control.urdf import UrdfJoint
 from vla_ros.core.errors import BagError, listing
-from vla_ros.core.policy_info import PolicyInfo, short_camera_name
+from vla_ros.core.policy_info import (
+    PolicyInfo,
+    accepts_state_width,
+    describe_state_width,
+    short_camera_name,
+)
 from vla_ros.core.settings import Settings
 from vla_ros.evaluation.message_types import IMAGES, JOINT_STATE
 from vla_ros.evaluation.replay import likely_task_topics
@@ -152,15 +157,15 @@ class Draft:
         candidates = {"the data set": self._dataset.joints, "the checkpoint": info.action_names}
         hint = ""
         for origin, trained in candidates.items():
-            if trained and info.accepts_state_width(len(trained)):
+            if trained and accepts_state_width(info, len(trained)):
                 if names := guess_joints.match_names(trained, measured):
                     return Entry("joints", names, f"In the order of {origin}.")
                 hint = hint or f" In {origin} they are: {listing(trained, 100)}."
         names = guess_joints.order_joints(measured, self._urdf, info.state_width)
-        if info.accepts_state_width(len(names)):
+        if accepts_state_width(info, len(names)):
             return Entry("joints", names, f"It must be the order of training.{hint}", guessed=True)
         note = (
-            f"List the {info.describe_state_width()} joints of the state, in the order of training."
+            f"List the {describe_state_width(info)} joints of the state, in the order of training."
             f"{hint} The robot has: {listing(measured, 100)}."
         )
         return Entry("joints", None, note, guessed=True)

@@ -10,7 +10,7 @@ import numpy as np
 from vla_ros.core.errors import MessageError, ObservationError, PredictionError, VlaError
 from vla_ros.core.input_limits import MAX_IMAGE_SIDE
 from vla_ros.core.observation import Array, Prediction, Request
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import PolicyInfo, info_from_json
 from vla_ros.core.policy_settings import PolicySettings
 from vla_ros.runtime.remote.dialect import Dialect, checked_array, checked_seconds
 from vla_ros.runtime.remote.wire import EXTENSION, EXTENSION_VERSION, printable
@@ -117,7 +117,7 @@ def _sentence(text: object) -> str:
 def _checked_info(fields: Any) -> PolicyInfo:
     hints = typing.get_type_hints(PolicyInfo)
     try:
-        info = PolicyInfo.from_json({name: fields[name] for name in hints if name in fields})
+        info = info_from_json({name: fields[name] for name in hints if name in fields})
     except (TypeError, ValueError, IndexError):
         raise MessageError("Its description of the model is incomplete.") from None
     for name, hint in hints.items():

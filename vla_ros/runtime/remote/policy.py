@@ -44,7 +44,7 @@ class RemotePolicy(ManagedPolicy):
         self._failures, self._retry_at = 0, 0.0
 
     def describe(self, *, first: bool = True) -> PolicyInfo:
-        deadline = time.monotonic() + (self.settings.connect_timeout if first else 0)
+        deadline = time.monotonic() + (self._settings.connect_timeout if first else 0)
         while True:
             try:
                 with self._turn, self._noting_faults():
@@ -66,7 +66,7 @@ class RemotePolicy(ManagedPolicy):
         frame = np.zeros((*info.image_size, 3), np.uint8)
         images = dict.fromkeys(cameras or info.cameras, frame)
         state = np.array(info.state_centre or np.zeros(info.state_width))
-        self._timeout = self.settings.load_timeout
+        self._timeout = self._settings.load_timeout
         seconds = self.predict(Observation(images, state, task)).timings["total"]
         self._expect_latency(seconds)
         return seconds
@@ -102,7 +102,7 @@ class RemotePolicy(ManagedPolicy):
         return replace(prediction, timings=timings)
 
     def _connect(self) -> None:
-        settings = self.settings
+        settings = self._settings
         self._hang_up()
         self._refuse_if_closed()
         self._connection = Connection(self.placement, read_api_key(settings.api_key_file))
@@ -121,7 +121,7 @@ class RemotePolicy(ManagedPolicy):
             raise RemoteError("The remote policy has been closed. Load the policy again.")
 
     def _meet(self, greeting: bytes | str) -> None:
-        settings = self.settings
+        settings = self._settings
         if isinstance(greeting, str):
             raise self._complaint(greeting)
         if not isinstance(fields := wire.unpack(greeting), dict):
