@@ -32,7 +32,9 @@ class FrameLatents:
 
     def __init__(self, encoder: FrameEncoder) -> None:
         self._encoder = encoder
-        self._cache: OrderedDict[bytes, Tensor] = OrderedDict()
+        self._slots: OrderedDict[bytes, int] = OrderedDict()
+        """Rows of `_store`, the one that was used longest ago first."""
+        self._store: Tensor | None = None
 
     @contextmanager
     def encoding(
@@ -43,24 +45,34 @@ class FrameLatents:
         `prepare` gives the encoder's input for the frame of an index.
         """
         keys = [_fingerprint(frame) for frame in frames]
-        missing = {key: index for index, key in enumerate(keys) if key not in self._cache}
+        missing = {key: index for index, key in enumerate(keys) if key not in self._slots}
+        for key in keys:
+            if key not in missing:
+                self._slots.move_to_end(key)
         if not missing:
             yield lambda: self._gather(keys)
             return
         with self._encoder(torch.stack([prepare(index) for index in missing.values()])) as wait:
 
             def finish() -> Tensor:
-                self._cache.update(zip(missing, (latent.clone() for latent in wait()), strict=True))
+                for key, latent in zip(missing, wait(), strict=True):
+                    self._keep(key, latent)
                 return self._gather(keys)
 
             yield finish
 
+    def _keep(self, key: bytes, latent: Tensor) -> None:
+        if self._store is None:
+            # One block: a lasting tensor per frame would fragment the heap without end.
+            self._store = latent.new_zeros(_CAPACITY, *latent.shape)
+        is_full = len(self._slots) == _CAPACITY
+        slot = self._slots.popitem(last=False)[1] if is_full else len(self._slots)
+        self._store[slot] = latent
+        self._slots[key] = slot
+
     def _gather(self, keys: list[bytes]) -> Tensor:
-        for key in keys:
-            self._cache.move_to_end(key)
-        while len(self._cache) > _CAPACITY:
-            self._cache.popitem(last=False)
-        return torch.stack([self._cache[key] for key in keys])
+        assert self._store is not None
+        return torch.stack([self._store[self._slots[key]] for key in keys])
 
 
 def _fingerprint(frame: Array) -> bytes:
