@@ -78,6 +78,14 @@ def test_no_guidance_while_nothing_plays(mode):
     assert loop.guidance is None
 
 
+def test_no_guidance_from_a_dry_run():
+    loop = Loop(real_time_chunking="always")
+    loop.infer(0, 0.1)
+    loop.report(0.2, row=2.0, dry_run=True)
+    loop.infer(0.2, 0.1)
+    assert loop.guidance is None
+
+
 @pytest.mark.parametrize(
     ("wanted", "guided"), [("auto", False), ("always", True), ("never", False)]
 )

@@ -106,7 +106,8 @@ class Scheduler:
         wanted = self._settings.real_time_chunking
         if self.stop_and_go or not self._flow_steps or wanted == "never":
             return None
-        if report and report.mode == Mode.PLAYING:
+        # In a dry run the arm does not follow, so each chunk would lead the next further from it.
+        if report and report.mode == Mode.PLAYING and not report.dry_run:
             for sent in self._sent:
                 if sent.key == (report.stream_id, report.sequence):
                     row = report.row + report.speed_scale * (stamp - report.stamp) / self._step

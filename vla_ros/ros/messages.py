@@ -110,6 +110,7 @@ def report_from(message: ExecutorState) -> ExecutorReport:
         received=(message.received_stream_id, message.received_sequence),
         moving=message.moving,
         speed_scale=message.speed_scale if 0 < message.speed_scale < math.inf else 1.0,
+        dry_run=message.dry_run,
     )
 
 
