@@ -162,6 +162,19 @@ def test_speed_scale_slows_the_way_onto_a_chunk_however_often_one_comes(target, 
     assert rig.position[0] == pytest.approx(min(target, 1.5), abs=0.01)
 
 
+@pytest.mark.parametrize("speed", [0.25, 1.0])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_chunks_that_keep_starting_over_lead_nowhere_beyond_their_rows(speed, sign):
+    """As from a policy whose arm does not follow: it is blocked, or this is a dry run."""
+    rig = Rig(position=(0, 0), dry_run=True, speed_scale=speed).enable()
+    rows, commands = ramp([0, 0], sign * 1.5, rows=5), []
+    for _ in range(60):
+        rig.offer(rows)
+        rig.run(0.05)
+        commands.append(sign * rig.report.command["a"])
+    assert 0.05 < max(commands) <= 0.2 + 1e-3
+
+
 def test_a_slow_blend_does_not_carry_a_fast_arm_on(moving):
     moving.executor.set_speed(0.05, moving.now)
     moving.offer([[-1, -1]])

@@ -45,6 +45,11 @@ class Blend:
         most = -1.5 * left / self._seconds
         self._closing = np.clip(velocity_gap, np.minimum(most, 0), np.maximum(most, 0))
         self._surplus = velocity_gap - self._closing
+        self._drift = self._surplus * self._matching / 2
+        # The offset must not lead anywhere that neither the arm nor the chunk was going.
+        due = int(np.clip(playback.row(start), 0, len(rows) - 1))
+        reach = np.vstack([rows[due:], position, position + self._drift])
+        self._reach = reach.min(axis=0), reach.max(axis=0)
 
     def curve_at(self, times: Array) -> tuple[Array, Array, Array]:
         """Positions within the limits, their velocities, and which had to be clipped."""
@@ -56,7 +61,7 @@ class Blend:
     def __call__(self, times: Array) -> Wish:
         positions, velocities, clipped = self.curve_at(times)
         elapsed = ((times - self._start) / 1e9)[:, None]
-        drift, nothing = self._surplus * self._matching / 2, np.zeros_like(self.gap)
+        drift, nothing = self._drift, np.zeros_like(self.gap)
         offsets, fading = hermite(
             np.minimum(elapsed / self._seconds, 1),
             self.gap + drift,
@@ -69,7 +74,7 @@ class Blend:
         velocities = velocities + fading / self._seconds + self._surplus * unmatched
         rows = self._curve.rows
         next_row = int(np.clip(np.ceil(self._playback.row(times[0])), 0, len(rows) - 1))
-        to_come = np.vstack([positions, rows[next_row:]])
+        to_come = np.clip(np.vstack([positions, rows[next_row:]]), *self._reach)
         return Wish(positions, velocities, to_come.min(axis=0), to_come.max(axis=0), clipped)
 
 
