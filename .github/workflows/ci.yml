@@ -46,6 +46,7 @@ jobs:
           apt-get install -y python3-venv
           rosdep update --rosdistro "$ROS_DISTRO"
           rosdep install -y --from-paths src --ignore-src
+          # shellcheck source=/dev/null
           source "/opt/ros/$ROS_DISTRO/setup.bash"
           colcon build --packages-select vla_ros
           python3 -m venv --system-site-packages venv
@@ -60,4 +61,4 @@ jobs:
         run: |
           source install/setup.bash
           export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
-          venv/bin/python -m pytest -p pytest_timeout -m "not slow" src/vla_ros/test/{cli,control,evaluation,ros,sensing}
+          venv/bin/python -m pytest -p pytest_timeout -m "not slow" src/vla_ros/test/{cli,control,evaluation,promises,ros,sensing}

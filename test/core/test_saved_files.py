@@ -120,7 +120,7 @@ def test_a_tilde_that_names_no_user_is_a_missing_file():
 
 
 @ways(
-    numbers=swap(('.0"', '"')),
+    numbers=swap(("-1.0", "-1"), ("2.0", "2"), ("3.0", "3")),
     case=swap(("robot", "Robot"), ("limit", "Limit"), ("revolute", "REVOLUTE"), ("upper", "Upper")),
 )
 def test_urdf(folder, save):

@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 from support.commands import overrides
 from support.recordings import cut, episode, write_ros2
 from support.robots import robot_parameters
+from support.saving import STORED
 from support.waiting import wait_until, wait_until_gone
 
 TASK = '<script>alert("x")</script> & </q><img src=x> {{ 7 * 7 }} 杯子'
@@ -112,8 +113,8 @@ def key_paths(tree, path=""):
     return {path}
 
 
-def test_summary_keeps_every_key_of_version_1(reference, request):
-    stored = json.loads(request.path.with_name("summary_version_1.json").read_text())
+def test_summary_keeps_every_key_of_version_1(reference):
+    stored = json.loads((STORED / "summary_version_1.json").read_text())
     summary = summary_of(reference[0])
     assert (summary["format"], summary["version"]) == ("vla_ros.evaluation", 1)
     assert key_paths(stored) - key_paths(summary) == set()

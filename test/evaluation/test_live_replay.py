@@ -7,6 +7,7 @@ import pytest
 from std_msgs.msg import String
 
 from support import messages
+from support.dependencies import keep_to_apt
 from support.messages import SECOND, START
 from support.packs import describe
 from support.recordings import episode, write_ros2
@@ -39,7 +40,6 @@ def two_armed_episode(joints):
 
 
 def observations(source, settings, info):
-
     replay = Replay(source, settings, info, settings.step)
     for arrival in source.messages(replay.topics):
         if observation := replay.step(arrival):
@@ -135,6 +135,13 @@ def test_replay_launch_file_plays_once_and_ends(graph, launch):
     assert node.process.popen.wait(120) == 0
     assert node.chunks[0].task == "from launch"
     assert message_ns(node.chunks[0].header.stamp) < START + SECOND // 2  # it had loaded by then
+
+
+def test_replay_launch_file_plays_under_the_workers_python_with_apt(graph, launch):
+    python = keep_to_apt(graph)
+    node = PolicyNode(graph, "/vla_policy", launch(f"python:={python}"))
+    assert node.process.popen.wait(120) == 0
+    assert node.chunks[0].horizon
 
 
 def test_replay_launch_file_loops(graph, launch):

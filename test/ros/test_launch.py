@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support.ros import ExecutorNode, PolicyNode
@@ -44,3 +46,18 @@ def test_demo_launch_file(graph):
     executor = ExecutorNode(graph, "/vla_demo/vla_executor", process)
     assert PolicyNode(graph, "/vla_demo/vla_policy", process).next_chunk().task == "go to blue"
     assert executor.next_state("PLAYING").names == ["shoulder", "elbow"]
+
+
+POLICY = "params_file namespace autostart use_sim_time checkpoint tokenizer stats task placement"
+POLICY += " precision python"
+ROBOT = f"{POLICY} urdf speed_scale dry_run"
+
+
+@pytest.mark.parametrize(
+    ("file", "promised"),
+    [("policy", POLICY), ("robot", ROBOT), ("demo", ROBOT), ("replay", f"{POLICY} bag rate loop")],
+)
+def test_the_arguments_stay(graph, file, promised):
+    process = graph.start("ros2", "launch", "vla_ros", f"{file}.launch.py", "--show-args")
+    assert process.popen.wait(60) == 0
+    assert set(re.findall(r"^ +'(\w+)':$", process.log, re.MULTILINE)) == set(promised.split())

@@ -1,4 +1,8 @@
-"""The ways in which editors save a text."""
+"""The ways in which editors save a text, and what the first release saved."""
+
+from pathlib import Path
+
+STORED = Path(__file__).parents[1] / "promises" / "stored"
 
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),

@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--ros-args") if "--ros-args" in words else len(words)
-    parser = _parser()
+    parser = make_parser()
     arguments = parser.parse_args(words[:split])
     if words[split:] and not hasattr(arguments, "ros_args"):
         parser.error(f"{arguments.command} is not a node, so it takes no --ros-args")
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="vla-ros",
         description="Run vision-language-action policies on ROS 2 robots.",

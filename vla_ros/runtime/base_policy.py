@@ -33,14 +33,15 @@ class Policy(ABC):
     precision: str
     device: str
     cosmos_device: str
+    warnings: list[str]
+    """What the checkpoint and the device gave cause to say. Each is also logged."""
 
     def __init__(self, settings: PolicySettings) -> None:
         self._settings = settings
         self._turn = threading.Lock()
         self._timeout = settings.inference_timeout or settings.load_timeout
         self._last_task_warned_of: str | None = None
-        self.warnings: list[str] = []
-        """What the checkpoint and the device gave cause to say. Each is also logged."""
+        self.warnings = []
 
     def predict(
         self,
