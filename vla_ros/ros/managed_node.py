@@ -1,11 +1,14 @@
 """What our lifecycle nodes share: transitions that say why they failed, and a clean end."""
 
 import contextlib
+import functools
 import gc
 import logging
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lifecycle_msgs.srv import ChangeState
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
@@ -15,13 +18,15 @@ from vla_ros.core.errors import SettingsError, VlaError
 from vla_ros.ros.command_line import CommandLine
 from vla_ros.ros.process import log_through, ros_context
 
+_LINGER = 0.3  # DDS drops what a subscriber has not yet taken from a publisher that leaves
+
 logger = logging.getLogger(__name__)
 
 
 class ManagedNode(LifecycleNode):
     """Subclasses have `configure`, `activate`, `deactivate` and `release`, which may raise.
 
-    `release` must be safe in any state. Everything runs on one thread.
+    `deactivate` and `release` must be safe in any state. Everything runs on one thread.
     """
 
     def __init__(
@@ -37,6 +42,9 @@ class ManagedNode(LifecycleNode):
         """The parameters that it was started with."""
         self.failure = ""
         """Why the last transition failed."""
+        for service in self.services:
+            if service.srv_type is ChangeState:
+                service.callback = functools.partial(_answer_transition, service.callback)
 
     def autostart(self) -> None:
         wanted = self.get_parameter("autostart").value
@@ -100,7 +108,9 @@ def run_node(
         try:
             node.autostart()
             while not interrupted():
-                _spin_once(executor)
+                executor.spin_once(timeout_sec=0.1)
+            node.deactivate()
+            time.sleep(_LINGER)
             with contextlib.suppress(RuntimeError):  # it has been shut down already
                 node.trigger_shutdown()
         finally:
@@ -111,11 +121,11 @@ def run_node(
             gc.unfreeze()
 
 
-def _spin_once(executor: SingleThreadedExecutor) -> None:
+def _answer_transition(change: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
+    """Before Kilted, an invalid transition would end the node, and leave its caller waiting."""
     try:
-        executor.spin_once(timeout_sec=0.1)
+        return change(request, response)
     except RuntimeError as error:
-        # Before Kilted, a request for an invalid transition raises out of the executor.
-        if "transition" not in str(error).lower():
-            raise
         logger.error(f"Refused a lifecycle transition: {error}")
+        response.success = False
+        return response
