@@ -59,7 +59,9 @@ def extras(message):
 
 
 def test_each_mishap_brings_the_arm_to_rest_in_the_configured_time(graph, robot):
-    parameters, policy, executor, arm, sensors = robot(control_rate=10.0)
+    # If the simulated arm is held up, no fault of its own may come before the one that is tried.
+    unwatched = {"joint_timeout": 10.0, "max_following_error": 100.0}
+    parameters, policy, executor, arm, sensors = robot(control_rate=10.0, **unwatched)
 
     def seconds_to_rest(mishap):
         executor.enable_when_ready()

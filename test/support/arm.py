@@ -1,12 +1,17 @@
 """A simulated arm behind joint_trajectory_controller, on real topics."""
 
+import itertools
+
 import numpy as np
 from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from support import messages
 from support.waiting import wait_until
+from vla_ros.core.units import message_ns, to_ns
 from vla_ros.sim.trajectory_controller import TrajectoryController
+
+_STALL = to_ns(0.15)
 
 
 class Arm:
@@ -42,7 +47,13 @@ class Arm:
 
     def _receive(self, message):
         self.trajectories.append(message)
-        self.controller.receive(message, self._graph.now())
+        sent, now = message_ns(message.header.stamp), self._graph.now()
+        # This thread also plays the sensors, and may be held up. A controller would have had it.
+        self.controller.receive(message, sent if self._has_stalled(sent, now) else now)
+
+    def _has_stalled(self, since, now):
+        times = [time for time, _, _ in self.trace[-100:]] + [now]
+        return any(b > since and b - a > _STALL for a, b in itertools.pairwise(times))
 
     def _sense(self):
         now = self._graph.now()
