@@ -43,6 +43,19 @@ def private_domain():
     raise RuntimeError("No ROS domain is free.")
 
 
+def _ask_until_answered(client, request):
+    """Fast DDS drops the reply to a client that its server has not yet discovered."""
+    futures = []
+
+    def is_answered():
+        if time.monotonic() - began >= 3 * len(futures):
+            futures.append(client.call_async(request))
+        return any(future.done() for future in futures)
+
+    began = time.monotonic()
+    wait_until(is_answered, f"a first answer from {client.srv_name}")
+
+
 class Graph:
     """The test's own node, spinning in a thread."""
 
@@ -80,10 +93,15 @@ class Graph:
         publisher.publish(message)
 
     def call(self, service_type, name, **fields):
+        is_known = name in self._clients and self._clients[name].service_is_ready()
         if name not in self._clients:
             self._clients[name] = self.node.create_client(service_type, name)
-        assert self._clients[name].wait_for_service(60), f"{name} never appeared"
-        future = self._clients[name].call_async(service_type.Request(**fields))
+        client, request = self._clients[name], service_type.Request(**fields)
+        assert client.wait_for_service(60), f"{name} never appeared"
+        if not is_known:
+            # An empty request changes nothing, but for SetBool, which may be repeated instead.
+            _ask_until_answered(client, request if service_type is SetBool else type(request)())
+        future = client.call_async(request)
         wait_until(future.done, f"an answer from {name}")
         return future.result()
 
