@@ -11,7 +11,7 @@ from support.packs import describe
 from support.saving import SAVED_AS
 from vla_ros import VlaError
 from vla_ros.checkpoints.files import read_json
-from vla_ros.core.urdf import UrdfJoint, read_urdf, read_urdf_file
+from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.runtime.remote.api_key import read_api_key
 from vla_ros.sensing import images
 from vla_ros.settings.parameter_file import read_settings

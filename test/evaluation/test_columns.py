@@ -9,12 +9,12 @@ from support import messages
 from support.messages import START
 from support.recordings import STEP
 from support.robots import policy_info
-from vla_ros.core.columns import Source
 from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.evaluation.results import _differences
-from vla_ros.pipeline.chunk_layout import ChunkLayout
 from vla_ros.recordings.message_types import JOINT_STATE
 from vla_ros.recordings.source import Arrival
+from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.columns import Source
 from vla_ros.settings.node import PolicyNodeSettings
 
 

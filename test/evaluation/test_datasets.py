@@ -16,9 +16,9 @@ from support.scoring import score_with
 from vla_ros.core.errors import SettingsError
 from vla_ros.evaluation.plan import Plan, Study
 from vla_ros.evaluation.policies import overrides_per_policy
-from vla_ros.pipeline.replay import Replay
 from vla_ros.recordings.dataset_meta import EPISODE_SPACING, DatasetMeta, Feature, read_meta
 from vla_ros.recordings.opening import open_as_topics
+from vla_ros.recordings.replay import Replay
 from vla_ros.settings.node import PolicyNodeSettings
 
 NOTHING = PolicyNodeSettings()

@@ -19,9 +19,9 @@ from support.ros import PolicyNode
 from support.sensors import example_parameters
 from support.waiting import wait_until
 from vla_ros.core.units import message_ns
-from vla_ros.pipeline.replay import Replay
 from vla_ros.recordings.bag import Bag
-from vla_ros.ros.live_graph import live_graph
+from vla_ros.recordings.replay import Replay
+from vla_ros.ros.clients.live_graph import live_graph
 from vla_ros.settings.node import PolicyNodeSettings
 
 PERIOD, FRAMES, GAP = SECOND // 10, 16, 5

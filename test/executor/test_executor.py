@@ -10,7 +10,7 @@ from support.executor_rig import BRAKING, STREAM, Rig
 from support.messages import SECOND
 from vla_ros.core.chunk import Space
 from vla_ros.core.report import Mode
-from vla_ros.core.urdf import read_urdf
+from vla_ros.robot.urdf import read_urdf
 
 
 def test_nothing_is_sent_until_it_is_enabled_and_then_it_holds_where_the_arm_is():

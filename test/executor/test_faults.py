@@ -7,9 +7,9 @@ from support.chunks import URDF, ramp
 from support.executor_rig import BRAKING, SLACK, STREAM, Rig
 from support.messages import SECOND
 from vla_ros.core.report import Mode
-from vla_ros.core.urdf import read_urdf
 from vla_ros.executor.heartbeat import Heartbeat
 from vla_ros.executor.state import State
+from vla_ros.robot.urdf import read_urdf
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from support.chunks import ARM, HAND, SERVO, URDF, ramp
 from support.executor_rig import Rig
 from vla_ros import VlaError
 from vla_ros.core.report import Mode
-from vla_ros.core.urdf import read_urdf
-from vla_ros.executor.joints import describe_joint
+from vla_ros.robot.joints import describe_joint
+from vla_ros.robot.urdf import read_urdf
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 

@@ -11,9 +11,9 @@ from support.drives import METRES, TOOL, PoseRig
 from support.executor_rig import SLACK
 from vla_ros import VlaError
 from vla_ros.core.chunk import Space
-from vla_ros.core.columns import TOOL_QUANTITIES
 from vla_ros.core.report import Mode
-from vla_ros.core.rotations import ORIENTATION_WIDTHS, from_matrix, to_matrix
+from vla_ros.robot.columns import TOOL_QUANTITIES
+from vla_ros.robot.rotations import ORIENTATION_WIDTHS, from_matrix, to_matrix
 
 
 def about_z(angle):

@@ -5,13 +5,13 @@ import pytest
 
 from support.chunks import ARM, HAND, LOWER, UPPER, make_chunk, ramp
 from vla_ros.core.chunk import Space
-from vla_ros.core.kinematics import KinematicChain
 from vla_ros.demo import reach, table
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.heartbeat import HeartbeatMonitor
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.preview import MAX_POINTS, Previewer
+from vla_ros.robot.kinematics import KinematicChain
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 

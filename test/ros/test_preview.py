@@ -25,8 +25,8 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.units import message_ns
 from vla_ros.demo import reach, table
 from vla_ros.executor.preview import Preview
-from vla_ros.ros import executor_preview
-from vla_ros.ros.policy_preview import topic_tokens
+from vla_ros.ros.executor import preview as executor_preview
+from vla_ros.ros.policy.preview import topic_tokens
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings

@@ -14,7 +14,7 @@ from support.robots import PARAMETERS, picture
 from support.servers import OtherServer
 from support.waiting import wait_until
 from vla_ros import Observation, VlaError, load_policy
-from vla_ros.pipeline.chunk_layout import ChunkLayout
+from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.runtime.policy import describe_policy
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.policy import policy_settings

@@ -15,9 +15,9 @@ from support.messages import SECOND, START
 from support.recordings import STEP, as_in_training, episode, write_ros2
 from support.robots import JOINTS, picture, policy_info
 from vla_ros import VlaError
-from vla_ros.core.urdf import UrdfJoint
-from vla_ros.pipeline.training import Distribution, Training
+from vla_ros.checks.training import Distribution, Training
 from vla_ros.recordings.dataset_meta import read_meta
+from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.parameter_file import read_parameter_file
 from vla_ros.setup.calibration import read_calibration
 from vla_ros.setup.draft import Draft

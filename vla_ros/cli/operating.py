@@ -9,7 +9,7 @@ from vla_ros.cli import options
 from vla_ros.core.errors import VlaError
 
 if TYPE_CHECKING:
-    from vla_ros.ros.executor_client import ExecutorClient, Result
+    from vla_ros.ros.clients.executor_client import ExecutorClient, Result
 
 _TIMED_OUT = 3
 
@@ -42,7 +42,7 @@ def add_task_limits(parser: argparse.ArgumentParser) -> None:
 
 
 def connect(arguments: argparse.Namespace) -> "AbstractContextManager[ExecutorClient]":
-    from vla_ros.ros.executor_client import connected_client
+    from vla_ros.ros.clients.executor_client import connected_client
 
     name = f"vla_{arguments.command}".replace("-", "_")
     return connected_client(name, arguments.executor, arguments.timeout, arguments.ros_args)

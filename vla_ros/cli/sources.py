@@ -45,7 +45,7 @@ def completed_by_dataset(
     arguments: argparse.Namespace, settings: PolicyNodeSettings, info: PolicyInfo
 ) -> PolicyNodeSettings:
     """If --bag is a data set, take from it what the settings leave unset."""
-    from vla_ros.recordings.dataset_fit import DatasetFit
+    from vla_ros.checks.dataset_fit import DatasetFit
     from vla_ros.recordings.dataset_meta import is_dataset, read_meta
 
     if not arguments.bag or not is_dataset(arguments.bag):
@@ -62,7 +62,7 @@ def open_source(
         from vla_ros.recordings.opening import open_as_topics
 
         return open_as_topics(arguments.bag, settings) if settings else Bag(arguments.bag)
-    from vla_ros.ros.live_graph import live_graph
+    from vla_ros.ros.clients.live_graph import live_graph
 
     seconds = arguments.duration if arguments.duration < math.inf else _LIVE_SECONDS
     print(f"Finding the live topics, to listen for {seconds:g} s.", file=sys.stderr)

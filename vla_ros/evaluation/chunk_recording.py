@@ -10,9 +10,9 @@ from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.moment import Moment
 from vla_ros.evaluation.plan import Study
 from vla_ros.evaluation.step_table import compared_label
-from vla_ros.pipeline.chunk_layout import Inference
 from vla_ros.recordings.mcap_writer import McapWriter
 from vla_ros.recordings.message_types import JOINT_STATE, new_header, new_message, serialize
+from vla_ros.robot.chunk_layout import Inference
 
 _PREFIX = "/vla_eval"
 

@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vla_ros.core.chunk import Space
-from vla_ros.core.columns import BASE_QUANTITIES, TOOL_QUANTITIES, Column
 from vla_ros.core.errors import BagError, listing
-from vla_ros.core.rotations import from_matrix, to_matrix
 from vla_ros.core.units import message_ns, to_ns
 from vla_ros.recordings.message_types import (
     ACTION_CHUNK,
@@ -21,6 +19,8 @@ from vla_ros.recordings.message_types import (
 )
 from vla_ros.recordings.source import Arrival
 from vla_ros.recordings.storage.base import full_topic
+from vla_ros.robot.columns import BASE_QUANTITIES, TOOL_QUANTITIES, Column
+from vla_ros.robot.rotations import from_matrix, to_matrix
 from vla_ros.settings.executor import OutputSettings
 from vla_ros.settings.node import PolicyNodeSettings
 

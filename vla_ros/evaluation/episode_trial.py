@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vla_ros.core.chunk import Space
-from vla_ros.core.columns import Source
 from vla_ros.core.errors import BagError
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.units import to_ns
@@ -18,6 +17,7 @@ from vla_ros.evaluation.moment import Moment
 from vla_ros.evaluation.plan import Study
 from vla_ros.evaluation.trial import Trial
 from vla_ros.recordings.dataset_meta import EPISODE_SPACING
+from vla_ros.robot.columns import Source
 from vla_ros.runtime.base_policy import Policy
 from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.resize import as_the_model_sees

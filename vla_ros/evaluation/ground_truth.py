@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from vla_ros.core.chunk import Space
-from vla_ros.core.columns import JOINT, TOOL, TOOL_QUANTITIES, Column, Source, as_trained
 from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_ns
 from vla_ros.evaluation.commands import COMMAND_TYPES, CommandReader, Samples, sample_stamp
 from vla_ros.evaluation.metrics import short_way
 from vla_ros.evaluation.track import Track
-from vla_ros.pipeline.chunk_layout import ChunkLayout
 from vla_ros.recordings.source import Arrival, resolve_topic
+from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.columns import JOINT, TOOL, TOOL_QUANTITIES, Column, Source, as_trained
 from vla_ros.sensing.state import StateReader
 from vla_ros.settings.executor import OutputSettings
 from vla_ros.settings.node import PolicyNodeSettings

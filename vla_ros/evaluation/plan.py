@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vla_ros.core.columns import Column
+from vla_ros.checks.dataset_fit import DatasetFit
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.policy_info import Origin, PolicyInfo
 from vla_ros.evaluation.policies import policy_names, training_step
-from vla_ros.pipeline.chunk_layout import ChunkLayout
-from vla_ros.recordings.dataset_fit import DatasetFit
 from vla_ros.recordings.dataset_meta import DatasetMeta
+from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.columns import Column
 from vla_ros.settings.declaration import declarations
 from vla_ros.settings.executor import OutputSettings
 from vla_ros.settings.node import PolicyNodeSettings

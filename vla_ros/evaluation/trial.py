@@ -12,7 +12,7 @@ from vla_ros.evaluation.highlights import WorstMoments
 from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.moment import Moment
 from vla_ros.evaluation.plan import Study
-from vla_ros.pipeline.replay import Tallies
+from vla_ros.recordings.replay import Tallies
 from vla_ros.runtime.base_policy import Policy
 from vla_ros.sensing.problem import Problem
 

@@ -8,11 +8,9 @@ from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.units import to_ns
-from vla_ros.core.urdf import UrdfJoint, read_urdf
 from vla_ros.executor.admission import Admission, check_targets, check_time
 from vla_ros.executor.clock import Clock, ClockReading
 from vla_ros.executor.feedback import Feedback
-from vla_ros.executor.joints import describe_limit_sources
 from vla_ros.executor.motion import CLAMPS
 from vla_ros.executor.output_group import OutputGroup
 from vla_ros.executor.outputs.output import Command
@@ -20,6 +18,8 @@ from vla_ros.executor.playback import Playback
 from vla_ros.executor.preview import Preview
 from vla_ros.executor.state import AFTER_BRAKING, State
 from vla_ros.executor.validation import limited_joints
+from vla_ros.robot.joints import describe_limit_sources
+from vla_ros.robot.urdf import UrdfJoint, read_urdf
 from vla_ros.settings.executor import ExecutorSettings
 
 _HARMLESS_STEPS = (-0.01, 1.0)  # s; the arm stops for these too, but needs no enabling

@@ -9,8 +9,8 @@ from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.joint_history import NOISE
-from vla_ros.executor.joints import Joint
 from vla_ros.executor.motion import Limits
+from vla_ros.robot.joints import Joint
 from vla_ros.settings.executor import ExecutorSettings
 
 _LARGEST_SAG = 0.1  # rad between a joint at rest and a command that it is still holding

@@ -2,7 +2,7 @@
 
 import math
 
-from vla_ros.executor.joints import Joint
+from vla_ros.robot.joints import Joint
 
 STILL_TIME = 0.3
 """How long something must stay in place to count as still (s)."""

@@ -3,12 +3,12 @@
 import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
-from vla_ros.core.columns import Source
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.units import to_ns
 from vla_ros.executor.clock import Tick
-from vla_ros.executor.joints import Joint
 from vla_ros.executor.outputs.output import Output
+from vla_ros.robot.columns import Source
+from vla_ros.robot.joints import Joint
 from vla_ros.settings.executor import ExecutorSettings
 
 

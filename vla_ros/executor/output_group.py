@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from vla_ros.core.observation import Array
-from vla_ros.core.urdf import UrdfJoint
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.gripper_monitor import GripperMonitor
-from vla_ros.executor.joints import describe_joint
 from vla_ros.executor.named_poses import NamedPose
 from vla_ros.executor.outputs.output import Command, Output, OutputContext
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.preview import Previewer
 from vla_ros.executor.validation import check_outputs, output_kind, unused_settings
+from vla_ros.robot.joints import describe_joint
+from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.executor import ExecutorSettings
 
 

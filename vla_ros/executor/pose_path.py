@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
-from vla_ros.core.columns import TOOL, TOOL_QUANTITIES, Source
 from vla_ros.core.observation import Array
-from vla_ros.core.rotations import from_matrix, to_matrix
+from vla_ros.robot.columns import TOOL, TOOL_QUANTITIES, Source
+from vla_ros.robot.rotations import from_matrix, to_matrix
 
 
 class Pose(NamedTuple):

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
-from vla_ros.core.columns import JOINT, Source
-from vla_ros.core.kinematics import KinematicChain
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_seconds
-from vla_ros.core.urdf import UrdfJoint
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import Feedback
-from vla_ros.executor.joints import describe_joint, joint_ros_name
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.pose_path import Pose, PosePath
 from vla_ros.executor.validation import limited_joints, watched_columns
+from vla_ros.robot.columns import JOINT, Source
+from vla_ros.robot.joints import describe_joint, joint_ros_name
+from vla_ros.robot.kinematics import KinematicChain
+from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
 
 MAX_POINTS = 50

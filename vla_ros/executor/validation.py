@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Iterator
 
-from vla_ros.core.columns import Column, Source
 from vla_ros.core.errors import SettingsError, closest, listing
-from vla_ros.executor.joints import has_given_limits, joint_positions
 from vla_ros.executor.outputs import output_kinds
 from vla_ros.executor.outputs.output import OutputKind
+from vla_ros.robot.columns import Column, Source
+from vla_ros.robot.joints import has_given_limits, joint_positions
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
 
 _COMMON_KEYS = ("type", "topic", "joints", "controller")

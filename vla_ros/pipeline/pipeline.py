@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from vla_ros.checks.same_robot import check_same_robot
+from vla_ros.checks.training_monitor import TrainingMonitor
 from vla_ros.core.chunk import Chunk, Stream
-from vla_ros.core.columns import Source
 from vla_ros.core.errors import SettingsError, VlaError
 from vla_ros.core.observation import Observation
 from vla_ros.core.placement import Placement
@@ -18,11 +19,10 @@ from vla_ros.core.report import ExecutorReport
 from vla_ros.core.status import Level, Status
 from vla_ros.core.throttle import Throttle
 from vla_ros.core.units import to_seconds
-from vla_ros.core.urdf import read_urdf
-from vla_ros.pipeline.chunk_layout import ChunkLayout, Inference
 from vla_ros.pipeline.scheduler import Scheduler
-from vla_ros.pipeline.switching import check_same_robot
-from vla_ros.pipeline.training_monitor import TrainingMonitor
+from vla_ros.robot.chunk_layout import ChunkLayout, Inference
+from vla_ros.robot.columns import Source
+from vla_ros.robot.urdf import read_urdf
 from vla_ros.runtime.supervisor import Result, Supervisor
 from vla_ros.sensing.images import Decoder
 from vla_ros.sensing.observer import CLOCK_JUMP, Observer

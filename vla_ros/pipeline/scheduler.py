@@ -11,7 +11,7 @@ from vla_ros.core.chunk import Chunk
 from vla_ros.core.observation import Array, Guidance
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.units import to_ns, to_seconds
-from vla_ros.pipeline.pacing import Pacer
+from vla_ros.sensing.pacing import Pacer
 from vla_ros.settings.node import PolicyNodeSettings
 
 _EXECUTOR_TIMEOUT = 1.0  # steady seconds without a report, after which no executor is assumed

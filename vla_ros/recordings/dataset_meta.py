@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from vla_ros.checkpoints.files import check_downloaded, read_json
-from vla_ros.core.columns import is_gripper_name
 from vla_ros.core.errors import BagError, CheckpointError, first_line
 from vla_ros.core.observation import Array
 from vla_ros.core.user_files import user_path
+from vla_ros.robot.columns import is_gripper_name
 
 EPISODE_SPACING = 1000 * 10**9
 """Data sets keep no capture times, so episode n is taken to start at n + 1 times this (ns)."""

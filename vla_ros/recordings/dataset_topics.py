@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from vla_ros.checks.dataset_fit import DatasetFit
 from vla_ros.core.chunk import Space
-from vla_ros.core.columns import BASE, BASE_QUANTITIES, JOINT, TOOL_QUANTITIES, Column
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.observation import Array
 from vla_ros.core.policy_info import PolicyInfo
-from vla_ros.core.rotations import from_matrix, to_matrix
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.recordings.dataset import Dataset, Episode
-from vla_ros.recordings.dataset_fit import DatasetFit
 from vla_ros.recordings.dataset_meta import EPISODE_SPACING, DatasetMeta
 from vla_ros.recordings.message_types import (
     IMAGES,
@@ -28,7 +26,9 @@ from vla_ros.recordings.message_types import (
 )
 from vla_ros.recordings.source import Arrival, resolve_topic
 from vla_ros.recordings.storage.base import BagTopic, Record
-from vla_ros.settings.columns import RobotColumns
+from vla_ros.robot.column_builder import RobotColumns
+from vla_ros.robot.columns import BASE, BASE_QUANTITIES, JOINT, TOOL_QUANTITIES, Column
+from vla_ros.robot.rotations import from_matrix, to_matrix
 from vla_ros.settings.node import CameraSettings, PolicyNodeSettings
 
 ACTION_TOPIC = "/vla_dataset/action"

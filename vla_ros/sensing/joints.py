@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from vla_ros.core.columns import Source
 from vla_ros.core.errors import SettingsError, listing
+from vla_ros.robot.columns import Source
 from vla_ros.sensing.conflicts import ConflictWatch
 from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.state_source import Sampling, StateSource

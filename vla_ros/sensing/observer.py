@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from vla_ros.core.columns import Source, policy_state
 from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.robot.column_builder import RobotColumns
+from vla_ros.robot.columns import Source, policy_state
 from vla_ros.sensing.camera import Camera
 from vla_ros.sensing.images import Decoder
 from vla_ros.sensing.problem import Problem
@@ -18,7 +19,6 @@ from vla_ros.sensing.state import StateReader, topic_named_twice
 from vla_ros.sensing.state_source import Sampling
 from vla_ros.sensing.timeline import is_clock_jump
 from vla_ros.sensing.topic_monitor import TopicMonitor
-from vla_ros.settings.columns import RobotColumns
 from vla_ros.settings.node import PolicyNodeSettings
 
 CLOCK_JUMP, NEW_TASK = "clock jump", "new task"

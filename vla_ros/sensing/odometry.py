@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from vla_ros.core.columns import Source
+from vla_ros.robot.columns import Source
 from vla_ros.sensing.state_source import Sampling, StateSource
 from vla_ros.settings.robot import RobotSettings
 

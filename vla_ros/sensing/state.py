@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from vla_ros.core.columns import BASE, TOOL, Column, Source
 from vla_ros.core.errors import SettingsError
+from vla_ros.robot.columns import BASE, TOOL, Column, Source
 from vla_ros.sensing.joints import JointMerger
 from vla_ros.sensing.odometry import BaseOdometry
 from vla_ros.sensing.problem import Problem

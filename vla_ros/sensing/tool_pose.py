@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from vla_ros.core.chunk import Space
-from vla_ros.core.columns import TOOL, TOOL_QUANTITIES, Source
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.kinematics import KinematicChain
 from vla_ros.core.observation import Array
-from vla_ros.core.rotations import from_matrix, to_matrix
-from vla_ros.core.urdf import read_urdf_bytes
+from vla_ros.robot.columns import TOOL, TOOL_QUANTITIES, Source
+from vla_ros.robot.kinematics import KinematicChain
+from vla_ros.robot.rotations import from_matrix, to_matrix
+from vla_ros.robot.urdf import read_urdf_bytes
 from vla_ros.sensing.joints import JointMerger
 from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.state_source import Sampling, StateSource

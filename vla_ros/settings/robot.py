@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from vla_ros.core.columns import JOINT, TOOL, Source, is_tool
+from vla_ros.robot.columns import JOINT, TOOL, Source, is_tool
 from vla_ros.settings.declaration import parameter
 
 

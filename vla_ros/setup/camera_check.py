@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import cv2
 import numpy as np
 
+from vla_ros.checks.mismatches import Mismatch
+from vla_ros.checks.training import Training
+from vla_ros.checks.training_monitor import picture_monitors
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import PolicyInfo, camera_keys
-from vla_ros.pipeline.chunk_layout import ChunkLayout
-from vla_ros.pipeline.mismatches import Mismatch
-from vla_ros.pipeline.replay import Tallies
-from vla_ros.pipeline.training import Training
-from vla_ros.pipeline.training_monitor import picture_monitors
+from vla_ros.recordings.replay import Tallies
 from vla_ros.recordings.source import resolve_topic
+from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup.finding import Finding
 

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from vla_ros.checks.mismatches import find_mismatches
+from vla_ros.checks.state_range import StateRange
+from vla_ros.checks.training import Training
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import PolicyInfo
-from vla_ros.core.urdf import read_urdf
-from vla_ros.pipeline.chunk_layout import ChunkLayout
-from vla_ros.pipeline.mismatches import find_mismatches
-from vla_ros.pipeline.replay import Replay, sensor_topics
-from vla_ros.pipeline.state_range import StateRange
-from vla_ros.pipeline.training import Training
 from vla_ros.recordings.message_types import IMAGES
+from vla_ros.recordings.replay import Replay, sensor_topics
 from vla_ros.recordings.source import Source, missing_topics
+from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.urdf import read_urdf
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup.camera_check import CameraSurvey

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from vla_ros.core import columns
+from vla_ros.checks import column_names
+from vla_ros.checks.mismatches import unlike_targets
+from vla_ros.checks.training import Training
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.policy_info import (
     OTHER_SERVER_FAMILY,
@@ -13,13 +15,11 @@ from vla_ros.core.policy_info import (
     describe_state_width,
     short_camera_name,
 )
-from vla_ros.core.urdf import UrdfJoint
-from vla_ros.pipeline import column_names
-from vla_ros.pipeline.mismatches import unlike_targets
-from vla_ros.pipeline.replay import likely_task_topics
-from vla_ros.pipeline.training import Training
 from vla_ros.recordings.message_types import IMAGES, JOINT_STATE
+from vla_ros.recordings.replay import likely_task_topics
 from vla_ros.recordings.source import Source, describe_topics, topics_of
+from vla_ros.robot import columns
+from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup import guess_joints
 from vla_ros.setup.calibration import CalibratedJoint

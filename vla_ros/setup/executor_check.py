@@ -6,19 +6,19 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from vla_ros.checks.training import Training
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import SettingsError, listing
-from vla_ros.core.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.executor.admission import check_content
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import ControllerStatus, Feedback
 from vla_ros.executor.heartbeat import HeartbeatMonitor
-from vla_ros.executor.joints import MissingLimitsError
 from vla_ros.executor.output_group import OutputGroup
 from vla_ros.executor.validation import check_outputs, output_kind, watched_columns
-from vla_ros.pipeline.chunk_layout import ChunkLayout, Inference
-from vla_ros.pipeline.training import Training
 from vla_ros.recordings.source import Arrival, Source, resolve_topic
+from vla_ros.robot.chunk_layout import ChunkLayout, Inference
+from vla_ros.robot.joints import MissingLimitsError
+from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.sensing.state import StateReader
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from vla_ros.pipeline.mismatches import Mismatch
+from vla_ros.checks.mismatches import Mismatch
 
 OK, WARNING, ERROR = "ok", "warning", "error"
 

@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from vla_ros.core.columns import Source, is_gripper_name
-from vla_ros.core.urdf import UrdfJoint
-from vla_ros.pipeline.column_names import find_joint
+from vla_ros.checks.column_names import find_joint
 from vla_ros.recordings.bag_files import natural_order
+from vla_ros.robot.columns import Source, is_gripper_name
+from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.setup.survey import Survey
 
 _NOT_AN_ARM = re.compile(r"wheel|caster|laser|lidar", re.IGNORECASE)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vla_ros.core.columns import Source
+from vla_ros.checks.column_names import find_joint
+from vla_ros.checks.training import Distribution, Training
 from vla_ros.core.errors import SettingsError, listing
-from vla_ros.core.urdf import UrdfJoint
-from vla_ros.pipeline.column_names import find_joint
-from vla_ros.pipeline.training import Distribution, Training
+from vla_ros.robot.columns import Source
+from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.setup.calibration import LAST_TICK, CalibratedJoint
 from vla_ros.setup.draft_file import Entry
 from vla_ros.setup.survey import Spread

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vla_ros.checks.mismatches import Mismatch
+from vla_ros.checks.state_range import FAR, UNUSUAL, StateRange
 from vla_ros.core.chunk import Space
-from vla_ros.core.columns import JOINT, Column, policy_state
 from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
-from vla_ros.pipeline.mismatches import Mismatch
-from vla_ros.pipeline.state_range import FAR, UNUSUAL, StateRange
 from vla_ros.recordings.source import Arrival, resolve_topic
+from vla_ros.robot.columns import JOINT, Column, policy_state
 from vla_ros.sensing.state import StateReader
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup.finding import OK, WARNING, Finding

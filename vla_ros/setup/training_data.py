@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from vla_ros.checks.training import Training
 from vla_ros.core.errors import BagError, SettingsError
 from vla_ros.core.observation import Array
 from vla_ros.core.policy_info import Origin, PolicyInfo, accepts_state_width, training_record
-from vla_ros.pipeline.training import Training
 from vla_ros.recordings.dataset_meta import DatasetMeta, info_file, read_meta
 from vla_ros.recordings.opening import open_dataset
 from vla_ros.setup.guess_cameras import match_cameras

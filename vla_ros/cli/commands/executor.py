@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.ros.executor_node import ExecutorNode
+    from vla_ros.ros.executor.node import ExecutorNode
     from vla_ros.ros.managed_node import run_node
 
     run_node(ExecutorNode, options.node_arguments(arguments))

@@ -8,8 +8,8 @@ from typing import Any
 
 from vla_ros.cli import options, sources
 from vla_ros.core.errors import SettingsError, listing
-from vla_ros.core.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.core.user_files import exists
+from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.runtime.policy import describe_policy
 from vla_ros.settings.building import find_declaration
 from vla_ros.settings.parameter_file import read_parameters
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.pipeline.training import Training
+    from vla_ros.checks.training import Training
     from vla_ros.setup.calibration import read_calibration
     from vla_ros.setup.draft import Draft, survey_source
     from vla_ros.setup.draft_file import render_draft

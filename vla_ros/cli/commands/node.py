@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from vla_ros.ros.managed_node import run_node
-    from vla_ros.ros.policy_node import PolicyNode
+    from vla_ros.ros.policy.node import PolicyNode
 
     run_node(PolicyNode, options.node_arguments(arguments))
     return 0

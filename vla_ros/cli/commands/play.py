@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from vla_ros.recordings.opening import open_as_topics
-    from vla_ros.ros.player import play
+    from vla_ros.ros.clients.player import play
 
     settings = options.settings_from(arguments)
     with open_as_topics(arguments.bag, settings, arguments.episodes) as recording:

@@ -6,18 +6,18 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from vla_ros.cli import operating, options
-from vla_ros.core.columns import Column, Source
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.input_limits import check_task
 from vla_ros.core.user_files import exists, user_path
+from vla_ros.robot.columns import Column, Source
+from vla_ros.rollouts.rates import summarize
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_parameters
-from vla_ros.trials.rates import summarize
 
 if TYPE_CHECKING:
-    from vla_ros.ros.trial_runner import TrialPlan
+    from vla_ros.ros.clients.trial_runner import TrialPlan
 
 EXAMPLE = '--params-file robot.yaml --task "Put the cube in the bowl" --count 10 --out trials'
 
@@ -49,9 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.ros.trial_runner import TopicJudge, TrialRunner
-    from vla_ros.trials.keyboard import KeyboardJudge
-    from vla_ros.trials.log import open_log
+    from vla_ros.rollouts.keyboard import KeyboardJudge
+    from vla_ros.rollouts.log import open_log
+    from vla_ros.ros.clients.trial_runner import TopicJudge, TrialRunner
 
     parameters = read_parameters(arguments.params_file, arguments.param)
     plan = _make_plan(arguments, parameters)
@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _make_plan(arguments: argparse.Namespace, parameters: dict[str, Any]) -> "TrialPlan":
     from vla_ros.executor.validation import output_kind, watched_columns
-    from vla_ros.ros.trial_runner import TrialPlan
+    from vla_ros.ros.clients.trial_runner import TrialPlan
     from vla_ros.sensing.state import StateReader
 
     policy = PolicyNodeSettings.from_parameters(parameters)

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.ros.readiness import wait_until_active
+    from vla_ros.ros.clients.readiness import wait_until_active
 
     wait_until_active(arguments.node, arguments.timeout, arguments.ros_args)
     return 0

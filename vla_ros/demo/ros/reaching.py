@@ -19,7 +19,7 @@ from vla_ros.demo.ros.robot import SimulatedRobot
 from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.recordings.mcap_writer import McapWriter
 from vla_ros.recordings.message_types import typestore
-from vla_ros.ros.executor_client import ExecutorClient, Result
+from vla_ros.ros.clients.executor_client import ExecutorClient, Result
 from vla_ros.ros.messages import chunk_from, type_name
 from vla_ros.ros.process import ros_context
 

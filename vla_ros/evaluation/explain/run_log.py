@@ -7,14 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from vla_ros.core.chunk import Space
-from vla_ros.core.columns import Source
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.report import Mode
 from vla_ros.core.status import Level
 from vla_ros.core.units import message_ns, to_seconds
 from vla_ros.evaluation.explain.events import Curve, Event, Events, Silences, Span
 from vla_ros.evaluation.metrics import Latencies
-from vla_ros.pipeline.replay import likely_task_topics
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.message_types import (
     ACTION_CHUNK,
@@ -25,7 +23,9 @@ from vla_ros.recordings.message_types import (
     ODOMETRY,
     STRING,
 )
+from vla_ros.recordings.replay import likely_task_topics
 from vla_ros.recordings.source import Arrival, describe_topics, resolve_topic, topics_of
+from vla_ros.robot.columns import Source
 from vla_ros.settings.node import PolicyNodeSettings
 
 TASK, EXECUTOR = "task", "executor"

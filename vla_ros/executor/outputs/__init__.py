@@ -2,10 +2,10 @@
 
 from vla_ros.core.plugins import registered
 from vla_ros.executor.outputs import (
-    base,
     gripper,
     ignore,
     joint_state,
+    mobile_base,
     pose,
     position,
     trajectory,
@@ -21,7 +21,7 @@ BUILT_IN_KINDS = (
     velocity.KIND,
     twist.KIND,
     pose.KIND,
-    base.KIND,
+    mobile_base.KIND,
     gripper.KIND,
     gripper.ACTION_KIND,
     ignore.KIND,

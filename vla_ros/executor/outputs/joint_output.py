@@ -12,11 +12,11 @@ from vla_ros.core.units import to_ns
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.joint_group import JointGroup
 from vla_ros.executor.joint_reference import ChunkReference
-from vla_ros.executor.joints import require_limits
 from vla_ros.executor.motion import Motion, Reference
 from vla_ros.executor.outputs.output import Output, OutputContext
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.relief import Relief, plan_relief
+from vla_ros.robot.joints import require_limits
 
 _ARRIVED = 1e-4  # rad or m
 _BEHIND = 0.1  # rad from the row that is due

@@ -6,9 +6,9 @@ from typing import Any
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
-from vla_ros.executor.joints import joint_positions
 from vla_ros.executor.outputs.output import Command, OutputContext, OutputKind, doubles, set_time
 from vla_ros.executor.outputs.position import PositionOutput
+from vla_ros.robot.joints import joint_positions
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,14 +10,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
-from vla_ros.core.columns import Source
 from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
-from vla_ros.core.urdf import UrdfJoint
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import Feedback
-from vla_ros.executor.joints import Joint, describe_joint
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.columns import Source
+from vla_ros.robot.joints import Joint, describe_joint
+from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
 
 

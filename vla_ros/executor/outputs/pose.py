@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
-from vla_ros.core.columns import TOOL, TOOL_QUANTITIES, Source
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array
-from vla_ros.core.rotations import from_matrix
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.joint_group import JointGroup
-from vla_ros.executor.joints import METRES_PER_RADIAN, Joint
 from vla_ros.executor.outputs.output import Command, OutputContext, OutputKind, set_time, set_vector
 from vla_ros.executor.outputs.velocity_stream import VelocityStream, shorten
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.pose_path import Pose, PosePath
+from vla_ros.robot.columns import TOOL, TOOL_QUANTITIES, Source
+from vla_ros.robot.joints import METRES_PER_RADIAN, Joint
+from vla_ros.robot.rotations import from_matrix
 
 _GAIN = 10.0  # per second, on what remains of an error
 _ARRIVED = 1e-4  # m or rad

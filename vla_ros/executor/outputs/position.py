@@ -2,10 +2,10 @@
 
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import StreamTimer, Tick
-from vla_ros.executor.joints import joint_positions
 from vla_ros.executor.motion import Motion
 from vla_ros.executor.outputs.joint_output import JointOutput
 from vla_ros.executor.outputs.output import ArrayCommand, Command, OutputContext, OutputKind
+from vla_ros.robot.joints import joint_positions
 
 _STALL = 0.1  # s without a message, in which the arm has come to rest
 

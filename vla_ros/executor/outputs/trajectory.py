@@ -13,10 +13,10 @@ from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import ControllerReference
 from vla_ros.executor.joint_history import STILL_TIME
-from vla_ros.executor.joints import joint_positions
 from vla_ros.executor.motion import GRID
 from vla_ros.executor.outputs.joint_output import JointOutput
 from vla_ros.executor.outputs.output import OutputContext, OutputKind, doubles, set_time
+from vla_ros.robot.joints import joint_positions
 
 _SAME = 1e-4  # rad or m between two commands that are one and the same
 _REFERENCE_TOLERANCE = 0.1  # of `max_following_error`

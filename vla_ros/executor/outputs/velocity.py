@@ -9,10 +9,10 @@ from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.joint_group import JointGroup
 from vla_ros.executor.joint_history import NOISE
-from vla_ros.executor.joints import joint_positions, require_limits
 from vla_ros.executor.outputs.output import ArrayCommand, OutputContext, OutputKind
 from vla_ros.executor.outputs.velocity_stream import VelocityStream
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.joints import joint_positions, require_limits
 
 _REACTION_TIME = 0.1  # s that a state and a command are under way, beyond the state's age here
 

@@ -9,9 +9,9 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_seconds
 from vla_ros.executor.clock import StreamTimer, Tick
-from vla_ros.executor.joints import METRES_PER_RADIAN
 from vla_ros.executor.outputs.output import Command, Output, OutputContext
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.joints import METRES_PER_RADIAN
 
 # How long ROS time may stand still before the velocity is set to 0 (s).
 _FROZEN_WHILE_PLAYING, _FROZEN_WHILE_BRAKING = 0.5, 0.1

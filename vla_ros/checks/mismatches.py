@@ -1,0 +1,228 @@
+"""Compare a robot's description with the training data. The node and `check` both do.
+
+Nothing here needs a message from the robot. `state_range` has the checks that do.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vla_ros.checks import column_names
+from vla_ros.checks.training import Training
+from vla_ros.core.chunk import Space
+from vla_ros.core.errors import listing
+from vla_ros.core.observation import Array
+from vla_ros.core.policy_info import PolicyInfo, camera_keys, short_camera_name
+from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.columns import JOINT, Column
+from vla_ros.robot.urdf import UrdfJoint
+from vla_ros.settings.node import PolicyNodeSettings
+
+_TARGETS = (Space.JOINT_POSITION, Space.TOOL_POSITION)
+_RATES = (Space.JOINT_VELOCITY, Space.TRANSLATION_DELTA, Space.ROTATION_DELTA)
+_CONTRADICTED = {
+    column_names.CARTESIAN: (Space.JOINT_POSITION, Space.JOINT_VELOCITY),
+    column_names.VELOCITY: (Space.JOINT_POSITION,),
+    column_names.DELTA: (Space.JOINT_POSITION,),
+    column_names.POSITION: _RATES,
+}
+_SAG = 0.02  # rad or m that a joint may lie from its target, even if it never moves
+_BEYOND_LIMITS = 0.1  # of a joint's travel, for a calibration that differs from the URDF
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """One way in which the set-up differs from training."""
+
+    kind: str
+    """The value of `ignore_checks` that accepts it."""
+    text: str
+    is_contradiction: bool = True
+    """Whether the set-up cannot be right, so that chunks are not control_ready."""
+
+    def __str__(self) -> str:
+        override = f" If you are sure, add `{self.kind}` to `ignore_checks`."
+        return self.text + override * self.is_contradiction
+
+
+def find_mismatches(
+    settings: PolicyNodeSettings, info: PolicyInfo, layout: ChunkLayout, training: Training
+) -> list[Mismatch]:
+    found = list(_cameras(settings, info, training))
+    rate = settings.control_rate
+    if rate and training.rate and not np.isclose(rate, training.rate, rtol=0.02):
+        text = f"`control_rate` is {rate:g} Hz, but the data set has {training.rate:g}."
+        found.append(Mismatch("rate", text))
+    if layout.gaps:  # the columns' spaces and units are not known yet
+        return found
+    stated = {name for name, each in settings.action.items() if each.space}
+    joints = [*{c.source.part for c in layout.state if c.source and c.source.kind == JOINT}]
+    return [
+        *found,
+        *_order("joints", layout.state, training.state_names),
+        *_order("action_names", layout.actions, training.action_names),
+        *_meanings("joints", layout.state, training.state_names, joints, set()),
+        *_meanings("action_space", layout.actions, training.action_names, joints, stated),
+        *_targets(layout, training),
+        *_rates(layout, training),
+        *limit_mismatches(settings, layout.state, training, layout.urdf),
+    ]
+
+
+def limit_mismatches(
+    settings: PolicyNodeSettings,
+    state: Sequence[Column],
+    training: Training,
+    urdf: Mapping[str, UrdfJoint],
+) -> Iterator[Mismatch]:
+    """The robot made the training data, so in ROS units it must lie within the URDF's limits."""
+    if not training.state:
+        return
+    known = training.state.in_ros_units(state)
+    for index, column in enumerate(state):
+        source = column.source
+        if not source or (source.kind, source.quantity) != (JOINT, "position"):
+            continue
+        joint = urdf.get(settings.joint_source(column.name)[1]) or urdf.get(source.part)
+        if not joint or joint.lower is None or joint.upper is None or joint.lower >= joint.upper:
+            continue
+        mean, low, high = known.mean[index], known.low[index], known.high[index]
+        if not known.has_extremes:  # a gripper that is open or closed reaches one deviation
+            low, high = (low + mean) / 2, (high + mean) / 2
+        margin = _BEYOND_LIMITS * (joint.upper - joint.lower)
+        if low < joint.lower - margin or high > joint.upper + margin:
+            text = (
+                f"In ROS units, {column.name} ran from {low:.3g} to {high:.3g} in training, but "
+                f"the URDF allows {joint.lower:.3g} to {joint.upper:.3g}. Check its `scale`, its "
+                "sign and `offset`, and the order of `joints`."
+            )
+            if column.space == Space.GRIPPER:
+                text += " A gripper's width is twice one finger's position."
+            is_inside = joint.lower - margin <= mean <= joint.upper + margin
+            yield Mismatch("limits", text, is_contradiction=not is_inside)
+
+
+def unlike_targets(mean: Array, spread: Array, their_mean: Array, their_spread: Array) -> Array:
+    """Per column, whether a state with this mean and deviation cannot have followed the actions."""
+    typical = max(float(np.median(spread)), _SAG)
+    # Actions that all centre on zero are suspect already, so less leeway is needed then.
+    is_centred = len(mean) > 2 and (abs(their_mean) < their_spread / 4).all()
+    leeway = np.maximum(spread, 2 * _SAG) if is_centred else 1.5 * np.maximum(spread, typical)
+    elsewhere = abs(their_mean - mean) > leeway
+    ratio = their_spread / np.maximum(spread, 1e-9)
+    is_moving = spread > typical / 2
+    is_rescaled = is_centred and is_moving.any() and not 1 / 2 < np.median(ratio[is_moving]) < 2
+    factor = 2 if is_rescaled else 3
+    return elsewhere | (is_moving & ((ratio < 1 / factor) | (ratio > factor)))
+
+
+def _cameras(
+    settings: PolicyNodeSettings, info: PolicyInfo, training: Training
+) -> Iterator[Mismatch]:
+    given, trained = camera_keys(info, settings.cameras), training.cameras
+    if trained and (untrained := [key for key in given if key not in trained]):
+        yield Mismatch(
+            "cameras",
+            f"The slot of {listing(map(short_camera_name, untrained))} was empty in training. In "
+            f"`cameras`, use only: {listing(map(short_camera_name, trained))}.",
+        )
+    elif missing := [key for key in trained if key not in given]:
+        names = listing(map(short_camera_name, missing))
+        text = f"The policy was also trained with the camera {names}. Add it to `cameras`."
+        yield Mismatch("cameras", text, is_contradiction=False)
+
+
+def _order(parameter: str, columns: Sequence[Column], trained: Sequence[str]) -> Iterator[Mismatch]:
+    """Only names that have changed places count: a driver may number its joints from 0."""
+    names = [column.name for column in columns]
+    matches = [column_names.find_joint(name, names) for name in trained[: len(names)]]
+    moved = {i: names.index(name) for i, name in enumerate(matches) if name and name != names[i]}
+    if moved and sorted(moved) == sorted(moved.values()):
+        yield Mismatch(
+            "names",
+            f"`{parameter}` has {listing(names[index] for index in moved)} in another order than "
+            f"training, which had: {listing(trained)}.",
+        )
+
+
+def _meanings(
+    parameter: str,
+    columns: Sequence[Column],
+    trained: Sequence[str],
+    joints: Sequence[str],
+    stated: set[str],
+) -> Iterator[Mismatch]:
+    """A column whose own space is `stated` is exempt."""
+    for column, name, meaning in zip(
+        columns, trained, column_names.meanings(trained, joints), strict=False
+    ):
+        if column.space in _CONTRADICTED.get(meaning, ()) and column.name not in stated:
+            yield Mismatch(
+                "names",
+                f"Training called a column {name}, which stands for {meaning}, but it is taken as "
+                f"the {column.space.name.lower()} of {column.name}. Correct `{parameter}`; see "
+                "docs/columns.md.",
+            )
+            return
+
+
+def _targets(layout: ChunkLayout, training: Training) -> Iterator[Mismatch]:
+    """The robot followed its position targets, so they are distributed as the state is."""
+    measured = {column.source: index for index, column in enumerate(layout.state)}
+    pairs = [
+        (index, measured[column.source])
+        for index, (column, adds) in enumerate(zip(layout.actions, layout.is_delta, strict=False))
+        if column.space in _TARGETS and column.source in measured and not adds
+    ]
+    if not pairs or not training.state or not training.action:
+        return
+    state = training.state.in_ros_units(layout.state)
+    action = training.action.in_ros_units(layout.actions)
+    ours, theirs = np.array(pairs).T
+    unfit = unlike_targets(
+        state.mean[theirs], state.deviation[theirs], action.mean[ours], action.deviation[ours]
+    )
+    if not unfit.any():
+        return
+    first, its_state = ours[unfit][0], theirs[unfit][0]
+    is_centred = (abs(training.action.mean) <= training.action.deviation)[ours].all()
+    advice = (
+        "They centre on zero, as deltas and velocities do. Set `delta_mask` if the state must be "
+        "added to them, or correct `action_space`."
+        if is_centred
+        else "Check `action_space`, the order of `action_names`, and `action.NAME.scale`."
+    )
+    yield Mismatch(
+        "actions",
+        f"The actions for {listing(layout.names[index] for index in ours[unfit])} are taken as "
+        f"positions, but in training the state did not follow them: {layout.names[first]} was at "
+        f"{state.mean[its_state]:.3g} ± {state.deviation[its_state]:.2g} and its actions at "
+        f"{action.mean[first]:.3g} ± {action.deviation[first]:.2g}. {advice}",
+    )
+
+
+def _rates(layout: ChunkLayout, training: Training) -> Iterator[Mismatch]:
+    """An arm goes back and forth, so its velocities and deltas centre near zero."""
+    action, state = training.action, training.state
+    measured = {column.source for column in layout.state}  # as a wheel's, which may turn one way
+    rates = [
+        index
+        for index, column in enumerate(layout.actions)
+        if column.space in _RATES and column.source not in measured
+    ]
+    if not action or len(rates) < 2:
+        return
+    mean, deviation = action.mean[rates], action.deviation[rates]
+    is_off_centre = ((abs(mean) > 2 * deviation) & (deviation > 0)).sum() >= 2
+    follows = False
+    if state and max(rates) < len(layout.state):
+        distance = np.hypot(mean - state.mean[rates], deviation - state.deviation[rates])
+        follows = bool(np.median(distance / np.maximum(state.deviation[rates], 1e-9)) < 0.2)
+    if is_off_centre or follows:
+        yield Mismatch(
+            "actions",
+            f"The actions for {listing(layout.names[index] for index in rates)} are taken as "
+            "velocities or deltas, but in training they were distributed as positions are. "
+            "Correct `action_space`.",
+        )

@@ -1,0 +1,38 @@
+"""Validate a checkpoint that is to replace the running one."""
+
+from dataclasses import replace
+
+from vla_ros.checks.training_monitor import TrainingMonitor
+from vla_ros.core.errors import SettingsError, listing
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.settings.node import PolicyNodeSettings
+
+
+def check_same_robot(running: ChunkLayout, settings: PolicyNodeSettings, info: PolicyInfo) -> None:
+    """Raise unless the new policy fits the robot's parameters as well as the running one does."""
+    if settings.parsed_placement.is_remote:
+        raise SettingsError(
+            f"The server at {settings.placement} chooses its own checkpoint. Start it with the "
+            "other one, or also set a local `placement`."
+        )
+    layout = ChunkLayout(settings, info)
+    if running.control_ready and layout.gaps:
+        raise SettingsError(f"Its chunks would not be control_ready: {'; '.join(layout.gaps)}.")
+    contradictions = TrainingMonitor(settings, info, layout).contradictions
+    if running.control_ready and contradictions:
+        raise SettingsError(f"Its chunks would not be control_ready. {contradictions[0]}")
+    for what, before, after in (
+        ("state", running.state, layout.state),
+        ("action", running.actions, layout.actions),
+    ):
+        old, new = (  # without the statistics, which are each checkpoint's own
+            [replace(column, center=None, deviation=0.0) for column in columns]
+            for columns in (before, after)
+        )
+        if old != new:
+            changed = {each.name: None for each in (*old, *new) if (each in old) != (each in new)}
+            raise SettingsError(
+                f"Its {what} columns differ from the running policy's in "
+                f"{listing(changed) if changed else 'their order'}. Deactivate the node to load it."
+            )

@@ -1,0 +1,162 @@
+"""The node's Observer, fed from a recording or the live graph, with counts of what it drops."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from vla_ros.core.errors import SettingsError, listing
+from vla_ros.core.input_limits import check_task
+from vla_ros.core.observation import Observation
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.units import to_ns
+from vla_ros.recordings.message_types import IMAGES, STRING
+from vla_ros.recordings.source import Arrival, Source, resolve_topic, topics_of
+from vla_ros.robot.column_builder import RobotColumns
+from vla_ros.sensing.observer import Observer
+from vla_ros.sensing.pacing import Pacer
+from vla_ros.sensing.problem import Problem
+from vla_ros.sensing.state import StateReader
+from vla_ros.settings.node import PolicyNodeSettings
+
+# A longer gap means that the clock was set, so no observations were dropped in it.
+_MAX_GAP = to_ns(600)
+
+
+def sensor_topics(settings: PolicyNodeSettings, info: PolicyInfo) -> dict[str, tuple[str, ...]]:
+    """The topics that an observation needs, with the types that each may have."""
+    needed: dict[str, tuple[str, ...]] = {
+        resolve_topic(settings.camera_settings(name).topic): IMAGES for name in settings.cameras
+    }
+    state = StateReader(RobotColumns(settings, info).state(), settings, resolve_topic)
+    return needed | {topic: (kind,) for topic, kind in state.topics.items()}
+
+
+def likely_task_topics(source: Source) -> list[str]:
+    words = ("task", "instruction", "prompt")
+    return [name for name in topics_of(source, [STRING]) if any(w in name.lower() for w in words)]
+
+
+@dataclass
+class Tally:
+    """How often one kind of problem came up on one topic, and the first description of it."""
+
+    source: str
+    kind: str
+    detail: str
+    count: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.detail}"
+
+
+class Tallies(dict[tuple[str, str], Tally]):
+    def add(self, problem: Problem, count: int = 1) -> None:
+        first = Tally(problem.source, problem.kind, problem.detail)
+        self.setdefault((problem.source, problem.kind), first).count += count
+
+    def commonest_first(self) -> list[Tally]:
+        return sorted(self.values(), key=lambda tally: -tally.count)
+
+
+class Replay:
+    """Observes every `period` seconds from `start`, as a node does whose policy keeps up."""
+
+    def __init__(
+        self,
+        source: Source,
+        settings: PolicyNodeSettings,
+        info: PolicyInfo,
+        period: float,
+        start: float = 0,
+    ) -> None:
+        self.observer = Observer(settings, info, self._start_stream, resolve_topic)
+        self._period, self._start = to_ns(period), start
+        self._pacer = Pacer(settings.step, info.history_gap, period)
+        self._sensors = sensor_topics(settings, info)
+        self._task_topic = resolve_topic(settings.task_topic)
+        has_topic = self._task_topic in topics_of(source, [STRING])
+        self.topics = [*self._sensors, *[self._task_topic] * has_topic]
+        others = [] if has_topic else likely_task_topics(source)
+        self.task_hint = ""
+        """Set where the source seems to have a task on a topic that is not being read."""
+        if others:
+            self.task_hint = f"To take the task from {listing(others)}, set `task_topic` to it."
+        self.observations = 0
+        self.needs_task = True
+        self.stream = 1
+        """Counts up with a new task or a clock jump, where the node would start a new stream."""
+        self.dropped = Tallies()
+        """Periods that passed without an observation, because something was wrong."""
+        self._rejected = Tallies()
+        self._now = 0
+        self._deadline: int | None = None
+
+    def step(self, arrival: Arrival) -> Observation | None:
+        """Feed one message. Returns an observation when one is due."""
+        topic, now, observe = arrival.topic, arrival.now, arrival.elapsed >= self._start
+        if observe and now:
+            self._count_drops(now)
+        self._now = now
+        if topic in self._sensors:
+            if problem := self.observer.feed(topic, arrival.message, now):
+                self._rejected.add(problem)
+        elif topic == self._task_topic:
+            self._set_task(arrival.message)
+        self.observer.advance(now)
+        if not observe or (self.needs_task and self.task_problem):
+            return None
+        not_before = self._pacer.not_before
+        if self._start and not self.observations:  # nor frames that were taken before the start
+            not_before = now - to_ns(arrival.elapsed - self._start)
+        if observation := self.observer.observe(now, not_before):
+            self._pacer.record_observation(observation.stamp_ns)
+            self._deadline = now + 2 * self._period
+            self.observations += 1
+        return observation
+
+    @property
+    def task_problem(self) -> Problem | None:
+        if self.observer.has_task:
+            return None
+        detail = f"there is no task. Set `task`, or `allow_empty_task`. {self.task_hint}"
+        return Problem(self._task_topic, "no_task", detail.strip())
+
+    def rejected(self) -> list[Tally]:
+        """The messages that the Observer could not use."""
+        # A frame that fails only when it is decoded shows nowhere but in its topic's count.
+        counts = self.observer.measurements(self._now)
+        for topic in self._sensors:
+            known = sum(tally.count for tally in self._rejected.values() if tally.source == topic)
+            if (rest := int(counts[f"{topic} dropped"]) - known) > 0:
+                detail = "frames could not be decoded. Check the camera's cable and encoding."
+                self._rejected.add(Problem(topic, "bad_image", detail), rest)
+        return self._rejected.commonest_first()
+
+    def why_nothing(self) -> str:
+        """The likeliest cause of there having been no observation at all."""
+        causes = [*self.dropped.commonest_first(), *self._problems(self._now), *self.rejected()]
+        return str(causes[0]) if causes else "it ends before every sensor has sent a message."
+
+    def _count_drops(self, now: int) -> None:
+        if self._deadline is None or not -self._period <= now - self._now <= _MAX_GAP:
+            self._deadline = now + self._period
+        while self._deadline < now:
+            if problems := self._problems(self._deadline):
+                self.dropped.add(problems[0])
+            self._deadline += self._period
+
+    def _problems(self, now: int) -> list[Problem]:
+        of_task = [self.task_problem] if self.needs_task and self.task_problem else []
+        return self.observer.problems(now) or of_task
+
+    def _set_task(self, message: Any) -> None:
+        task = message.data
+        try:
+            check_task(task)
+        except SettingsError as error:
+            self._rejected.add(Problem(self._task_topic, "bad_task", str(error)))
+            task = ""  # as the node does
+        self.observer.set_task(task, self._now)
+
+    def _start_stream(self, reason: str, now: int) -> None:
+        self.stream += bool(self.observations)
+        self._pacer.restart()

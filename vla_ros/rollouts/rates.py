@@ -1,0 +1,45 @@
+"""Success rates with their confidence intervals."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from vla_ros.rollouts.log import Trial
+
+_Z = 1.959964  # 95%, two-sided
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """Unlike the normal approximation, it holds for few trials and for rates of 0 or 1."""
+    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def summarize(trials: Sequence[Trial]) -> dict[str, Any]:
+    """The `--json` report: one rate per checkpoint, and within it one per task."""
+    verdicts: dict[str, dict[str, list[bool]]] = {}
+    for trial in trials:
+        if trial.success is not None:
+            verdicts.setdefault(trial.checkpoint, {}).setdefault(trial.task, []).append(
+                trial.success
+            )
+    checkpoints = [
+        {
+            "checkpoint": checkpoint,
+            **_rate([verdict for each in tasks.values() for verdict in each]),
+            "tasks": [{"task": task, **_rate(each)} for task, each in tasks.items()],
+        }
+        for checkpoint, tasks in verdicts.items()
+    ]
+    return {"checkpoints": checkpoints, "unjudged": sum(t.success is None for t in trials)}
+
+
+def _rate(verdicts: Sequence[bool]) -> dict[str, Any]:
+    successes, trials = sum(verdicts), len(verdicts)
+    return {
+        "trials": trials,
+        "successes": successes,
+        "success_rate": successes / trials,
+        "interval": list(wilson_interval(successes, trials)),
+    }

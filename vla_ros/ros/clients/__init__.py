@@ -1,0 +1,1 @@
+"""The short-lived nodes that commands use to talk to a running robot."""

@@ -1,0 +1,1 @@
+"""The `vla_executor` node."""

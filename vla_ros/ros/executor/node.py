@@ -1,0 +1,268 @@
+"""The `vla_executor` lifecycle node: a thin layer of ROS over executor/executor.py."""
+
+import dataclasses
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.parameter import Parameter
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from std_msgs.msg import String
+from std_srvs.srv import SetBool
+
+from vla_ros.core.report import Mode
+from vla_ros.core.status import Level, Status
+from vla_ros.core.units import to_ns
+from vla_ros.executor.clock import ClockReading
+from vla_ros.executor.executor import Executor
+from vla_ros.executor.joint_history import JointHistory
+from vla_ros.executor.state import State
+from vla_ros.executor.validation import check_outputs
+from vla_ros.msg import ActionChunk, ExecutorState
+from vla_ros.robot.joints import MissingLimitsError
+from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
+from vla_ros.ros.command_line import CommandLine
+from vla_ros.ros.executor.action_servers import ActionServers
+from vla_ros.ros.executor.policy_client import PolicyClient
+from vla_ros.ros.executor.preview import ExecutorPreview
+from vla_ros.ros.executor.topics import ExecutorTopics
+from vla_ros.ros.health import Diagnostics
+from vla_ros.ros.managed_node import ManagedNode
+from vla_ros.ros.messages import chunk_from, state_message
+from vla_ros.ros.parameters import NodeParameters
+from vla_ros.ros.subscription import take_message
+from vla_ros.settings.building import build_settings
+from vla_ros.settings.declaration import Declaration
+from vla_ros.settings.executor import ExecutorSettings
+from vla_ros.settings.parameter_file import warn_of_unknown
+
+_STATE_PERIOD = 0.05
+_DIAGNOSTICS_PERIOD = 0.1
+# Seconds for a latched robot_description to come. Fast DDS often takes a round of 3 s to find it.
+_DESCRIPTION_TIMEOUT = 5.0
+_CLOCK_BRACKET = to_ns(0.0002)
+
+logger = logging.getLogger(__name__)
+
+
+class ExecutorNode(ManagedNode):
+    def __init__(self, command_line: CommandLine, interrupted: Callable[[], bool]) -> None:
+        super().__init__("vla_executor", command_line, interrupted)
+        self._settings = ExecutorSettings()
+        self._topics: ExecutorTopics | None = None
+        self._player: Executor | None = None
+        self._command_timer: Any = None
+        # They outlive a change of the settings, as a grasp does.
+        self._histories: dict[str, JointHistory] = defaultdict(JointHistory)
+        self._description: str | None = None
+        self._awaits_description = False
+        self._blocked_since: ClockReading | None = None
+        self._last_state: tuple[object, float] = (None, 0.0)
+        self._logged_warnings: list[str] = []
+        self._live_values_changed = False
+        self._state = self.create_publisher(ExecutorState, "~/state", 10)
+        self._diagnostics = Diagnostics(self)
+        self._preview = ExecutorPreview(self)
+        self._values = NodeParameters(self, ExecutorSettings, self._accept_parameters)
+        self.add_on_set_parameters_callback(_refuse_unsetting)
+        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._descriptions = self.create_subscription(
+            String, "robot_description", self._on_description, latched
+        )
+        self.create_service(SetBool, "~/enable", self._on_enable)
+        self._actions = ActionServers(self, self._player_and_policy)
+        self.create_steady_timer(_DIAGNOSTICS_PERIOD, self._publish_diagnostics)
+
+    def configure(self) -> None:
+        values = self._values.values()
+        settings = build_settings(ExecutorSettings, values)
+        if self._topics and settings == self._settings:
+            return
+        warn_of_unknown(values)
+        check_outputs(settings)
+        self.release()
+        self._topics = ExecutorTopics(self, settings, self._histories, self._on_chunk)
+        self._settings = settings
+
+    def activate(self) -> None:
+        self.configure()
+        self._awaits_description = False
+        try:
+            self._player = self._make_player()
+        except MissingLimitsError:
+            if self._settings.urdf or not self._wait_for_description():
+                self._awaits_description = self._settings.autostart and not self._settings.urdf
+                raise
+            self._player = self._make_player()
+        self._command_timer = self.create_steady_timer(_STATE_PERIOD, self._command)
+        logger.info(f"Active. Nothing moves until {self.resolve('~/enable')} is called.")
+
+    def deactivate(self) -> None:
+        """Returns only when the arm has been brought to rest."""
+        if not self._player or not self._topics:
+            return
+        self._player.disable("Deactivated.")
+        self._blocked_since = self._read_clock()
+        while self._player.state.is_commanding:
+            self._topics.update_feedback(spinning=False)
+            self._topics.send(self._player.update())
+            time.sleep(1 / self._settings.command_rate)
+        self._actions.update(self._player, self._topics.policy)
+        report = dataclasses.replace(self._player.report(), stamp=self.now())
+        self._state.publish(state_message(report))
+        self.destroy_timer(self._command_timer)
+        self._player = self._blocked_since = None
+
+    def release(self) -> None:
+        self.deactivate()
+        topics, self._topics, self._awaits_description = self._topics, None, False
+        if topics:
+            topics.close()
+
+    def destroy_node(self) -> None:
+        self._actions.close()
+        super().destroy_node()
+
+    def _make_player(self) -> Executor:
+        assert self._topics
+        urdf: dict[str, UrdfJoint] = {}
+        if self._settings.urdf:
+            urdf = read_urdf_file(self._settings.urdf)
+        elif self._description is not None:
+            urdf = read_urdf(self._description, "robot_description")
+        self._preview.set_robot(self._settings, self._description)
+        return Executor(self._settings, urdf, self._topics.feedback, self._read_clock)
+
+    def _wait_for_description(self) -> bool:
+        """Whether a new one has come. At start-up, DDS may not have found its publisher yet."""
+        deadline = time.monotonic() + _DESCRIPTION_TIMEOUT * (self._description is None)
+        while time.monotonic() < deadline and not self.interrupted():
+            if message := take_message(self._descriptions):
+                self._description = message.data
+                return True
+            time.sleep(0.02)
+        return False
+
+    def _read_clock(self) -> ClockReading:
+        simulated = self.get_clock().ros_time_is_active
+        if simulated and (since := self._blocked_since):
+            # No callback runs, so simulated time stands still. Go on from it at wall speed.
+            steady = time.monotonic_ns()
+            return ClockReading(since.ros + steady - since.steady, steady, simulated)
+        for _ in range(10):  # being preempted between the two clocks would look like a step
+            before, ros, steady = time.monotonic_ns(), self.now(), time.monotonic_ns()
+            if steady - before < _CLOCK_BRACKET:
+                break
+        return ClockReading(ros, steady, simulated)
+
+    def _accept_parameters(self, changes: dict[Declaration, Any]) -> None:
+        if self._player:
+            self._values.refuse_unless_live(changes)
+            self._live_values_changed = True
+
+    def _on_description(self, message: String) -> None:
+        self._description = message.data
+        if self._awaits_description:
+            self.trigger_activate()
+        elif self._player and not self._settings.urdf:
+            self._player.set_robot_description(message.data)
+            self._preview.set_robot(self._settings, message.data)
+
+    def _unread_description(self) -> str | None:
+        """Its limits may be tighter than the parameters'."""
+        topic = self.resolve("robot_description")
+        if self._settings.urdf or self._description is not None or not self.count_publishers(topic):
+            return None
+        return (
+            f"{topic} has a publisher, but its limits have not come yet. Try again in a moment, "
+            "have it publish as transient local, or set `urdf`."
+        )
+
+    def _on_enable(self, request: Any, response: Any) -> Any:
+        refusal, answer = None, "Disabled."
+        if not (player := self._prepared_player()) or not self._topics:
+            refusal = f"The executor is not active. {self.failure}" if request.data else None
+        elif request.data:
+            self._topics.refresh()
+            refusal, answer = self._unread_description() or player.enable(), "Enabled."
+            if player.state is State.STANDBY:
+                answer = f"Enabled. {player.reason}"
+        else:
+            player.disable()
+        self._command()
+        response.success, response.message = not refusal, (refusal or answer).strip()
+        return response
+
+    def _on_chunk(self, message: ActionChunk) -> None:
+        if player := self._prepared_player():
+            player.offer(chunk_from(message))
+            self._publish_state(player)
+
+    def _prepared_player(self) -> Executor | None:
+        """The executor, if the node is active, with the newest feedback and live parameters."""
+        if self._player and self._topics:
+            self._topics.update_feedback()
+            if self._live_values_changed:
+                self._live_values_changed = False
+                settings = build_settings(ExecutorSettings, self._values.values())
+                self._player.set_speed(settings.speed_scale)
+                self._player.set_dry_run(settings.dry_run)
+        return self._player
+
+    def _player_and_policy(self) -> tuple[Executor, PolicyClient] | None:
+        player = self._prepared_player()
+        return (player, self._topics.policy) if player and self._topics else None
+
+    def _command(self) -> None:
+        if (player := self._prepared_player()) and self._topics:
+            self._topics.send(player.update())
+            self._actions.update(player, self._topics.policy)
+            self._publish_state(player)
+            # Waking up is most of what an idle executor costs.
+            is_busy = player.state.is_commanding or player.state.is_enabled
+            period = to_ns(1 / self._settings.command_rate if is_busy else _STATE_PERIOD)
+            if self._command_timer.timer_period_ns != period:
+                self._command_timer.timer_period_ns = period
+                self._command_timer.reset()
+            self._preview.work(player, self._command_timer)
+
+    def _publish_state(self, player: Executor) -> None:
+        """Twenty times a second, and at once on a change."""
+        key, steady = player.state_key(), time.monotonic()
+        # A tick that comes a little early must not put it off for another.
+        if key != self._last_state[0] or steady - self._last_state[1] >= 0.9 * _STATE_PERIOD:
+            self._last_state = (key, steady)
+            self._state.publish(state_message(player.report()))
+
+    def _publish_diagnostics(self) -> None:
+        if self._topics:
+            self._topics.refresh()
+        self._diagnostics.publish({"motion": self._status()})
+
+    def _status(self) -> Status:
+        if not self._player or not self._topics:
+            level = Level.ERROR if self.failure else Level.WARN
+            return Status(level, self.failure or "Not active.", {})
+        report, warnings = self._player.report(), self._player.warnings
+        for warning in warnings:
+            if warning not in self._logged_warnings:
+                logger.warning(warning)
+        self._logged_warnings = warnings
+        unheard = [f"Nothing listens on {topic}." for topic in self._topics.unheard_topics]
+        warnings = [*warnings, *filter(None, [self._player.last_refusal]), *unheard]
+        level = Level.ERROR if report.mode == Mode.FAULT else Level.WARN if warnings else Level.OK
+        message = " | ".join([f"{report.mode.name}. {report.reason}".strip(), *warnings])
+        values = {"speed_scale": report.speed_scale, "dry_run": report.dry_run, **report.extras}
+        return Status(level, message, values)
+
+
+def _refuse_unsetting(parameters: Sequence[Parameter]) -> SetParametersResult:
+    """Their defaults would mean real motion at full speed."""
+    for parameter in parameters:
+        if parameter.name in ("dry_run", "speed_scale") and parameter.value is None:
+            reason = f"`{parameter.name}` cannot be unset. Set it to the value that you mean."
+            return SetParametersResult(successful=False, reason=reason)
+    return SetParametersResult(successful=True)

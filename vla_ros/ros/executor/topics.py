@@ -1,0 +1,127 @@
+"""A configured executor's connections to the policy node, the robot's state and the controllers."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticStatus
+
+from vla_ros.core.units import to_seconds
+from vla_ros.executor.feedback import Feedback
+from vla_ros.executor.heartbeat import Heartbeat, HeartbeatMonitor
+from vla_ros.executor.joint_history import JointHistory
+from vla_ros.executor.outputs.output import Command
+from vla_ros.executor.validation import output_kind, watched_columns
+from vla_ros.msg import ActionChunk
+from vla_ros.ros.executor.controllers import ControllerLink
+from vla_ros.ros.executor.operator_inputs import Switch
+from vla_ros.ros.executor.policy_client import PolicyClient
+from vla_ros.ros.managed_node import ManagedNode
+from vla_ros.ros.messages import message_class
+from vla_ros.ros.subscription import FollowingSubscription
+from vla_ros.sensing.state import StateReader
+from vla_ros.sensing.state_source import Sampling
+from vla_ros.settings.executor import ExecutorSettings
+
+_DEPTH = 10
+
+
+class ExecutorTopics:
+    """Keeps `feedback` up to date. States count from their arrival, by the steady clock."""
+
+    def __init__(
+        self,
+        node: ManagedNode,
+        settings: ExecutorSettings,
+        histories: dict[str, JointHistory],
+        on_chunk: Callable[[ActionChunk], None],
+    ) -> None:
+        self._node, self._deadman_timeout = node, settings.deadman_timeout
+        self.feedback = Feedback(HeartbeatMonitor(settings.heartbeat_timeout), histories=histories)
+        policy = settings.policy_node.rstrip("/")
+        self._heartbeat_topic = node.resolve(f"{policy}/heartbeat")
+        sampling = Sampling(settings.joint_timeout, age_parameter="joint_timeout")
+        given: dict[str, str] = {}  # by resolved name, which must not be remapped a second time
+
+        def resolve(topic: str) -> str:
+            given[resolved := node.resolve(topic)] = topic
+            return resolved
+
+        # A tool's pose is measured in the frame that it is commanded in.
+        robot = dataclasses.replace(settings, base_link=settings.base_link or settings.action_frame)
+        self._state = StateReader(watched_columns(settings), robot, resolve, sampling)
+        with contextlib.ExitStack() as stack:
+
+            def subscribe(topic: str, kind: type, callback: Callable[[Any], None]) -> Any:
+                subscription = FollowingSubscription(node, topic, [kind], callback, depth=_DEPTH)
+                return stack.enter_context(contextlib.closing(subscription))
+
+            self._links: dict[str, ControllerLink] = {}
+            for name, output in settings.output.items():
+                if interface := output_kind(name, settings).interface_for(output):
+                    link = ControllerLink(node, output, interface, self.feedback.controllers[name])
+                    self._links[name] = stack.enter_context(contextlib.closing(link))
+            self._chunks = subscribe(f"{policy}/action_chunk", ActionChunk, on_chunk)
+            self._inputs = [subscribe(f"{policy}/heartbeat", DiagnosticStatus, self._on_heartbeat)]
+            for topic, kind in self._state.topics.items():
+                on_state = functools.partial(self._on_state, topic)
+                self._inputs.append(subscribe(given[topic], message_class(kind), on_state))
+            self.policy = stack.enter_context(contextlib.closing(PolicyClient(node, policy)))
+            self._deadman, self._takeover = (
+                stack.enter_context(contextlib.closing(Switch(node, *given))) if given[0] else None
+                for given in (
+                    (settings.deadman_topic, settings.deadman_button),
+                    (settings.takeover_topic, settings.takeover_button),
+                )
+            )
+            self._switches = [each for each in (self._deadman, self._takeover) if each]
+            self._inputs += [switch.subscription for switch in self._switches]
+            self.close = stack.pop_all().close
+
+    @property
+    def unheard_topics(self) -> list[str]:
+        return [each.topic for each in self.feedback.controllers.values() if not each.listening]
+
+    def update_feedback(self, *, spinning: bool = True) -> None:
+        """Call before each tick. A caller that keeps the node from spinning must say so."""
+        for source in (*self._links.values(), *(() if spinning else self._inputs)):
+            source.poll()
+        feedback, problems = self.feedback, self._state.problems(time.monotonic_ns())
+        unreadable = [switch.problem for switch in self._switches if switch.problem]
+        feedback.problem = " | ".join([*map(str, problems), *unreadable]) or None
+        if self._deadman:
+            feedback.deadman_released = not self._deadman.is_on(self._deadman_timeout)
+        feedback.taken_over = bool(self._takeover and self._takeover.is_on())
+        if (sources := self._state.sources) and not problems:
+            feedback.positions = {n: x for source in sources for n, x in source.newest().items()}
+            feedback.measured_at = to_seconds(min(source.newest_complete for source in sources))
+
+    def send(self, commands: dict[str, Command]) -> None:
+        for name, command in commands.items():
+            self._links[name].sender.send(command)
+
+    def refresh(self) -> None:
+        """Follow changes in the graph. Call it about ten times a second."""
+        for subscription in (self._chunks, *self._inputs):
+            subscription.follow()
+        for link in self._links.values():
+            link.refresh()
+        publishers = self._node.count_publishers(self._heartbeat_topic)
+        self.feedback.heartbeat.has_publisher = publishers > 0
+
+    def _on_state(self, topic: str, message: Any) -> None:
+        self._state.feed(topic, message, time.monotonic_ns())
+
+    def _on_heartbeat(self, message: DiagnosticStatus) -> None:
+        values = {each.key: each.value for each in message.values}
+        problem = message.message or "Its heartbeat gives no reason."
+        stream_id = values.get("stream_id", "")
+        heartbeat = Heartbeat(
+            None if values.get("sensors_ok") == "true" else problem,
+            int(stream_id) if stream_id.isdecimal() and len(stream_id) <= 20 else None,
+            values.get("active") != "false",
+        )
+        self.feedback.heartbeat.note_heartbeat(heartbeat, time.monotonic())
