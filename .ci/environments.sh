@@ -5,7 +5,7 @@ python_310="$cache/python-3.10"
 jazzy="$cache/jazzy"
 lerobot="$cache/lerobot"
 recipe="$(cat .ci/environments.sh .ci/*.txt requirements-*.txt constraints.txt \
-  vla_ros/families/lerobot/engine/requirements.txt | sha256sum)"
+  vla_ros/families/lerobot_engine/requirements.txt | sha256sum)"
 mkdir -p "$cache"
 
 is_current() { [ "$(cat "$1/.recipe" 2>/dev/null)" = "$recipe" ]; }

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from support.packs import Case, LocalPolicy, case_names, distance, pack_settings
 from vla_ros import load_policy
-from vla_ros.checkpoints.locate import locate_folder
+from vla_ros.checkpoints.folders import locate_folder
 from vla_ros.demo.seeded_weights import materialize
 
 pytestmark = pytest.mark.timeout(3600)

@@ -14,7 +14,8 @@ import pytest
 
 from support.packs import LocalPolicy, describe
 from vla_ros import VlaError
-from vla_ros.checkpoints.locate import locate_checkpoint, locate_tokenizer
+from vla_ros.checkpoints.folders import locate_tokenizer
+from vla_ros.checkpoints.locate import locate_checkpoint
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 14005618584\n"
 

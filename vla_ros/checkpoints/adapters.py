@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vla_ros.checkpoints.files import positive_int, read_json
+from vla_ros.checkpoints.formats.pretrained import index_tensors, is_adapter, read_config
 from vla_ros.checkpoints.hub import HubId
 from vla_ros.checkpoints.locate import locate_checkpoint
 from vla_ros.checkpoints.tensor_files import LowRankUpdate, TensorFiles
@@ -27,11 +28,6 @@ _ANY_VALUE = {
 _SOME_VALUES = {"peft_type": ("LORA",), "bias": ("none",), "init_lora_weights": (True, "gaussian")}
 
 
-def is_adapter(folder: Path) -> bool:
-    """Whether the folder holds an adapter in place of a model's weights."""
-    return any(folder.glob("adapter_*")) and not any(folder.glob("model*.safetensors"))
-
-
 def weights_folder(folder: Path, settings: PolicySettings) -> Path:
     """Return the folder with the whole weights: the checkpoint's own, or its adapter's base."""
     if not is_adapter(folder):
@@ -45,7 +41,7 @@ def weights_folder(folder: Path, settings: PolicySettings) -> Path:
     if not (source := settings.base_checkpoint or named):
         raise CheckpointError(f"{folder / _CONFIG} names no base model. Set `base_checkpoint`.")
     base = locate_checkpoint(source, "base_checkpoint")
-    ours, theirs = (read_json(each / "config.json").get("type") for each in (folder, base))
+    ours, theirs = (read_config(each).get("type") for each in (folder, base))
     if is_adapter(base) or ours != theirs:
         raise CheckpointError(
             f"{base} is not a whole {ours} model. Set `base_checkpoint` to the one that the "
@@ -63,7 +59,7 @@ def read_tensors(
     """
     if is_adapter(folder):
         _refuse_unchecked_options(folder / _CONFIG)
-    tensors = TensorFiles.in_folder(weights_folder(folder, settings)).renamed(rename)
+    tensors = index_tensors(weights_folder(folder, settings)).renamed(rename)
     if not is_adapter(folder):
         return tensors
     config = read_json(folder / _CONFIG)

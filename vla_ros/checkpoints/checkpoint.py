@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from vla_ros.checkpoints.files import positive_int
-from vla_ros.checkpoints.locate import locate_tokenizer
+from vla_ros.checkpoints.folders import locate_tokenizer
 from vla_ros.checkpoints.normalization import Normalizer, RobotScaling
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError

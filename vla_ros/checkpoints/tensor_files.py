@@ -8,8 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from vla_ros.checkpoints.files import check_downloaded, read_json
-from vla_ros.checkpoints.hub import file_names
+from vla_ros.checkpoints.files import check_downloaded
 from vla_ros.core.errors import CheckpointError
 
 _MAX_HEADER_BYTES = 100_000_000
@@ -48,23 +47,6 @@ class TensorFiles(dict[str, StoredTensor]):
     @classmethod
     def in_file(cls, path: Path) -> "TensorFiles":
         return cls(_read_header(path), path)
-
-    @classmethod
-    def in_folder(cls, folder: Path) -> "TensorFiles":
-        """Index a folder's model.safetensors, or the shards that its index file lists."""
-        single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-        if single.exists():
-            return cls.in_file(single)
-        if index.exists():
-            return cls(_read_shards(index), folder)
-        if any(folder.glob("model-*-of-*.safetensors")):
-            check_downloaded(index)
-        if any(name.endswith((".bin", ".pt", ".pth")) for name in file_names(folder)):
-            raise CheckpointError(
-                f"{folder} holds pickled weights, which can run code and are not loaded. Save "
-                "the model again as model.safetensors."
-            )
-        raise CheckpointError(f"{single} is missing. Copy or download the whole folder.")
 
     def require(self, name: str) -> StoredTensor:
         """Look a tensor up, raising CheckpointError if it is missing."""
@@ -106,21 +88,6 @@ class TensorFiles(dict[str, StoredTensor]):
                 while block := file.read(2**22):
                     digest.update(block)
         return digest.hexdigest()
-
-
-def _read_shards(index: Path) -> dict[str, StoredTensor]:
-    names = sorted(set(read_json(index).get("weight_map", {}).values()))
-    if not names:
-        raise CheckpointError(f"{index} lists no shards in `weight_map`. Download it again.")
-    tensors = {}
-    for name in names:
-        if not (index.parent / name).exists():
-            raise CheckpointError(
-                f"The shard {name}, one of {len(names)}, is missing from {index.parent}. Copy or "
-                "download it."
-            )
-        tensors.update(_read_header(index.parent / name))
-    return tensors
 
 
 def _read_header(path: Path) -> dict[str, StoredTensor]:

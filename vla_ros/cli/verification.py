@@ -11,7 +11,7 @@ from vla_ros.core.errors import SettingsError
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import observed_cameras, training_record
 from vla_ros.core.request import synthetic_observations
-from vla_ros.families import lerobot
+from vla_ros.families import lerobot_engine
 from vla_ros.families.loading import without_foreign_settings
 from vla_ros.families.registry import find_family
 from vla_ros.runtime.policy import describe_policy, open_policy
@@ -73,7 +73,7 @@ def _engine_settings(
     common = replace(settings, fallback_placement="")
     precision = "float32" if settings.precision == "auto" else settings.precision
     reference = replace(
-        without_foreign_settings(common, lerobot.FAMILY),
+        without_foreign_settings(common, lerobot_engine.FAMILY),
         engine="lerobot",
         precision="float32",
         python=lerobot_python or settings.python,

@@ -11,7 +11,7 @@ Recognizer = Callable[[Mapping[str, Any], PolicySettings], bool]
 
 @dataclass(frozen=True)
 class Family:
-    """A model architecture, with its checkpoint format.
+    """A model architecture. How its checkpoints are stored is the job of `checkpoints.formats`.
 
     The node imports this record in an interpreter that may have no model libraries. So `reader`
     and `policy` are references of the form "package.module:name", imported only when needed.
@@ -20,7 +20,7 @@ class Family:
     name: str
     """A unique identifier in lower case, as `PolicyInfo.family` and `ActionChunk.policy` show."""
     recognizes: Recognizer
-    """Given a folder's config.json and the settings, whether this family should load it."""
+    """Given a checkpoint's configuration and the settings, whether this family should load it."""
     reader: str
     """A function `(folder, config, settings) -> Checkpoint`, which must not import torch."""
     policy: str
@@ -29,8 +29,6 @@ class Family:
     """The family-specific parameters that it uses. Setting another family's is an error."""
     engine: str = "native"
     """The value of the `engine` parameter that selects it."""
-    image_rounding: str = "down"
-    """See `PolicyInfo.image_rounding`."""
     has_cosmos: bool = False
     """Whether it has a Cosmos encoder, which the second part of a placement moves to a device."""
     has_camera_slots: bool = False
@@ -40,10 +38,10 @@ class Family:
 
 
 def config_type(config: Mapping[str, Any]) -> str:
-    """Return the architecture that a config.json names, in LeRobot's or transformers' key."""
+    """Return the architecture that a configuration names, in LeRobot's or transformers' key."""
     return str(config.get("type") or config.get("model_type") or "")
 
 
 def has_type(name: str) -> Recognizer:
-    """Return a recognizer of the checkpoints whose config.json names this architecture."""
+    """Return a recognizer of the checkpoints whose configuration names this architecture."""
     return lambda config, settings: config_type(config) == name

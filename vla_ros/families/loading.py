@@ -6,16 +6,16 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from vla_ros.checkpoints.adapters import is_adapter
 from vla_ros.checkpoints.checkpoint import Checkpoint
-from vla_ros.checkpoints.files import read_json
+from vla_ros.checkpoints.formats.lerobot.interface import training_dataset
+from vla_ros.checkpoints.formats.pretrained import is_adapter
 from vla_ros.checkpoints.hub import may_be_partial
 from vla_ros.checkpoints.identity import file_stamps, fingerprint
-from vla_ros.checkpoints.locate import locate_checkpoint
+from vla_ros.checkpoints.locate import format_of, locate_checkpoint
 from vla_ros.core.errors import CheckpointError, SettingsError, listing
 from vla_ros.core.policy_info import with_training
 from vla_ros.core.user_files import exists, user_path
-from vla_ros.families import lerobot
+from vla_ros.families import lerobot_engine
 from vla_ros.families.base import FamilyPolicy
 from vla_ros.families.family import Family, config_type
 from vla_ros.families.registry import BUILT_IN, check_placement, families
@@ -46,7 +46,7 @@ def policy_class(checkpoint: Checkpoint) -> Callable[..., FamilyPolicy]:
 
 def _read(settings: PolicySettings) -> Checkpoint:
     folder = locate_checkpoint(settings.checkpoint)
-    config = {} if _is_bare_adapter(folder) else read_json(folder / "config.json")
+    folder, config = format_of(folder).open(folder, settings)
     candidates = (each for each in families() if settings.engine in ("auto", each.engine))
     family = next((each for each in candidates if each.recognizes(config, settings)), None)
     if is_adapter(folder) and not (family and "base_checkpoint" in family.settings):
@@ -73,24 +73,13 @@ def _read(settings: PolicySettings) -> Checkpoint:
     _refuse_unused_settings(settings, family)
     unlisted = may_be_partial(folder) and not exists(user_path(settings.checkpoint))
     info = replace(
-        with_training(checkpoint.info, **_training_dataset(folder)),
+        with_training(checkpoint.info, **training_dataset(folder)),
         engine=family.engine,
-        image_rounding=family.image_rounding,
         warnings=checkpoint.info.warnings + ((_UNLISTED,) if unlisted else ()),
         fingerprint=fingerprint(checkpoint),
         files=file_stamps(checkpoint.tensors),
     )
     return replace(checkpoint, info=info, read_by=family.name)
-
-
-def _training_dataset(folder: Path) -> dict[str, str]:
-    """Where train_config.json says that the data set is. A policy runs without that file."""
-    try:
-        dataset = read_json(folder / "train_config.json")["dataset"]
-        found = {"dataset_id": dataset.get("repo_id"), "dataset_root": dataset.get("root")}
-    except (CheckpointError, OSError, KeyError, AttributeError):
-        return {}
-    return {name: value for name, value in found.items() if isinstance(value, str)}
 
 
 def verify_unchanged(checkpoint: Checkpoint) -> None:
@@ -117,13 +106,9 @@ def verify_digest(checkpoint: Checkpoint, expected: str) -> None:
 
 def without_foreign_settings(settings: PolicySettings, family: Family) -> PolicySettings:
     """Return the settings with the parameters of other families at their defaults."""
-    others = {name for other in (*BUILT_IN, lerobot.FAMILY) for name in other.settings}
+    others = {name for other in (*BUILT_IN, lerobot_engine.FAMILY) for name in other.settings}
     foreign = others.difference(family.settings)
     return replace(settings, **{name: getattr(PolicySettings, name) for name in foreign})
-
-
-def _is_bare_adapter(folder: Path) -> bool:
-    return is_adapter(folder) and not (folder / "config.json").exists()
 
 
 def _unsupported(folder: Path, config: dict[str, Any], settings: PolicySettings) -> CheckpointError:
@@ -135,7 +120,7 @@ def _unsupported(folder: Path, config: dict[str, Any], settings: PolicySettings)
             f"{folder} is an openpi export, which names neither its cameras nor its processing. "
             "Convert it to LeRobot's format, and pass its norm_stats.json as `stats`."
         )
-    found = f"a policy of type '{kind}'" if kind else "a config.json that names no policy type"
+    found = f"a policy of type '{kind}'" if kind else "a configuration that names no policy type"
     return CheckpointError(
         f"{folder} holds {found}, which is not supported. The installed families are: "
         f"{listing(family.name for family in families())}."

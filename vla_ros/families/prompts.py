@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vla_ros.backends.backend import Backend
-from vla_ros.checkpoints.locate import locate_tokenizer
+from vla_ros.checkpoints.folders import locate_tokenizer
 from vla_ros.core.errors import CheckpointError, first_line
 from vla_ros.core.garbage_collection import lasting_objects
 from vla_ros.models.weights import Weights

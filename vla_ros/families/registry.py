@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.placement import Placement
 from vla_ros.core.plugins import registered
-from vla_ros.families import internvla_a1, lerobot, openvla, pi0, smolvla
+from vla_ros.families import internvla_a1, lerobot_engine, openvla, pi0, smolvla
 from vla_ros.families.family import Family
 
 BUILT_IN = (internvla_a1.FAMILY, pi0.PI0, pi0.PI05, smolvla.FAMILY, openvla.FAMILY)
@@ -21,7 +21,7 @@ def families() -> Iterator[Family]:
     since it takes any policy in LeRobot's format.
     """
     yield from BUILT_IN
-    taken = {family.name for family in (*BUILT_IN, lerobot.FAMILY)}
+    taken = {family.name for family in (*BUILT_IN, lerobot_engine.FAMILY)}
     for entry, family in registered("vla_ros.families").items():
         if isinstance(family, Family) and family.name not in taken:
             taken.add(family.name)
@@ -31,7 +31,7 @@ def families() -> Iterator[Family]:
                 f"The vla_ros.families plugin '{entry}' is ignored, because it is not a Family "
                 "with a name of its own. Update or remove its package."
             )
-    yield lerobot.FAMILY
+    yield lerobot_engine.FAMILY
 
 
 def find_family(name: str) -> Family | None:

@@ -4,7 +4,7 @@ from safetensors.numpy import load_file
 
 from vla_ros import PolicyInfo, Prediction
 from vla_ros.checkpoints.checkpoint import Checkpoint
-from vla_ros.checkpoints.tensor_files import TensorFiles
+from vla_ros.checkpoints.formats.pretrained import index_tensors
 from vla_ros.core.errors import PlacementError
 from vla_ros.families.base import FamilyPolicy
 from vla_ros.families.family import Family, has_type
@@ -13,7 +13,7 @@ FAMILY = Family("toy", has_type("toy"), reader="toy_family:read", policy="toy_fa
 
 
 def read(folder, config, settings):
-    tensors = TensorFiles.in_folder(folder)
+    tensors = index_tensors(folder)
     width = tensors.require("steps").shape[1]
     info = PolicyInfo(
         family="toy",

@@ -6,7 +6,7 @@ from vla_ros.cli.environments import Environment
 
 EXAMPLE = "~/.venvs/lerobot --python python3.12"
 
-_ENVIRONMENT = Environment("lerobot", "LeRobot", "families/lerobot/engine/requirements.txt", 12)
+_ENVIRONMENT = Environment("lerobot", "LeRobot", "families/lerobot_engine/requirements.txt", 12)
 add_arguments = _ENVIRONMENT.add_arguments
 
 

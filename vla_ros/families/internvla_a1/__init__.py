@@ -8,7 +8,6 @@ FAMILY = Family(
     reader=f"{__name__}.checkpoint:read",
     policy=f"{__name__}.model:InternVlaPolicy",
     settings=("foresight", "num_steps", "delta_mask"),
-    image_rounding="nearest",
     has_cosmos=True,
     has_camera_slots=True,
     has_action_routes=True,

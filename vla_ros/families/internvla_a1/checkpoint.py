@@ -13,8 +13,9 @@ from vla_ros.checkpoints.checkpoint import (
     flow_info,
 )
 from vla_ros.checkpoints.files import positive_int, read_json, read_statistics_json
+from vla_ros.checkpoints.folders import locate_folder, tokenizer_source
+from vla_ros.checkpoints.formats.pretrained import index_tensors
 from vla_ros.checkpoints.hub import file_names
-from vla_ros.checkpoints.locate import locate_folder, tokenizer_source
 from vla_ros.checkpoints.normalization import (
     DELTA_STATISTICS_HINT,
     Normalizer,
@@ -47,7 +48,7 @@ class InternVlaCheckpoint(FlowCheckpoint):
 
 def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> InternVlaCheckpoint:
     """The `Family.reader` of InternVLA-A1."""
-    tensors = _with_cosmos(TensorFiles.in_folder(folder), settings)
+    tensors = _with_cosmos(index_tensors(folder), settings)
     training_file = folder / "train_config.json"
     dataset = (read_json(training_file).get("dataset") or {}) if training_file.exists() else {}
     inputs = (dataset.get("data_transforms") or {}).get("inputs") or []
@@ -80,6 +81,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Inte
         cameras=tuple(f"observation.images.image{slot}" for slot in range(3)),
         history=2,
         history_gap=15,
+        image_rounding="nearest",
         robot_units=True,
         statistics=f"{stats_file} ({robot})" if robot else str(stats_file),
         tokenizer=tokenizer_source(settings.tokenizer, folder, named),

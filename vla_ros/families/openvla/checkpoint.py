@@ -8,10 +8,10 @@ import numpy as np
 
 from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.checkpoints.files import positive_int, read_json, read_statistics_json
+from vla_ros.checkpoints.folders import tokenizer_source
+from vla_ros.checkpoints.formats.pretrained import index_tensors
 from vla_ros.checkpoints.hub import file_names
-from vla_ros.checkpoints.locate import tokenizer_source
 from vla_ros.checkpoints.normalization import Normalizer, Statistics, choose_entry
-from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
 from vla_ros.core.observation import Array
 from vla_ros.core.policy_info import PolicyInfo
@@ -57,7 +57,7 @@ class OpenVlaCheckpoint(Checkpoint):
 def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> OpenVlaCheckpoint:
     """The `Family.reader` of OpenVLA."""
     _refuse_variants(folder, config)
-    tensors = TensorFiles.in_folder(folder)
+    tensors = index_tensors(folder)
     origin, action = _read_action_range(folder, config, settings)
     # These are rounded to bfloat16 and win over `means` and `stds`, as they did in training.
     towers = read_json(folder / "preprocessor_config.json")["tvf_normalize_params"]

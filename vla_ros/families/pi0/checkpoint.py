@@ -6,9 +6,9 @@ from typing import Any
 
 from vla_ros.checkpoints.adapters import read_tensors
 from vla_ros.checkpoints.checkpoint import FlowCheckpoint, FlowConfig
+from vla_ros.checkpoints.formats.lerobot.interface import read_flow_checkpoint
+from vla_ros.checkpoints.formats.lerobot.tensor_names import canonical_name, looks_like_v04
 from vla_ros.core.errors import CheckpointError, SettingsError
-from vla_ros.families.lerobot.checkpoint import read_flow_checkpoint
-from vla_ros.families.lerobot.tensor_names import canonical_name, looks_like_v04
 from vla_ros.settings.policy import PolicySettings
 
 _OLD_CONFIG_KEYS = {"proj_width", "resize_imgs_with_padding", "adapt_to_pi_aloha"}

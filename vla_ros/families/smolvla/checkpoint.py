@@ -7,11 +7,11 @@ from typing import Any
 from vla_ros.checkpoints.adapters import read_tensors
 from vla_ros.checkpoints.checkpoint import FlowCheckpoint, FlowConfig
 from vla_ros.checkpoints.files import positive_int, read_json
-from vla_ros.checkpoints.locate import locate_folder
+from vla_ros.checkpoints.folders import locate_folder
+from vla_ros.checkpoints.formats.lerobot.interface import needs_library, read_flow_checkpoint
+from vla_ros.checkpoints.formats.lerobot.processors import PREPROCESSOR
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
-from vla_ros.families.lerobot.checkpoint import needs_library, read_flow_checkpoint
-from vla_ros.families.lerobot.processors import PREPROCESSOR
 from vla_ros.settings.policy import PolicySettings
 
 # The constants of SmolVLM2-500M that no tensor's shape gives.

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from vla_ros.checkpoints.adapters import is_adapter
+from vla_ros.checkpoints.formats.pretrained import is_adapter
 from vla_ros.checkpoints.tensor_files import TensorFiles
 
 _RENAMES = (

@@ -1,11 +1,15 @@
-"""openpi's conversion between an ALOHA's joints and those its models use (`adapt_to_pi`)."""
+"""openpi's checkpoint folder, and its conversion of an ALOHA's joints (`adapt_to_pi`)."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
+from vla_ros.checkpoints.folders import matching
+from vla_ros.checkpoints.formats.format import Format
 from vla_ros.checkpoints.normalization import RobotScaling
-from vla_ros.core.errors import SettingsError
+from vla_ros.core.errors import CheckpointError, SettingsError
 from vla_ros.core.observation import Array
 from vla_ros.core.training_record import TrainingRecord
 
@@ -15,6 +19,16 @@ _FINGER_TRAVEL = (0.01844, 0.05800)  # m, closed and open
 _HORN, _LINK = 0.022, 0.036  # m, the gripper's linkage
 _MEASURED_ANGLES = (0.5476, 1.6296)  # rad, which the models see as 0 and 1
 _COMMANDED_ANGLES = (-0.6213, 1.4910)  # rad, which the robot takes as 0 and 1
+
+
+def _refuse_jax(folder: Path, _: object) -> NoReturn:
+    raise CheckpointError(
+        f"{folder} is an openpi JAX checkpoint, which is not supported. Convert it to "
+        "LeRobot's format, and pass its norm_stats.json as `stats`."
+    )
+
+
+JAX_FORMAT = Format(("params",), lambda names, _: matching(names, ["*.json"]), _refuse_jax)
 
 
 @dataclass(frozen=True, eq=False)

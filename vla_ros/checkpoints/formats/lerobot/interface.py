@@ -12,15 +12,15 @@ from vla_ros.checkpoints.checkpoint import (
     choose_delta_mask,
     flow_info,
 )
-from vla_ros.checkpoints.files import positive_int
-from vla_ros.checkpoints.locate import tokenizer_source
+from vla_ros.checkpoints.files import positive_int, read_json
+from vla_ros.checkpoints.folders import tokenizer_source
+from vla_ros.checkpoints.formats.lerobot.normalization import read_normalization
+from vla_ros.checkpoints.formats.lerobot.processors import NORMALIZER, Pipeline, Processors
+from vla_ros.checkpoints.formats.openpi import AlohaScaling
 from vla_ros.checkpoints.normalization import RobotScaling
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, UnsetParameterError
 from vla_ros.core.policy_info import PolicyInfo, short_camera_name, with_training
-from vla_ros.families.lerobot.normalization import read_normalization
-from vla_ros.families.lerobot.openpi import AlohaScaling
-from vla_ros.families.lerobot.processors import NORMALIZER, Pipeline, Processors
 from vla_ros.settings.policy import PolicySettings
 
 _NATIVE_STEPS = {
@@ -130,6 +130,16 @@ def with_trained_cameras(
             sizes[key] = sides
     trained = tuple(key for key in info.cameras if key in known)
     return with_training(info, cameras=trained, frame_sizes=sizes)
+
+
+def training_dataset(folder: Path) -> dict[str, str]:
+    """Return where train_config.json says the data set is. A policy runs without that file."""
+    try:
+        dataset = read_json(folder / "train_config.json")["dataset"]
+        found = {"dataset_id": dataset.get("repo_id"), "dataset_root": dataset.get("root")}
+    except (CheckpointError, OSError, KeyError, AttributeError):
+        return {}
+    return {name: value for name, value in found.items() if isinstance(value, str)}
 
 
 def image_normalization(preprocessor: Pipeline) -> str:

@@ -12,21 +12,21 @@ import numpy as np
 from vla_ros.checkpoints.adapters import read_tensors, weights_folder
 from vla_ros.checkpoints.checkpoint import Checkpoint, scaling_fields
 from vla_ros.checkpoints.files import positive_int
-from vla_ros.checkpoints.locate import TOKENIZER_FILES, locate_folder
+from vla_ros.checkpoints.folders import TOKENIZER_FILES, locate_folder
+from vla_ros.checkpoints.formats.lerobot.interface import (
+    image_normalization,
+    read_interface,
+    with_trained_cameras,
+)
+from vla_ros.checkpoints.formats.lerobot.old_format import BUFFERS, old_processors
+from vla_ros.checkpoints.formats.lerobot.processors import ACTION, STATE, Processors, StatisticsFile
+from vla_ros.checkpoints.formats.lerobot.tensor_names import canonical_name, looks_like_v04
 from vla_ros.checkpoints.normalization import Normalizer, RobotScaling, Statistics
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, SettingsError, UnsetParameterError, listing
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.user_files import user_path
-from vla_ros.families.lerobot.checkpoint import (
-    image_normalization,
-    read_interface,
-    with_trained_cameras,
-)
-from vla_ros.families.lerobot.engine.old_format import BUFFERS, old_processors
-from vla_ros.families.lerobot.engine.policy_types import POLICY_TYPES, STEP_COUNT_KEYS, PolicyType
-from vla_ros.families.lerobot.processors import ACTION, STATE, Processors, StatisticsFile
-from vla_ros.families.lerobot.tensor_names import canonical_name, looks_like_v04
+from vla_ros.families.lerobot_engine.policy_types import POLICY_TYPES, STEP_COUNT_KEYS, PolicyType
 from vla_ros.settings.policy import PolicySettings
 
 _BACKBONE_FILES = (*TOKENIZER_FILES, "config.json", "*processor_config.json", "chat_template.*")

@@ -6,14 +6,14 @@ from typing import Any
 
 from safetensors import safe_open
 
-from vla_ros.checkpoints.normalization import Statistics
-from vla_ros.families.lerobot.processors import (
+from vla_ros.checkpoints.formats.lerobot.processors import (
     ACTION,
     NORMALIZER,
     UNNORMALIZER,
     Pipeline,
     Processors,
 )
+from vla_ros.checkpoints.normalization import Statistics
 
 BUFFERS = ("normalize_inputs.buffer_", "normalize_targets.buffer_", "unnormalize_outputs.buffer_")
 

@@ -14,11 +14,12 @@ from huggingface_hub import constants
 from torch import Tensor
 
 from vla_ros.backends.stored_weights import StoredWeights
+from vla_ros.checkpoints.formats.lerobot.processors import NORMALIZER, UNNORMALIZER, Pipeline
+from vla_ros.checkpoints.formats.pretrained import index_tensors
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, PlacementError, VlaError
 from vla_ros.core.garbage_collection import lasting_objects
-from vla_ros.families.lerobot.engine.checkpoint import NO_LIBRARY, LeRobotCheckpoint
-from vla_ros.families.lerobot.processors import NORMALIZER, UNNORMALIZER, Pipeline
+from vla_ros.families.lerobot_engine.checkpoint import NO_LIBRARY, LeRobotCheckpoint
 
 _QUOTED_CHARACTERS = 400
 
@@ -76,7 +77,7 @@ def load_model(
         checkpoint.weights_folder, config=config, strict=not checkpoint.is_old
     )
     if checkpoint.is_old or checkpoint.kind.lax_loader:
-        _require_loaded(model, TensorFiles.in_folder(checkpoint.weights_folder))
+        _require_loaded(model, index_tensors(checkpoint.weights_folder))
     if widen:
         model = model.float()
     if checkpoint.weights_folder != checkpoint.folder:

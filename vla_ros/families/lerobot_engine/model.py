@@ -12,13 +12,13 @@ from torch import Tensor
 
 from vla_ros.backends import host
 from vla_ros.backends.cuda_devices import open_cuda_device, resolve_placement, unused_gpu_warnings
+from vla_ros.checkpoints.formats.lerobot.processors import ACTION, STATE
 from vla_ros.core.errors import NotEnoughMemoryError, PlacementError
 from vla_ros.core.observation import Array, Prediction, Request
 from vla_ros.core.units import GIB
 from vla_ros.families.base import FamilyPolicy
-from vla_ros.families.lerobot.engine import library
-from vla_ros.families.lerobot.engine.checkpoint import LeRobotCheckpoint
-from vla_ros.families.lerobot.processors import ACTION, STATE
+from vla_ros.families.lerobot_engine import library
+from vla_ros.families.lerobot_engine.checkpoint import LeRobotCheckpoint
 from vla_ros.settings.policy import PolicySettings
 
 _ASPECT_TOLERANCE = 0.02

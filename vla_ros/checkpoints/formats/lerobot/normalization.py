@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vla_ros.checkpoints.normalization import DELTA_STATISTICS_HINT, Normalizer, Statistics
-from vla_ros.core.errors import CheckpointError, SettingsError, listing
-from vla_ros.core.user_files import user_path
-from vla_ros.families.lerobot.processors import (
+from vla_ros.checkpoints.formats.lerobot.processors import (
     ACTION,
     NORMALIZER,
     STATE,
@@ -16,6 +13,9 @@ from vla_ros.families.lerobot.processors import (
     Processors,
     StatisticsFile,
 )
+from vla_ros.checkpoints.normalization import DELTA_STATISTICS_HINT, Normalizer, Statistics
+from vla_ros.core.errors import CheckpointError, SettingsError, listing
+from vla_ros.core.user_files import user_path
 from vla_ros.settings.policy import PolicySettings
 
 _OPENPI_EPSILON = 1e-6

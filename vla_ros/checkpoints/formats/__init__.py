@@ -1,0 +1,1 @@
+"""The ways in which trainers store a checkpoint, apart from the network that it is for."""

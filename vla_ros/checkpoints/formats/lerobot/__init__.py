@@ -1,0 +1,1 @@
+"""The files that LeRobot saves beside a model, which several families share."""
