@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>vla_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Run vision-language-action policies on ROS 2 robots.</description>
   <maintainer email="maintainer@example.com">vla_ros contributors</maintainer>
   <license>Apache-2.0</license>

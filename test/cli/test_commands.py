@@ -4,6 +4,7 @@ import pkgutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -21,6 +22,13 @@ def test_help_has_an_example(capsys, module):
     with pytest.raises(SystemExit):
         main([name, "--help"])
     assert f"example:\n  vla-ros {name} " in capsys.readouterr().out
+
+
+def test_the_version_is_that_of_the_ros_package(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    version = ElementTree.parse(ROOT / "package.xml").findtext("version")
+    assert capsys.readouterr().out == f"vla-ros {version}\n"
 
 
 @pytest.mark.parametrize(

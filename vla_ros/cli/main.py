@@ -10,6 +10,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from vla_ros import __version__
 from vla_ros.cli import commands
 from vla_ros.core.errors import VlaError
 
@@ -67,6 +68,7 @@ def make_parser() -> argparse.ArgumentParser:
         epilog="Start with: vla-ros demo",
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action="version", version=f"vla-ros {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
