@@ -133,14 +133,19 @@ def test_a_description_is_validated(replica, change):
         load_policy(placement=replica.address)
 
 
-def test_an_older_server_gets_frames_rounded_as_its_family_does(packs):
+def test_the_server_says_how_its_family_rounds_frames(packs):
     info = describe(packs.settings("internvla_a1/tiny")).info
     fields = json.loads(json.dumps(dataclasses.asdict(info)))
-    del fields["image_rounding"]
     greeting = {"version": wire.EXTENSION_VERSION, "info": fields}
     found = OwnServer(greeting, policy_settings({})).describe(ask=None)
     assert letterboxed_size(found, 499, 700) == (160, 224)  # 159.68
     assert not differences(info, found)
+
+
+def test_a_server_that_is_too_old_to_say_so_is_refused(replica):
+    del replica.greeting["vla_ros"]["info"]["image_rounding"]
+    with pytest.raises(VlaError, match=r"another version of vla_ros.*--version"):
+        load_policy(placement=replica.address)
 
 
 def test_a_server_that_comes_back_with_another_model_is_refused(replica, packs):

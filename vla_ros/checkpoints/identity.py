@@ -13,8 +13,6 @@ _SAMPLE_BYTES = 256
 _SHAPES = ("history", "horizon", "action_width", "robot_units")
 _MEMORY = ("float32_bytes", "bfloat16_bytes")
 _MACHINE_SPECIFIC = ("statistics", "tokenizer", "files", "warnings", "untold", *_MEMORY)
-# The fingerprint covers the statistics, and an older server derives these from them differently.
-_DERIVED = ("state_centre", "state_deviation")
 
 
 def file_stamps(tensors: TensorFiles) -> tuple[str, ...]:
@@ -48,5 +46,5 @@ def differences(known: PolicyInfo, found: PolicyInfo) -> list[str]:
         both_known = known.state_width_known and found.state_width_known
         names = [*_SHAPES, *(["state_width"] if both_known else [])]
     elif origins != {Origin.CHECKPOINT}:
-        names = [name for name in names if name not in (*_MACHINE_SPECIFIC, *_DERIVED)]
+        names = [name for name in names if name not in _MACHINE_SPECIFIC]
     return [name for name in names if getattr(known, name) != getattr(found, name)]

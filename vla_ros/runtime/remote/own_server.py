@@ -11,13 +11,16 @@ from vla_ros.core.errors import MessageError, ObservationError, PredictionError,
 from vla_ros.core.input_limits import MAX_IMAGE_SIDE
 from vla_ros.core.observation import Array, Prediction, Request
 from vla_ros.core.policy_info import Origin, PolicyInfo, info_from_json, noise_shape
-from vla_ros.families.registry import find_family
 from vla_ros.runtime.remote.dialect import Dialect, checked_array, checked_seconds
 from vla_ros.runtime.remote.wire import EXTENSION, EXTENSION_VERSION, printable
 from vla_ros.sensing.resize import shrink
 from vla_ros.settings.policy import PolicySettings
 
 _MAX_SIZE = 4096
+_OTHER_VERSION = (
+    "It runs another version of vla_ros. Install the same on both sides: `vla-ros --version` "
+    "shows it."
+)
 _REFUSALS = {
     "ObservationError": ObservationError,
     "MessageError": ObservationError,
@@ -32,7 +35,7 @@ class OwnServer(Dialect):
 
     def __init__(self, greeting: Any, settings: PolicySettings) -> None:
         if not isinstance(greeting, dict) or greeting.get("version") != EXTENSION_VERSION:
-            raise MessageError("It is another version of vla_ros. Install the same on both sides.")
+            raise MessageError(_OTHER_VERSION)
         self._greeting, self._settings, self._sent = greeting, settings, 0
         self._update_device(greeting)
 
@@ -122,14 +125,14 @@ def _sentence(text: object) -> str:
 def _checked_info(fields: Any) -> PolicyInfo:
     """Validate the types and sizes in a server's description of its model."""
     hints = typing.get_type_hints(PolicyInfo)
+    # A default in place of a field that the server does not know could change the actions.
+    if not isinstance(fields, dict) or hints.keys() - fields.keys() - {"files"}:
+        raise MessageError(_OTHER_VERSION)
     try:
-        if "image_rounding" not in fields:  # an older server
-            family = find_family(fields["family"]) or PolicyInfo
-            fields = {**fields, "image_rounding": family.image_rounding}
-        known = {name: fields[name] for name in hints if name in fields}
-        info = info_from_json({**known, "files": ()})  # the server's paths mean nothing here
+        # The server's paths mean nothing here.
+        info = info_from_json({name: () if name == "files" else fields[name] for name in hints})
     except (TypeError, ValueError, LookupError):
-        raise MessageError("Its description of the model is incomplete.") from None
+        raise MessageError("Its description of the model is invalid.") from None
     del hints["_training"]  # which `info_from_json` has validated
     for name, hint in hints.items():
         value, (kind, *is_tuple) = getattr(info, name), typing.get_args(hint) or (hint,)
