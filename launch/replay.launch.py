@@ -2,7 +2,7 @@
 
 ros2 launch vla_ros replay.launch.py bag:=recordings/pick params_file:=robot.yaml rate:=0.2
 
-The arguments of policy.launch.py apply too. No executor is started.
+The arguments of policy.launch.py apply too. No executor is started, and no command is played.
 """
 
 import importlib.util
@@ -25,7 +25,6 @@ from launch_ros.actions import Node
 from launch import Action, LaunchContext, LaunchDescription
 from vla_ros.core.user_files import user_path
 from vla_ros.ipc.child import find_interpreter
-from vla_ros.recordings.dataset_meta import is_dataset
 from vla_ros.settings.parameter_file import read_parameters
 
 
@@ -55,10 +54,16 @@ def playback(context: LaunchContext) -> list[Action]:
         raise RuntimeError(f"rate must be a number above zero, not {given['rate']}.")
     if given["loop"].lower() not in ("true", "false"):
         raise RuntimeError(f"loop must be true or false, not {given['loop']}.")
-    options = ["--rate", given["rate"], *["--loop"] * (given["loop"].lower() == "true")]
-    if is_dataset(bag) and given.get("params_file"):  # for its topics and units
+    options = ["--rate", given["rate"]]
+    if given["loop"].lower() == "true":
+        options.append("--loop")
+    for topic in given["also"].replace(",", " ").split():
+        options += ["--also", topic]
+    if given.get("params_file"):
         options += ["--params-file", str(user_path(given["params_file"]))]
-    waiter = command("wait", f"{given.get('namespace', '').rstrip('/')}/vla_policy")
+    if namespace := given.get("namespace", "").rstrip("/"):  # the file's relative topics are in it
+        options += ["--ros-args", "-r", f"__ns:=/{namespace.lstrip('/')}"]
+    waiter = command("wait", f"{namespace}/vla_policy")
     player = command("play", str(bag), *options, prefix=bag_reader(given))
 
     def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
@@ -80,6 +85,11 @@ def generate_launch_description() -> LaunchDescription:
             DeclareLaunchArgument("rate", default_value="1.0", description="Playback speed."),
             DeclareLaunchArgument(
                 "loop", default_value="false", description="Restart at the end of the bag."
+            ),
+            DeclareLaunchArgument(
+                "also",
+                default_value="",
+                description="Topics to play too, even if they command a robot, between commas.",
             ),
             OpaqueFunction(function=playback),
             IncludeLaunchDescription(policy, launch_arguments=on_bag_time.items()),

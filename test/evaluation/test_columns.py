@@ -12,7 +12,7 @@ from support.robots import policy_info
 from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.evaluation.results import _differences
 from vla_ros.recordings.message_types import JOINT_STATE
-from vla_ros.recordings.source import Arrival
+from vla_ros.recordings.stream import Arrival
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.columns import Source
 from vla_ros.settings.node import PolicyNodeSettings

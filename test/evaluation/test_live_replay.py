@@ -69,8 +69,8 @@ def test_live_and_offline_give_identical_observations_and_actions(
         tmp_path / "bag", sorted(two_armed_episode(settings.joints), key=lambda record: record[1])
     )
     node = graph.policy_node(parameters)
-    words = ["--params-file", graph.parameter_file(parameters), "--stride", 1, "--out", "out"]
-    assert cli("eval", bag, *words).code == 0
+    words = ["--params-file", graph.parameter_file(parameters)]
+    assert cli("eval", bag, *words, "--stride", 1, "--out", "out").code == 0
     with Bag(next(tmp_path.glob("out/bags/*/predictions.mcap"))) as written:
         chunks = [arrival.message for arrival in written.messages(["/vla_eval/action_chunk"])]
     offline_chunks = {message_ns(chunk.header.stamp): chunk for chunk in chunks}
@@ -80,7 +80,7 @@ def test_live_and_offline_give_identical_observations_and_actions(
     assert offline.keys() == offline_chunks.keys()
 
     assert graph.vla_ros("wait").popen.wait(120) == 0
-    player = graph.vla_ros("play", bag, "--loop", "--rate", 0.5)
+    player = graph.vla_ros("play", bag, *words, "--loop", "--rate", 0.5)
     player.wait_for_log("Playing")
     # A first pass may have been joined late, and the start of one may race the clock's jump.
     settled = START + (GAP + 1) * PERIOD

@@ -17,7 +17,7 @@ from vla_ros.evaluation.plan import Plan, Study
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.dataset_meta import read_meta
 from vla_ros.recordings.message_types import IMAGES
-from vla_ros.recordings.source import topics_of
+from vla_ros.recordings.stream import topics_of
 from vla_ros.sensing.images import decode_image
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_parameter_file

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from std_msgs.msg import String
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64MultiArray, String
 
 from support import messages
 from support.messages import SECOND, START
 from support.packs import TOLERANCE, distance
-from support.recordings import write_ros2
+from support.recordings import episode, write_ros2
 from support.robots import picture
 from support.ros import actions_of
 from support.sensors import example_parameters
@@ -64,6 +65,8 @@ def test_a_played_recording_gives_the_python_apis_actions(graph, packs, tmp_path
     player = graph.vla_ros(
         "play",
         record(tmp_path / "bag", parameters["joints"]),
+        "--params-file",
+        graph.parameter_file(parameters),
         "--rate",
         0.5,
         "--loop",
@@ -91,6 +94,19 @@ def test_a_played_recording_gives_the_python_apis_actions(graph, packs, tmp_path
             images = {name: [frame(name, index - GAP), frame(name, index)] for name in CAMERAS}
             observation = Observation(images, state(index), chunk.task, START + index * PERIOD)
             assert distance(actions_of(chunk), policy.predict(observation).actions) <= TOLERANCE
+
+
+def test_play_publishes_only_the_commands_that_are_asked_for(graph, tmp_path):
+    records = episode(3)
+    for topic in ("/arm/commands", "/hand/commands"):
+        records.insert(0, (topic, START, Float64MultiArray(data=[0.5])))
+    arm, hand = (graph.listen(Float64MultiArray, f"/{each}/commands") for each in ("arm", "hand"))
+    states = graph.listen(JointState, "/joint_states")
+    bag = write_ros2(tmp_path / "bag", records)
+    player = graph.vla_ros("play", bag, "--loop", "--delay", 0.1, "--also", "/hand/commands")
+    wait_until(lambda: states and len(hand) > 2, "the bag to loop twice")
+    assert not arm
+    assert "might command a robot: /arm/commands. " in player.log
 
 
 def test_play_explains_what_it_cannot_read(graph, tmp_path):

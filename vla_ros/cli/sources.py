@@ -15,7 +15,7 @@ from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_parameters
 
 if TYPE_CHECKING:
-    from vla_ros.recordings.source import Source
+    from vla_ros.recordings.stream import MessageStream
 
 _LIVE_SECONDS = 5.0
 
@@ -55,7 +55,7 @@ def completed_by_dataset(
 
 def open_source(
     arguments: argparse.Namespace, settings: PolicyNodeSettings | None = None
-) -> "AbstractContextManager[Source]":
+) -> "AbstractContextManager[MessageStream]":
     """Open --bag, or else listen to the live topics. With `settings`, it may be a data set."""
     if arguments.bag:
         from vla_ros.recordings.bag import Bag

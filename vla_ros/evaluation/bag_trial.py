@@ -19,7 +19,7 @@ from vla_ros.evaluation.trial import Trial
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.message_types import ACTION_CHUNK
 from vla_ros.recordings.replay import Replay, sensor_topics
-from vla_ros.recordings.source import Arrival, missing_topics, resolve_topic, topics_of
+from vla_ros.recordings.stream import Arrival, missing_topics, resolve_topic, topics_of
 from vla_ros.runtime.base_policy import Policy
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.sensing.timeline import is_clock_jump

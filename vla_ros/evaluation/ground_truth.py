@@ -13,7 +13,7 @@ from vla_ros.core.units import to_ns
 from vla_ros.evaluation.commands import COMMAND_TYPES, CommandReader, Samples, sample_stamp
 from vla_ros.evaluation.metrics import short_way
 from vla_ros.evaluation.track import Track
-from vla_ros.recordings.source import Arrival, resolve_topic
+from vla_ros.recordings.stream import Arrival, resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.columns import JOINT, TOOL, TOOL_QUANTITIES, Column, Source, as_trained
 from vla_ros.sensing.state import StateReader

@@ -13,16 +13,16 @@ from vla_ros.core.units import message_ns, to_seconds
 from vla_ros.core.user_files import user_path
 from vla_ros.recordings.bag_files import storage_files
 from vla_ros.recordings.message_types import CLOCK, deserialize
-from vla_ros.recordings.source import Arrival, topics_of
 from vla_ros.recordings.storage import ros1
 from vla_ros.recordings.storage.base import Record, Storage
 from vla_ros.recordings.storage.rosbag2 import McapFile, SqliteFile
+from vla_ros.recordings.stream import Arrival, topics_of
 
 _ZSTD = b"\x28\xb5\x2f\xfd"
 
 
 class Bag:
-    """A ROS 2 bag (a folder or one storage file) or a ROS 1 bag, as a `Source`.
+    """A ROS 2 bag (a folder or one storage file) or a ROS 1 bag, as a `MessageStream`.
 
     Topic names start with a slash. `duration` is in seconds.
     """

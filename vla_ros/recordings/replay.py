@@ -9,7 +9,7 @@ from vla_ros.core.observation import Observation
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns
 from vla_ros.recordings.message_types import IMAGES, STRING
-from vla_ros.recordings.source import Arrival, Source, resolve_topic, topics_of
+from vla_ros.recordings.stream import Arrival, MessageStream, resolve_topic, topics_of
 from vla_ros.robot.column_builder import RobotColumns
 from vla_ros.sensing.observer import Observer
 from vla_ros.sensing.pacing import Pacer
@@ -30,9 +30,9 @@ def sensor_topics(settings: PolicyNodeSettings, info: PolicyInfo) -> dict[str, t
     return needed | {topic: (kind,) for topic, kind in state.topics.items()}
 
 
-def likely_task_topics(source: Source) -> list[str]:
+def likely_task_topics(stream: MessageStream) -> list[str]:
     words = ("task", "instruction", "prompt")
-    return [name for name in topics_of(source, [STRING]) if any(w in name.lower() for w in words)]
+    return [name for name in topics_of(stream, [STRING]) if any(w in name.lower() for w in words)]
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Replay:
 
     def __init__(
         self,
-        source: Source,
+        stream: MessageStream,
         settings: PolicyNodeSettings,
         info: PolicyInfo,
         period: float,
@@ -73,11 +73,11 @@ class Replay:
         self._pacer = Pacer(settings.step, info.history_gap, period)
         self._sensors = sensor_topics(settings, info)
         self._task_topic = resolve_topic(settings.task_topic)
-        has_topic = self._task_topic in topics_of(source, [STRING])
+        has_topic = self._task_topic in topics_of(stream, [STRING])
         self.topics = [*self._sensors, *[self._task_topic] * has_topic]
-        others = [] if has_topic else likely_task_topics(source)
+        others = [] if has_topic else likely_task_topics(stream)
         self.task_hint = ""
-        """Set where the source seems to have a task on a topic that is not being read."""
+        """Set where the stream seems to have a task on a topic that is not being read."""
         if others:
             self.task_hint = f"To take the task from {listing(others)}, set `task_topic` to it."
         self.observations = 0

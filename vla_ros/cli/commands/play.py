@@ -1,8 +1,9 @@
-"""Publish a bag or a LeRobot data set with /clock. Needs no rosbag2."""
+"""Publish a bag or a LeRobot data set with /clock, but no commands. Needs no rosbag2."""
 
 import argparse
 
 from vla_ros.cli import options
+from vla_ros.settings.parameter_file import read_outputs
 
 EXAMPLE = "recordings/fold_towel --rate 0.1 --loop    # run the node with use_sim_time:=true"
 
@@ -12,6 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bag", help="a ROS 2 bag's folder, a ROS 1 .bag file, or a data set")
     options.add_episodes(parser, "the first")
     options.add_parameters(parser)
+    parser.add_argument(
+        "--also",
+        action="append",
+        default=[],
+        metavar="TOPIC",
+        help="play this topic too, even if it commands a robot; may be repeated",
+    )
     parser.add_argument("--rate", type=number, default=1.0, help="speed factor; default: 1")
     parser.add_argument("--loop", action="store_true", help="restart at the end of the bag")
     parser.add_argument(
@@ -22,10 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from vla_ros.recordings.opening import open_as_topics
+    from vla_ros.recordings.playable import TopicFilter
     from vla_ros.ros.clients.player import play
 
     settings = options.settings_from(arguments)
+    outputs = read_outputs(arguments.params_file, arguments.param)
+    topics = TopicFilter(settings, outputs, arguments.also)
     with open_as_topics(arguments.bag, settings, arguments.episodes) as recording:
-        count = play(recording, arguments.rate, arguments.loop, arguments.delay, arguments.ros_args)
+        count = play(
+            recording, topics, arguments.rate, arguments.loop, arguments.delay, arguments.ros_args
+        )
     print(f"Published {count} messages.")
     return 0

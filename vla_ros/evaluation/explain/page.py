@@ -14,7 +14,7 @@ from vla_ros.evaluation.explain.run_log import CLAMPS, EVENT_LANES, EXECUTOR, SE
 from vla_ros.evaluation.explain.story import describe_event, overview, story, without_echoes
 from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.pages import inline_jpeg, render_page
-from vla_ros.recordings.source import Arrival
+from vla_ros.recordings.stream import Arrival
 from vla_ros.sensing.images import decode_image
 
 _MAX_SCENES, _MAX_ROWS = 8, 1000

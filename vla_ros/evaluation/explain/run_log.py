@@ -24,7 +24,13 @@ from vla_ros.recordings.message_types import (
     STRING,
 )
 from vla_ros.recordings.replay import likely_task_topics
-from vla_ros.recordings.source import Arrival, describe_topics, resolve_topic, topics_of
+from vla_ros.recordings.stream import (
+    Arrival,
+    describe_topics,
+    is_named_like_a_command,
+    resolve_topic,
+    topics_of,
+)
 from vla_ros.robot.columns import Source
 from vla_ros.settings.node import PolicyNodeSettings
 
@@ -40,7 +46,6 @@ POLICY, REFUSALS, CLAMPS, SENSORS, REPORTS = EVENT_LANES = (
 _HEARTBEAT, _LOG = "diagnostic_msgs/msg/DiagnosticStatus", "rcl_interfaces/msg/Log"
 _LOG_ERROR = 40
 _OWN_STATUSES = (": sensors", ": policy", ": motion")
-_COMMAND_TOPIC = re.compile("command|cmd|ctrl|action|leader")
 _NOT_SENSED = re.compile("/(preview|foresight)/")  # our nodes' own pictures and poses
 _MAX_CURVES = 100
 _LONG_WAIT = 2.0
@@ -93,7 +98,7 @@ class RunLog:
         found = sorted(self._sensor_topics([JOINT_STATE]), key=len)
         stated = {*map(resolve_topic, self._settings.all_joint_topics)}
         known = [topic for topic in found if topic in stated and self._settings.joints]
-        return known or [topic for topic in found if not _COMMAND_TOPIC.search(topic)]
+        return known or [topic for topic in found if not is_named_like_a_command(topic)]
 
     def _find_cameras(self) -> list[str]:
         settings, found = self._settings, sorted(self._sensor_topics(IMAGES))

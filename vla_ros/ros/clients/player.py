@@ -14,6 +14,7 @@ from rosgraph_msgs.msg import Clock
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.recordings.bag import Bag
+from vla_ros.recordings.playable import TopicFilter
 from vla_ros.recordings.storage.base import BagTopic
 from vla_ros.ros.messages import time_message
 from vla_ros.ros.process import plain_node
@@ -29,10 +30,14 @@ logger = logging.getLogger(__name__)
 
 class _Player:
     def __init__(
-        self, node: Node, bag: "Bag | DatasetTopics", interrupted: Callable[[], bool]
+        self,
+        node: Node,
+        bag: "Bag | DatasetTopics",
+        topics: Sequence[str],
+        interrupted: Callable[[], bool],
     ) -> None:
         self._bag, self._interrupted = bag, interrupted
-        types = {name: _installed_type(topic) for name, topic in bag.topics.items()}
+        types = {name: _installed_type(bag.topics[name]) for name in topics}
         if skipped := [
             f"{name} ({bag.topics[name].message_type})" for name in types if not types[name]
         ]:
@@ -77,11 +82,23 @@ class _Player:
 
 
 def play(
-    bag: "Bag | DatasetTopics", rate: float, loop: bool, delay: float, ros_args: Sequence[str]
+    bag: "Bag | DatasetTopics",
+    topic_filter: TopicFilter,
+    rate: float,
+    loop: bool,
+    delay: float,
+    ros_args: Sequence[str],
 ) -> int:
     """Play at `rate` times real time, after `delay` seconds. Returns the message count."""
     with plain_node("vla_player", ros_args) as (node, interrupted):
-        player = _Player(node, bag, interrupted)
+        topics = topic_filter.choose(bag, node.get_namespace())
+        if left_out := sorted(bag.topics.keys() - topics):
+            logger.warning(
+                f"Leaving out what might command a robot: {', '.join(left_out)}. Give the robot's "
+                "--params-file for its sensors, or name a topic with --also TOPIC (also:=TOPIC in "
+                "the launch file)."
+            )
+        player = _Player(node, bag, topics, interrupted)
         for warning in (known := list(bag.warnings)):
             logger.warning(warning)
         print(f"Playing {listing(player.publishers)} at {rate:g}x.", flush=True)
