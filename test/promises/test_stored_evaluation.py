@@ -56,9 +56,9 @@ def test_resuming_keeps_every_prediction_and_score(results, cli, from_prediction
     outcome = cli("eval", *ARGUMENTS, "--resume", "--json")
 
     assert outcome.code == 0, outcome.err
-    expected, found = leaves(stored), leaves(json.loads(outcome.out))
-    # The latencies are among these, so no policy has run again.
-    assert {path: found.get(path) for path in expected} == pytest.approx(expected, rel=1e-12)
+    found = leaves(json.loads(outcome.out))
+    for path, value in leaves(stored).items():  # the latencies too, so no policy has run again
+        assert found[path] == (pytest.approx(value) if isinstance(value, float) else value), path
     assert contents(results, "trials/*/*/*") == predictions
     assert contents(results, "bags/*/steps.csv") == tables
     page = Page(results / "report.html")
