@@ -173,8 +173,8 @@ def test_an_orientation_takes_the_sign_of_training():
     ("pose", "words"),
     [
         (messages.pose([0, 0, 0], [0, 0, 0, 0]), "length 0"),
-        (messages.pose([math.nan, 0, 0], [0, 0, 0, 1]), "tool.x is nan"),
-        (messages.pose([0, 0, 0], [0, math.nan, 0, 1]), "tool.qy is nan"),
+        (messages.pose([math.nan, 0, 0], [0, 0, 0, 1]), "its x is nan"),
+        (messages.pose([0, 0, 0], [0, math.nan, 0, 1]), "its qy is nan"),
         (messages.pose([0, 0, 0], [0, 0, 0, 1], frame="map"), "frame 'map', but `base_link`"),
         (None, "/pose: 0 messages lately.*`tool_pose_topic`"),
     ],

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+import numpy as np
+from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
@@ -73,6 +75,24 @@ def typestore() -> Typestore:
 def new_message(message_type: str, *values: Any, **fields: Any) -> Any:
     """A message with every field given. Arrays of numbers must be NumPy's."""
     return typestore().types[message_type](*values, **fields)
+
+
+def empty_message(message_type: str) -> Any:
+    """Return a message of zeros and empty sequences, for a codec to fill."""
+    fields = typestore().fielddefs[message_type][1]
+    return new_message(message_type, *(_empty_value(*kind) for _, kind in fields))
+
+
+def _empty_value(node: Nodetype, details: Any) -> Any:
+    if node == Nodetype.NAME:
+        return empty_message(details)
+    if node == Nodetype.BASE:
+        return "" if details[0] == "string" else 0
+    (item_node, item), length = details
+    length = length if node == Nodetype.ARRAY else 0
+    if item_node == Nodetype.BASE and item[0] != "string":
+        return np.zeros(length, item[0])
+    return [_empty_value(item_node, item) for _ in range(length)]
 
 
 def new_header(stamp: int, frame_id: str = "") -> Any:

@@ -1,6 +1,7 @@
 """The columns of a policy on a robot, and the chunks that its actions become."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ from vla_ros.core.observation import Array
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns
 from vla_ros.robot import validation
-from vla_ros.robot.column_builder import RobotColumns
-from vla_ros.robot.columns import Source
+from vla_ros.robot.column_builder import DELTAS, END_EFFECTOR_DELTA
+from vla_ros.robot.columns import Column, Source
+from vla_ros.robot.robot import Robot, as_robot
+from vla_ros.robot.sensors import Sensors
 from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.sensing.state import StateReader
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.settings.node import ActionSettings
+from vla_ros.settings.robot import RobotSettings
 
 
 class Inference(NamedTuple):
@@ -27,26 +30,31 @@ class Inference(NamedTuple):
 
 
 class ChunkLayout:
-    """The columns of a policy's state and actions on one robot.
+    """A robot's columns, with the default names and the statistics of one checkpoint.
 
     Parameters that contradict the checkpoint are an error. Absent ones are `gaps`.
     """
 
-    def __init__(self, settings: PolicyNodeSettings, info: PolicyInfo) -> None:
-        self._settings, self.step = settings, to_ns(settings.step)
-        validation.check_inputs(settings, info)
+    def __init__(self, robot: Robot | RobotSettings, info: PolicyInfo) -> None:
+        self.robot = robot = as_robot(robot)
+        self.step = to_ns(robot.step)
+        validation.check_inputs(robot, info)
         unnamed = tuple(f"action_{column}" for column in range(info.action_width))
-        self.names = validation.given_action_names(settings, info) or unnamed
-        validation.check_names(settings, info, self.names)
-        columns = RobotColumns(settings, info)
-        self.state, self.actions = columns.state(), columns.actions(self.names)
+        self.names = validation.given_action_names(robot, info) or unnamed
+        validation.check_names(robot, info, self.names)
+        self.state = trained_state(robot, info)
+        self.actions = _trained_actions(robot, info, self.names, self.state)
         self.spaces = tuple(column.space for column in self.actions)
         self.is_delta = info.delta_mask
         """Per action column, whether the policy has added the state to it."""
-        self.state_topics = StateReader(self.state, settings).topics
+        self.state_topics = Sensors(robot, self.state).topics
         """The message type of each topic that the state comes from, by its unresolved name."""
-        self.urdf, self.warnings = columns.urdf, columns.warnings
-        self._parameter_gaps = list(validation.find_gaps(settings, info, self.state, self.actions))
+        self.urdf, self.warnings = robot.urdf, []
+        if robot.urdf_error:
+            self.warnings = [
+                f"{robot.urdf_error} Joints count as revolute, unless their `type` is set."
+            ]
+        self._parameter_gaps = list(validation.find_gaps(robot, info, self.state, self.actions))
         self.gaps = self._parameter_gaps
         """Why chunks are not control_ready."""
 
@@ -74,7 +82,7 @@ class ChunkLayout:
 
         Its types are not adopted, since `check` and `eval` would then disagree with the node.
         """
-        found = validation.find_urdf_gaps(self._settings, [*self.state, *self.actions], urdf)
+        found = validation.find_urdf_gaps(replace(self.robot, urdf=urdf), self.state + self.actions)
         self.gaps = [*self._parameter_gaps, *found]
         self.urdf = self.urdf or urdf
 
@@ -93,6 +101,36 @@ class ChunkLayout:
             policy=inference.family,
             placement=inference.placement,
             inference_time=to_ns(inference.seconds),
-            frame_id=self._settings.action_frame,
+            frame_id=self.robot.action_frame,
             extras={"precision": inference.precision},
         )
+
+
+def trained_state(robot: Robot, info: PolicyInfo) -> tuple[Column, ...]:
+    """Return the state's columns with the checkpoint's statistics, or none if it takes no state."""
+    columns = list(robot.state if info.state_width else ())
+    statistics = zip(columns, info.state_centre, info.state_deviation, strict=False)
+    for index, (column, center, deviation) in enumerate(statistics):
+        if column.center is None:
+            center, deviation = float(column.to_ros(center)), deviation / abs(column.scale)
+            columns[index] = replace(column, center=center, deviation=deviation)
+    return tuple(columns)
+
+
+def _trained_actions(
+    robot: Robot, info: PolicyInfo, names: tuple[str, ...], state: Sequence[Column]
+) -> tuple[Column, ...]:
+    """An action that the state measures too gets that column's `center` and `deviation`."""
+    entries = dict(robot.action_entries)
+    if info.action_space == END_EFFECTOR_DELTA:  # such a family has one arm, and then its gripper
+        for name in names[len(DELTAS) :]:
+            given = entries.get(name, ActionSettings())
+            entries[name] = replace(given, space=given.space or "gripper")
+    space, measured = robot.action_space or info.action_space, {c.source: c for c in state}
+    named = replace(robot, action_names=names, action_entries=entries, action_space=space)
+    return tuple(
+        replace(column, center=alike.center, deviation=alike.deviation)
+        if (alike := measured.get(column.source))
+        else column
+        for column in named.actions
+    )

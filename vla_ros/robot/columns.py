@@ -13,28 +13,14 @@ import numpy as np
 
 from vla_ros.core.chunk import Space
 from vla_ros.core.observation import Array
+from vla_ros.robot.codecs import SENSORS
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES as TOOL_QUANTITIES
 
 JOINT, TOOL, BASE = "joint", "tool", "base"
 
 JOINT_FIELDS = {"pos": "position", "vel": "velocity", "effort": "effort", "torque": "effort"}
 """The suffix of a joint's column, and the JointState field that it reads."""
-TOOL_QUANTITIES = {
-    Space.TOOL_POSITION: ("x", "y", "z"),
-    Space.TOOL_AXIS_ANGLE: ("rx", "ry", "rz"),
-    Space.TOOL_ROLL_PITCH_YAW: ("roll", "pitch", "yaw"),
-    Space.TOOL_QUATERNION: ("qx", "qy", "qz", "qw"),
-    Space.TOOL_ROTATION_6D: ("r11", "r21", "r31", "r12", "r22", "r32"),
-}
-BASE_QUANTITIES = {
-    Space.BASE_LINEAR_VELOCITY: ("vx", "vy", "vz"),
-    Space.BASE_ANGULAR_VELOCITY: ("wx", "wy", "wz"),
-}
-_SPACES = {
-    (JOINT, "position"): Space.JOINT_POSITION,
-    (JOINT, "velocity"): Space.JOINT_VELOCITY,
-    **{(TOOL, name): space for space, names in TOOL_QUANTITIES.items() for name in names},
-    **{(BASE, name): space for space, names in BASE_QUANTITIES.items() for name in names},
-}
+_JOINT_SPACES = {"position": Space.JOINT_POSITION, "velocity": Space.JOINT_VELOCITY}
 # Angles spread evenly over one turn have a deviation of 1.81 rad.
 _ONE_TURN_DEVIATION = 2.0
 
@@ -44,18 +30,17 @@ class Source:
     """Which quantity of which part of the robot a column is. Equal sources measure the same."""
 
     kind: str
-    """JOINT, TOOL or BASE."""
+    """JOINT, or the kind of one of `SENSORS`, such as TOOL."""
     part: str
     """The name under `joint.`, such as `elbow` or `left_tool`."""
     quantity: str
-    """A JointState field, or one of TOOL_QUANTITIES or BASE_QUANTITIES."""
+    """A JointState field, or one of the quantities of that kind's codec."""
 
     @classmethod
     def named(cls, name: str) -> "Source":
         """The source that a column's name stands for."""
         part, _, suffix = name.rpartition(".")
-        kind = TOOL if is_tool(part) else part
-        if kind != JOINT and (kind, suffix) in _SPACES:
+        if (kind := part_kind(part)) != JOINT and suffix in SENSORS[kind].quantities:
             return cls(kind, part, suffix)
         if part and suffix in JOINT_FIELDS:
             return cls(JOINT, part, JOINT_FIELDS[suffix])
@@ -63,8 +48,10 @@ class Source:
 
     @property
     def space(self) -> Space:
-        """UNKNOWN for an effort, which no action can be."""
-        return _SPACES.get((self.kind, self.quantity), Space.UNKNOWN)
+        """It is UNKNOWN for what no action can be, such as an effort."""
+        if self.kind == JOINT:
+            return _JOINT_SPACES.get(self.quantity, Space.UNKNOWN)
+        return SENSORS[self.kind].quantities[self.quantity].space
 
 
 def is_gripper_name(name: str) -> bool:
@@ -72,9 +59,14 @@ def is_gripper_name(name: str) -> bool:
     return bool(re.search(r"grip|finger|jaw|knuckle", name, re.IGNORECASE))
 
 
+def part_kind(part: str) -> str:
+    """Several parts of a kind are named as `left_tool` and `right_tool`. There is only one base."""
+    kind = part.rpartition("_")[2]
+    return kind if kind in SENSORS and (kind != BASE or part == BASE) else JOINT
+
+
 def is_tool(part: str) -> bool:
-    """A robot with several tools names them as `left_tool` and `right_tool`."""
-    return part == TOOL or part.endswith(f"_{TOOL}")
+    return part_kind(part) == TOOL
 
 
 @dataclass(frozen=True)
@@ -88,13 +80,13 @@ class Column:
     scale: float = 1.0
     offset: float = 0.0
     unit: str = ""
-    """Of the ROS value, such as `rad` or `m/s`. Empty where it has none, or is not known."""
+    """The ROS value's unit, such as `rad` or `m/s`. It is empty if there is no known one."""
     follows_units: bool = False
     """Whether it is an angle without a scale of its own, so that `units` gives its scale."""
     periodic: bool = False
     """Whether values a whole turn apart are the same pose, as for a continuous joint."""
     center: float | None = None
-    """Of a state column's training data, in ROS units, where that is known."""
+    """The middle of the training data in ROS units, where that is known."""
     deviation: float = 0.0
     """The standard deviation about `center`, in ROS units."""
 
@@ -127,14 +119,14 @@ def as_trained(columns: Sequence[Column], measured: Mapping[str, float]) -> Arra
 
 
 def _in_trained_turn(angle: float, center: float, deviation: float) -> float:
-    """Moved by as few whole turns as bring it among the training data, which may span several."""
+    """Add as few whole turns as bring an angle among the training data, which may span several."""
     reach = math.pi if deviation <= _ONE_TURN_DEVIATION else 3 * deviation
     turns = np.ceil(max(abs(angle - center) - reach, 0.0) / math.tau)
     return float(angle - math.copysign(turns * math.tau, angle - center))
 
 
 def _with_trained_sign(columns: Sequence[Column], values: Array) -> Array:
-    """A quaternion or its negative; an axis-angle, or the same rotation the other way round."""
+    """Negate a quaternion, or turn an axis-angle the other way round, if training had it so."""
     known = [index for index, column in enumerate(columns) if column.center is not None]
     center, deviation = (
         np.array([getattr(columns[index], key) for index in known])

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.robot.columns import JOINT, Source
+from vla_ros.robot.parts import Parts
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.robot import JointSettings
@@ -20,15 +22,23 @@ class MissingLimitsError(SettingsError):
     """Limits are missing, which a URDF that has yet to arrive may supply."""
 
 
+class Braking(NamedTuple):
+    """The executor's parameters that limit a joint whose own entry does not."""
+
+    max_acceleration: float
+    max_linear_acceleration: float
+    stop_time: float
+
+
 @dataclass(frozen=True)
 class Joint:
     """Values are in radians or metres, and seconds. A limit that is unknown is infinite."""
 
     name: str
     ros_name: str
-    """Its name in ROS messages and the URDF."""
+    """The joint's name in ROS messages and the URDF."""
     kind: str
-    """revolute, continuous or prismatic; empty if nothing says which."""
+    """It is revolute, continuous or prismatic, or empty if nothing says which."""
     is_gripper: bool
     lower: float
     upper: float
@@ -54,11 +64,10 @@ class Joint:
         return difference / self.unit
 
 
-def describe_joint(name: str, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> Joint:
-    """The joint of the column `name`. Its speed also lets it brake within `stop_time`."""
-    given, ros_name = settings.joint_settings(name), joint_ros_name(name, settings, urdf)
-    described = _in_urdf(name, settings, urdf) or _UNLISTED
-    kind = given.type or described.kind
+def build_joint(parts: Parts, name: str, braking: Braking) -> Joint:
+    """Return the joint of a column. Its velocity limit also lets it brake within `stop_time`."""
+    given, kind = parts.entry(name), parts.joint_type(name)
+    described = parts.in_urdf(name) or _UNLISTED
     lower = max(_known(described.lower, given.min_position), default=-math.inf)
     upper = min(_known(described.upper, given.max_position), default=math.inf)
     if not lower < upper:
@@ -66,19 +75,19 @@ def describe_joint(name: str, settings: ExecutorSettings, urdf: Mapping[str, Urd
             f"The limits of {name} leave no room: from {lower} to {upper}. Correct the URDF, or "
             f"joint.{name}.min_position and max_position."
         )
-    usual = settings.max_linear_acceleration if kind == "prismatic" else settings.max_acceleration
-    is_gripper = settings.is_gripper(name)
+    usual = braking.max_linear_acceleration if kind == "prismatic" else braking.max_acceleration
+    is_gripper = parts.is_gripper(name)
     if is_gripper and math.tau < upper - lower < math.inf:  # in percent or counts, not radians
-        usual = settings.max_acceleration * (upper - lower)
+        usual = braking.max_acceleration * (upper - lower)
     acceleration = given.max_acceleration or usual
     velocity = math.inf
     if speeds := _known(described.velocity, given.max_velocity):
-        velocity = min(*speeds, acceleration * settings.stop_time)
-    return Joint(name, ros_name, kind, is_gripper, lower, upper, velocity, acceleration)
+        velocity = min(*speeds, acceleration * braking.stop_time)
+    return Joint(name, parts.ros_name(name), kind, is_gripper, lower, upper, velocity, acceleration)
 
 
 def joint_positions(names: Iterable[str]) -> dict[str, Source]:
-    """For each of these columns, the position of its joint."""
+    """Return the source of each column's joint position."""
     return {name: Source(JOINT, Source.named(name).part, "position") for name in names}
 
 
@@ -104,32 +113,40 @@ def has_given_limits(given: JointSettings) -> bool:
     return bool(_known(*limits))
 
 
-def describe_limit_sources(
-    names: Iterable[str], settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]
-) -> str | None:
-    """A sentence for the log, if any of these joints has limits."""
+def limit_sources(parts: Parts, names: Iterable[str]) -> str | None:
+    """Return a sentence for the log, if any of these joints has limits."""
     joints: dict[str, list[str]] = {}
     for name in names:
-        sources = [settings.urdf or "robot_description"] if _in_urdf(name, settings, urdf) else []
-        if has_given_limits(settings.joint_settings(name)):
+        sources = [parts.urdf_origin] if parts.in_urdf(name) else []
+        if has_given_limits(parts.entry(name)):
             sources.append("parameters")
         if sources:
             joints.setdefault(" and ".join(sources), []).append(name)
-    parts = [f"from {source} for {listing(names)}" for source, names in joints.items()]
-    return f"Limits are {'; '.join(parts)}." if parts else None
+    clauses = [f"from {source} for {listing(names)}" for source, names in joints.items()]
+    return f"Limits are {'; '.join(clauses)}." if clauses else None
 
 
-def _in_urdf(
-    name: str, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]
-) -> UrdfJoint | None:
-    return urdf.get(joint_ros_name(name, settings, urdf)) or urdf.get(Source.named(name).part)
+# The next four functions are to be removed once the executor takes a Robot.
+def _parts(settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> Parts:
+    from vla_ros.robot.robot import Robot
+
+    robot = Robot.from_settings(replace(settings, urdf=""))
+    return replace(robot, urdf=urdf, urdf_origin=settings.urdf or "robot_description")
+
+
+def describe_joint(name: str, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> Joint:
+    braking = Braking(*(getattr(settings, name) for name in Braking._fields))
+    return build_joint(_parts(settings, urdf), name, braking)
+
+
+def describe_limit_sources(
+    names: Iterable[str], settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]
+) -> str | None:
+    return limit_sources(_parts(settings, urdf), names)
 
 
 def joint_ros_name(name: str, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> str:
-    """A column `elbow.vel` is of the joint `elbow`, but a robot may have a joint `elbow.pos`."""
-    source = Source.named(name)
-    is_literal = name in urdf or (source.quantity == "position" and source.part not in urdf)
-    return settings.joint_settings(name).ros_name or (name if is_literal else source.part)
+    return _parts(settings, urdf).ros_name(name)
 
 
 def _known(*values: float | None) -> list[float]:

@@ -16,89 +16,93 @@ from vla_ros.core.policy_info import (
     describe_state_width,
     observed_cameras,
 )
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
 from vla_ros.robot.column_builder import END_EFFECTOR_DELTA
-from vla_ros.robot.columns import JOINT, TOOL, TOOL_QUANTITIES, Column, Source
-from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.settings.node import ActionSettings, PolicyNodeSettings
+from vla_ros.robot.columns import JOINT, TOOL, Column, Source
+from vla_ros.robot.parts import bare_name, topic_parameter
+from vla_ros.robot.robot import Robot
+from vla_ros.settings.node import ActionSettings
 from vla_ros.settings.robot import JointSettings
 
 _POSITIONS = (Space.JOINT_POSITION, Space.GRIPPER)
 _CARTESIAN = (Space.TRANSLATION_DELTA, Space.ROTATION_DELTA, *TOOL_QUANTITIES)
 
 
-def check_inputs(settings: PolicyNodeSettings, info: PolicyInfo) -> None:
-    """The cameras, the action space and the width of the state."""
+def check_inputs(robot: Robot, info: PolicyInfo) -> None:
+    """Validate the cameras, the action space and the width of the state."""
     try:
-        observed_cameras(info, settings.cameras)
-        for name in settings.camera:
+        observed_cameras(info, robot.camera_names)
+        for name in robot.camera_entries:
             camera_keys(info, [name])
     except ObservationError as error:
         raise SettingsError(f"`cameras`: {error}") from None
-    if info.action_space and settings.action_space not in ("", info.action_space):
+    if info.action_space and robot.action_space not in ("", info.action_space):
         raise SettingsError(f"{info.family}'s `action_space` is {info.action_space}. Remove it.")
-    if info.state_width and not accepts_state_width(info, len(settings.joints)):
+    if info.state_width and not accepts_state_width(info, len(robot.state_names)):
         raise SettingsError(
-            f"`joints` has {len(settings.joints)} names, but the checkpoint's state has "
+            f"`joints` has {len(robot.state_names)} names, but the checkpoint's state has "
             f"{describe_state_width(info)} values. List the joints that it was trained with, in "
             "that order, grippers included."
         )
 
 
-def given_action_names(settings: PolicyNodeSettings, info: PolicyInfo) -> tuple[str, ...]:
-    """Empty where neither the parameters nor the checkpoint name the action columns."""
+def given_action_names(robot: Robot, info: PolicyInfo) -> tuple[str, ...]:
+    """Return the action columns' names, or none if nothing gives them."""
 
     def fits(names: tuple[str, ...]) -> bool:
         padded = not info.robot_units and len(names) < info.action_width
         return padded or len(names) == info.action_width
 
-    if settings.action_names:
-        if not fits(settings.action_names):
+    if robot.action_names:
+        if not fits(robot.action_names):
             raise SettingsError(
-                f"`action_names` has {len(settings.action_names)} names, but the checkpoint's "
+                f"`action_names` has {len(robot.action_names)} names, but the checkpoint's "
                 f"actions have {info.action_width} columns. Give one name per column."
             )
-        return settings.action_names
-    if (settings.action_space or info.action_space) == END_EFFECTOR_DELTA:
+        return robot.action_names
+    if (robot.action_space or info.action_space) == END_EFFECTOR_DELTA:
         return info.action_names
-    return settings.joints if fits(settings.joints) else ()
+    return robot.state_names if fits(robot.state_names) else ()
 
 
-def check_names(settings: PolicyNodeSettings, info: PolicyInfo, actions: Sequence[str]) -> None:
+def check_names(robot: Robot, info: PolicyInfo, actions: Sequence[str]) -> None:
     """Every name in the parameters must be a column's, and in the order of training."""
-    sources = {name: Source.named(name) for name in (*settings.joints, *actions)}
+    sources = {name: Source.named(name) for name in (*robot.state_names, *actions)}
     known = {*sources, *(source.part for source in sources.values())}
     if any(each.kind == TOOL for each in sources.values()):  # its kinematics may need other joints
-        known.update(name for name, each in settings.joint.items() if each.ros_name or each.topic)
-    for parameter, names in (("grippers", settings.grippers), ("joint", settings.joint)):
+        known.update(
+            name for name, each in robot.joint_entries.items() if each.ros_name or each.topic
+        )
+    for parameter, names in (("grippers", robot.grippers), ("joint", robot.joint_entries)):
         if unknown := [name for name in names if name not in known]:
             raise SettingsError(
                 f"`{parameter}` names {listing(unknown)}, which is neither a joint nor an action "
                 f"column. Choose from: {listing(sources)}."
             )
-    unknown = [name for name in settings.action if name not in actions]
-    if unknown and given_action_names(settings, info):
+    unknown = [name for name in robot.action_entries if name not in actions]
+    if unknown and given_action_names(robot, info):
         raise SettingsError(
             f"`action` names {listing(unknown)}, which is no action column. Choose from: "
             f"{listing(actions)}."
         )
-    trained = [name.removesuffix(".pos") for name in info.action_names]
-    for parameter, ordered in (("joints", settings.joints), ("action_names", actions)):
-        given = [name.removesuffix(".pos") for name in ordered]
+    trained = [bare_name(name) for name in info.action_names]
+    for parameter, ordered in (("joints", robot.state_names), ("action_names", actions)):
+        given = [bare_name(name) for name in ordered]
         if given != trained and sorted(given) == sorted(trained):
             raise SettingsError(
                 f"`{parameter}` is in another order than in training. Use: {listing(trained)}."
             )
-    _check_tool_entries(settings.joint, sources)
+    _check_tool_entries(robot.joint_entries, sources)
 
 
 def find_gaps(
-    settings: PolicyNodeSettings,
+    robot: Robot,
     info: PolicyInfo,
     state: Sequence[Column],
     actions: Sequence[Column],
 ) -> Iterator[str]:
-    """Why chunks are not control_ready, as clauses."""
-    space, spaces = settings.action_space or info.action_space, {each.space for each in actions}
+    """Yield a clause for each reason why chunks are not control_ready."""
+    space, spaces = robot.action_space or info.action_space, {each.space for each in actions}
     is_foreign = info.family == OTHER_SERVER_FAMILY
     if not info.robot_units and is_foreign:
         yield "the server may return normalized actions (see `remote_robot_units`)"
@@ -108,25 +112,25 @@ def find_gaps(
         each.name
         for each in actions
         if each.space == Space.JOINT_VELOCITY
-        and not settings.action.get(each.name, ActionSettings()).scale
-        and not settings.joint_settings(each.name).scale
+        and not robot.action_entries.get(each.name, ActionSettings()).scale
+        and not robot.entry(each.name).scale
     ]
     if is_foreign and unscaled:
         yield (
             f"the server's velocities for {listing(unscaled)} have no known unit (set "
             "`action.NAME.scale`, to 1 for rad/s)"
         )
-    if not settings.control_rate:
+    if not robot.control_rate:
         yield "`control_rate` is not set (30 Hz is assumed)"
-    if not given_action_names(settings, info):
+    if not given_action_names(robot, info):
         yield f"`action_names` does not name the {info.action_width} action columns"
     if Space.UNKNOWN in spaces and not space:
         yield "`action_space` is not set"
     elif Space.UNKNOWN in spaces:
         yield "end-effector deltas need 6 columns per arm, beside those in `grippers`"
-    if (space == END_EFFECTOR_DELTA or spaces & set(_CARTESIAN)) and not settings.action_frame:
+    if (space == END_EFFECTOR_DELTA or spaces & set(_CARTESIAN)) and not robot.action_frame:
         yield "`action_frame` is not set"
-    if misnamed := [each.name for each in actions if _is_misnamed(each, settings)]:
+    if misnamed := [each.name for each in actions if _is_misnamed(each, robot)]:
         yield (
             f"{listing(misnamed)} would be played as positions, against their names (set "
             "`action.NAME.space`)"
@@ -139,21 +143,17 @@ def find_gaps(
             f"the checkpoint adds the state to {listing(unfit)}, whose space or conversion is not "
             "the state's"
         )
-    if not settings.units and any(each.follows_units for each in (*state, *actions)):
+    if not robot.units and any(each.follows_units for each in (*state, *actions)):
         yield "`units` is not set"
 
 
-def find_urdf_gaps(
-    settings: PolicyNodeSettings, columns: Sequence[Column], urdf: Mapping[str, UrdfJoint]
-) -> Iterator[str]:
-    """Whether the URDF from robot_description shows that degrees scale a sliding joint."""
-    sliding = {name for name, joint in urdf.items() if joint.kind == "prismatic"}
+def find_urdf_gaps(described: Robot, columns: Sequence[Column]) -> Iterator[str]:
+    """Yield a gap if degrees scale a joint that slides, by the URDF from robot_description."""
     scaled = {
         column.source.part: None
         for column in columns
         if column.source and column.source.kind == JOINT and column.follows_units
-        if column.scale != 1 and not settings.joint_settings(column.name).type
-        if sliding & {settings.joint_source(column.name)[1], column.source.part}
+        if column.scale != 1 and described.joint_type(column.name) == "prismatic"
     }
     if scaled:
         yield (
@@ -165,7 +165,7 @@ def find_urdf_gaps(
 def _check_tool_entries(
     entries: Mapping[str, JointSettings], sources: Mapping[str, Source]
 ) -> None:
-    """Refuse a key under `joint` that would have no effect on a tool or a base."""
+    """Refuse a key under `joint` that would have no effect on a part that is no joint."""
     joints = {source.part for source in sources.values() if source.kind == JOINT}
     for name, source in sources.items():
         if source.kind == JOINT:
@@ -177,14 +177,14 @@ def _check_tool_entries(
                 f"entry, such as `joint.{name}`."
             )
         if own.topic or own.ros_name:
-            meant = f"joint.{source.part}" if source.kind == TOOL else "odometry_topic"
+            meant = f"joint.{source.part}" if source.kind == TOOL else topic_parameter(source)
             raise SettingsError(f"{name} cannot have a source of its own. Set `{meant}`.")
 
 
-def _is_misnamed(action: Column, settings: PolicyNodeSettings) -> bool:
+def _is_misnamed(action: Column, robot: Robot) -> bool:
     """Whether it is a position only by default, though its name is that of something else."""
-    stated = settings.action.get(action.name, ActionSettings()).space
-    if stated or action.name in settings.grippers or action.space not in _POSITIONS:
+    stated = robot.action_entries.get(action.name, ActionSettings()).space
+    if stated or action.name in robot.grippers or action.space not in _POSITIONS:
         return False
     return Source.named(action.name).quantity != "position"
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import numpy as np
-
 from vla_ros.core.errors import ObservationError
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_ns, to_seconds
-from vla_ros.sensing.images import Decoder, check_image, decode_image
+from vla_ros.robot.cameras import correct_frame
+from vla_ros.robot.codecs.codec import header_stamp
+from vla_ros.robot.codecs.image import check_image, decode_image
+from vla_ros.robot.robot import Robot
 from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.timeline import Timeline
-from vla_ros.sensing.topic_monitor import TopicMonitor, header_stamp
-from vla_ros.settings.node import CameraSettings, PolicyNodeSettings
+from vla_ros.sensing.topic_monitor import TopicMonitor
 
 _MAX_FRAMES = 512
 
@@ -19,18 +19,10 @@ _MAX_FRAMES = 512
 class Camera:
     """Buffers one image topic for `history_ns` plus twice `max_age`, within its memory."""
 
-    def __init__(
-        self,
-        name: str,
-        monitor: TopicMonitor,
-        settings: PolicyNodeSettings,
-        history_ns: int,
-        other_encodings: Decoder | None,
-    ) -> None:
-        self.monitor, self._other_encodings = monitor, other_encodings
-        self._max_age = to_ns(settings.max_age)
-        self._corrections, self._history_ns = settings.camera_settings(name), history_ns
-        self._capacity = settings.max_buffer_mib * 2**20 // len(settings.cameras)
+    def __init__(self, robot: Robot, name: str, monitor: TopicMonitor, history_ns: int) -> None:
+        self.monitor, self._max_age = monitor, to_ns(robot.timing.max_age)
+        self._corrections, self._history_ns = robot.cameras[name], history_ns
+        self._capacity = robot.timing.max_buffer_mib * 2**20 // len(robot.cameras)
         self.frames = Timeline[Any](
             history_ns + 2 * self._max_age,
             self._capacity,
@@ -93,7 +85,7 @@ class Camera:
     def decode(self, index: int, now: int) -> Array | None:
         """A buffered frame, corrected, as RGB uint8 [H, W, 3]. An unusable one is dropped."""
         try:
-            pixels = decode_image(self.frames.values[index], self._other_encodings)
+            pixels = decode_image(self.frames.values[index])
             pixels = correct_frame(pixels, self._corrections)
         except ObservationError as error:
             self.frames.remove(index, index + 1)
@@ -107,18 +99,3 @@ class Camera:
         self.monitor.reset()
         self.frames.clear()
         self._last_header = 0
-
-
-def correct_frame(frame: Array, camera: CameraSettings) -> Array:
-    """Crop, rotate, flip and swap the channels of a frame [H, W, 3], in that order."""
-    if camera.crop:
-        left, top, width, height = camera.crop
-        if top + height > frame.shape[0] or left + width > frame.shape[1]:
-            raise ObservationError(
-                f"`crop` is {list(camera.crop)}, which does not fit a frame of {frame.shape[1]}x"
-                f"{frame.shape[0]}. Give [left, top, width, height] of the frame as published."
-            )
-        frame = frame[top : top + height, left : left + width]
-    frame = np.rot90(frame, -camera.rotation // 90)
-    flips = (camera.flip == "vertical", camera.flip == "horizontal", camera.swap_red_blue)
-    return np.ascontiguousarray(np.flip(frame, tuple(np.flatnonzero(flips))))

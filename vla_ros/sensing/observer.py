@@ -10,12 +10,14 @@ from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns, to_seconds
-from vla_ros.robot.column_builder import RobotColumns
+from vla_ros.robot.chunk_layout import trained_state
 from vla_ros.robot.columns import Source, policy_state
+from vla_ros.robot.robot import as_robot
+from vla_ros.robot.sensors import topic_named_twice
 from vla_ros.sensing.camera import Camera
 from vla_ros.sensing.images import Decoder
 from vla_ros.sensing.problem import Problem
-from vla_ros.sensing.state import StateReader, topic_named_twice
+from vla_ros.sensing.state import StateReader
 from vla_ros.sensing.state_source import Sampling
 from vla_ros.sensing.timeline import is_clock_jump
 from vla_ros.sensing.topic_monitor import TopicMonitor
@@ -55,14 +57,15 @@ class Observer:
         self._lookbacks = [to_ns(n * gap) for n in reversed(range(info.history))]
         self._by_receive_time = settings.stamp_source == "receive"
         self._state_lookbacks = [to_ns(n * gap) for n in range(1, info.state_history)]
-        self._columns = RobotColumns(settings, info).state()
+        robot = as_robot(settings)
+        self._columns = trained_state(robot, info)
         sampling = Sampling(
             settings.max_age,
             settings.joint_tolerance,
             history=(info.state_history - 1) * gap,
             by_header=not self._by_receive_time,
         )
-        self._state = StateReader(self._columns, settings, resolve, sampling)
+        self._state = StateReader(self._columns, robot, resolve, sampling)
         self._monitors: dict[str, TopicMonitor] = {}
 
         def monitor(topic: str) -> TopicMonitor:
@@ -74,14 +77,8 @@ class Observer:
             )
 
         self._cameras = {
-            name: Camera(
-                name,
-                monitor(settings.camera_settings(name).topic),
-                settings,
-                self._lookbacks[0],
-                other_encodings,
-            )
-            for name in settings.cameras
+            name: Camera(robot, name, monitor(camera.topic), self._lookbacks[0])
+            for name, camera in robot.cameras.items()
         }
         self._cameras_by_topic = {camera.monitor.topic: camera for camera in self._cameras.values()}
         self._monitors.update(self._state.monitors)

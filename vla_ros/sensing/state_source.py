@@ -1,12 +1,13 @@
-"""What all sources of state share: buffering by time, and the reasons why a value is missing."""
+"""One sensor's recent values, and the reasons why a value is missing."""
 
-import abc
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from vla_ros.core.errors import listing
 from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.robot.codecs.codec import MessageError
+from vla_ros.robot.sensors import Sensor
 from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.timeline import Timeline
 from vla_ros.sensing.topic_monitor import TopicMonitor
@@ -33,39 +34,33 @@ class _Sample(NamedTuple):
     topic: str
 
 
-class StateSource(abc.ABC):
-    """Measures some columns from one type of message. Values are in ROS units, and times in ns.
+class StateSource:
+    """Buffers one sensor's signals by time. Values are in ROS units, and times in nanoseconds."""
 
-    A subclass says how a message gives its signals (`_read`) and, where the columns are not the
-    signals themselves, how they follow from them (`_columns`). Its constructor takes the columns'
-    sources by name, the settings, a function that resolves topics, and the `Sampling`.
-    """
-
-    message_type: ClassVar[str]
-    _topic_parameter: ClassVar[str]
-
-    def __init__(self, signals: Iterable[str], topics: Iterable[str], sampling: Sampling) -> None:
+    def __init__(self, sensor: Sensor, sampling: Sampling) -> None:
+        self._sensor = sensor
         self._sampling, self._max_age = sampling, to_ns(sampling.max_age)
         self.monitors = {
             topic: TopicMonitor(topic, sampling.max_age, by_header=sampling.by_header)
-            for topic in topics
+            for topic in sensor.topics
         }
         span = 2 * sampling.max_age + sampling.tolerance + sampling.history
         self._signals = {
-            name: Timeline[_Sample](to_ns(span), _CAPACITY * max(1, span)) for name in signals
+            name: Timeline[_Sample](to_ns(span), _CAPACITY * max(1, span))
+            for name in sensor.signals
         }
-        self._last_values = dict.fromkeys(self._signals, math.nan)
 
     def feed(self, topic: str, message: Any, now: int) -> Problem | None:
         """Buffer a message. Returns what is wrong with it, if anything."""
         monitor = self.monitors[topic]
         monitor.note_arrival(now)
-        if not (values := self._read(topic, message)):
-            return None
+        try:
+            if not (values := self._sensor.read(topic, message)):
+                return None
+        except MessageError as error:
+            return monitor.reject(Problem(topic, error.kind, str(error)), now)
         if isinstance(stamp := monitor.stamp(message, now), Problem):
             return monitor.reject(stamp, now)
-        if isinstance(values, Problem):
-            return monitor.reject(values, now)
         monitor.accept()
         problem = None
         for name, value in values.items():
@@ -76,7 +71,7 @@ class StateSource(abc.ABC):
         return self._cross_check(topic, values, stamp, now) or problem
 
     def inherit(self, other: "StateSource") -> None:
-        """Take over the samples of another source of the same signals."""
+        """Copy the samples of another source of the same signals."""
         for name, timeline in self._signals.items():
             timeline.extend(other._signals[name])
 
@@ -109,7 +104,7 @@ class StateSource(abc.ABC):
         return []
 
     def state_at(self, stamp: int) -> Mapping[str, float] | Problem:
-        """The columns by name, from each signal's nearest sample. Call `problems` first."""
+        """Return the columns from each signal's nearest sample. Call `problems` first."""
         values, tolerance = {}, self._sampling.tolerance
         for name, timeline in self._signals.items():
             index = timeline.nearest(stamp)
@@ -124,33 +119,19 @@ class StateSource(abc.ABC):
             if not math.isfinite(sample.value):
                 return _not_finite(name, sample)
             values[name] = sample.value
-        return self._columns(values)
+        return self._sensor.columns(values)
 
     def newest(self) -> dict[str, float]:
-        """The columns by name, from each signal's newest sample. Call `problems` first."""
-        return self._columns({name: each.values[-1].value for name, each in self._signals.items()})
-
-    def values_in(self, topic: str, message: Any) -> dict[str, float]:
-        """The columns that a message updates, whatever its stamp. It is not buffered."""
-        if isinstance(values := self._read(topic, message), Problem) or not values:
-            return {}
-        self._last_values.update(values)
-        columns = self._columns(self._last_values).items()
-        return {name: x for name, x in columns if name in values or name not in self._signals}
+        """Return the columns from each signal's newest sample. Call `problems` first."""
+        return self._sensor.columns(
+            {name: each.values[-1].value for name, each in self._signals.items()}
+        )
 
     def reset(self) -> None:
         for monitor in self.monitors.values():
             monitor.reset()
         for timeline in self._signals.values():
             timeline.clear()
-
-    @abc.abstractmethod
-    def _read(self, topic: str, message: Any) -> Mapping[str, float] | Problem:
-        """The signals in a message, by name. Empty for a message about something else."""
-
-    def _columns(self, signals: Mapping[str, float]) -> dict[str, float]:
-        """The columns that follow from all the signals. NaN is a value that is not known."""
-        return dict(signals)
 
     def _cross_check(
         self, topic: str, values: Mapping[str, float], stamp: int, now: int
@@ -165,7 +146,7 @@ class StateSource(abc.ABC):
         silent = [topic for topic, monitor in self.monitors.items() if monitor.is_silent(now)]
         detail = (
             f"0 messages lately, and so no {listing(missing)}. Start the robot's driver, or "
-            f"correct `{self._topic_parameter}`."
+            f"correct `{self._sensor.topic_parameter}`."
         )
         return Problem(listing(silent or self.monitors), "silent", detail)
 

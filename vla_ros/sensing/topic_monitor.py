@@ -3,12 +3,9 @@
 from collections import deque
 from typing import Any
 
-from vla_ros.core.units import message_ns, to_ns, to_seconds
+from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.robot.codecs.codec import header_stamp as header_stamp
 from vla_ros.sensing.problem import Problem
-
-
-def header_stamp(message: Any) -> int:
-    return message_ns(message.header.stamp)
 
 
 class TopicMonitor:

@@ -13,7 +13,9 @@ class OutputSettings:
 
     type: str = parameter("", "The kind of output. See the table in controllers.md.")
     topic: str = parameter("", "The controller's command topic, or its action.")
-    joints: tuple[str, ...] = parameter((), "The columns that it plays, in the controller's order.")
+    joints: tuple[str, ...] = parameter(
+        (), "The columns that it plays. Give the controller's order if it has no `joints` to ask."
+    )
     controller: str = parameter(
         "",
         "The ros2_control controller's node, whose state and joints are checked. Unset: the "
@@ -48,6 +50,10 @@ class OutputSettings:
     max_effort: float = parameter(
         0.0, "gripper_action: the goal's maximum effort (N or N m).", limits=(0.0, 1e6)
     )
+
+    def __post_init__(self) -> None:
+        # Other packages add types, so the parameter has no `choices` that would normalize it.
+        object.__setattr__(self, "type", self.type.strip().lower())
 
 
 @dataclass(frozen=True)

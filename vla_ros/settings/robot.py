@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from vla_ros.robot.columns import JOINT, TOOL, Source, is_tool
+from vla_ros.robot.columns import JOINT, TOOL, Source, part_kind
 from vla_ros.settings.declaration import parameter
 
 
@@ -13,7 +13,9 @@ class JointSettings:
     """The parameters `joint.NAME.*`, for one joint, one tool or one column."""
 
     topic: str = parameter(
-        "", "The joint's JointState topic, or a tool's PoseStamped. Unset: any of `joint_topics`."
+        "",
+        "The joint's JointState topic, a tool's PoseStamped or a wrench's WrenchStamped. Unset: "
+        "for a joint, any of `joint_topics`.",
     )
     ros_name: str = parameter(
         "", "The joint's name in ROS messages and the URDF, or a tool's link. Unset: NAME."
@@ -50,8 +52,8 @@ class RobotSettings:
     autostart: bool = parameter(False, "Configure and activate at start. It never enables motion.")
     joints: tuple[str, ...] = parameter(
         (),
-        "The state's columns in training order: joints, or names such as `elbow.vel`, `tool.x` "
-        "and `base.vx`.",
+        "The state's columns in training order: joints, or names such as `elbow.vel`, `tool.x`, "
+        "`base.vx` and `wrench.fz`.",
     )
     joint_topics: tuple[str, ...] = parameter(
         ("joint_states",), "JointState topics, merged by joint name."
@@ -115,5 +117,7 @@ class RobotSettings:
     @property
     def all_joint_topics(self) -> tuple[str, ...]:
         """Every JointState topic: `joint_topics`, and those of single joints."""
-        own = (given.topic for name, given in self.joint.items() if not is_tool(name))
+        own = (
+            given.topic for name, given in self.joint.items() if part_kind(name) in (JOINT, "base")
+        )
         return tuple(dict.fromkeys(filter(None, [*self.joint_topics, *own])))

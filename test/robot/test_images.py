@@ -1,4 +1,5 @@
 import array
+import importlib.util
 
 import cv2
 import numpy as np
@@ -11,8 +12,7 @@ from support.messages import compressed, image
 from support.packs import distance
 from support.robots import picture
 from vla_ros import VlaError
-from vla_ros.ros import cv_bridge_decoder
-from vla_ros.sensing.images import decode_image
+from vla_ros.robot.codecs.image import decode_image
 
 RGB = picture(0, 6, 10)
 ALPHA = np.full((6, 10, 1), 9, np.uint8)
@@ -115,7 +115,7 @@ JPEG = compressed(picture(1), kind="jpeg").data
         (changed(image(RGB[..., 0], encoding="nv12"), height=3), "even sides"),
         (image(RGB[..., 0], encoding="nv21"), "needs 90 bytes"),
         (CompressedImage(format="jpeg"), "0 bytes"),
-        (image(DEPTH, encoding="mono16"), "needs cv_bridge"),
+        (image(DEPTH, encoding="unheard_of"), "needs cv_bridge, which fails .* rgb8"),
     ],
 )
 def test_refused(message, reason):
@@ -123,27 +123,43 @@ def test_refused(message, reason):
         decode_image(message)
 
 
-def test_only_other_encodings_are_handed_on():
-    def other(message):
-        return message.encoding
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(
+    ("encoding", "pixels", "expected"),
+    [
+        ("rgb16", RGB, RGB),
+        ("bgr16", RGB[..., ::-1], RGB),
+        ("rgba16", np.dstack([RGB, ALPHA]), RGB),
+        ("bgra16", np.dstack([RGB[..., ::-1], ALPHA]), RGB),
+        ("mono16", RGB[:, :9, 0], RGB[:, :9, [0, 0, 0]]),
+        ("bayer_grbg16", np.tile([[120, 250], [20, 120]], (4, 5)), np.full((8, 10, 3), ORANGE)),
+    ],
+)
+def test_sixteen_bits_are_scaled_to_eight(encoding, pixels, expected, order):
+    # The two bytes differ, so that the wrong order would show.
+    wide = np.maximum(pixels.astype(int) * 257 - 100, 0).astype(f"{order}u2")
+    message = changed(image(wide, 1, encoding, padding=3), is_bigendian=int(order == ">"))
+    assert np.array_equal(decode_image(message), expected)
 
-    assert decode_image(image(DEPTH, encoding="mono16"), other) == "mono16"
-    assert np.array_equal(decode_image(image(RGB), other), RGB)
+
+def test_a_compressed_mosaic_of_sixteen_bits():
+    mosaic = np.tile(np.array([[250, 120], [120, 20]], np.uint16) * 257, (4, 5))
+    message = changed(compressed(mosaic), format="bayer_rggb16; png compressed ")
+    assert distance(decode_image(message), ORANGE) == 0
 
 
-def test_cv_bridge_converts_or_is_explained():
-    message = image(np.full((2, 2), 65535, np.uint16), encoding="mono16")
-    if cv_bridge_decoder._trial_error():
-        with pytest.raises(VlaError, match=r"'mono16' needs cv_bridge, which does not work.*rgb8"):
-            cv_bridge_decoder.decode_with_cv_bridge(message)
-    else:
-        assert (
-            distance(cv_bridge_decoder.decode_with_cv_bridge(message), np.full((2, 2, 3), 255)) == 0
-        )
+@pytest.mark.skipif(not importlib.util.find_spec("cv_bridge"), reason="it needs cv_bridge")
+@pytest.mark.parametrize("encoding", ["mono16", "bayer_rggb16", "bgr16"])
+def test_sixteen_bits_give_the_pixels_of_cv_bridge(encoding):
+    from cv_bridge import CvBridge
+
+    shape = (6, 10, 3) if encoding == "bgr16" else (6, 10)
+    message = image(np.random.default_rng(0).integers(0, 2**16, shape, np.uint16), 1, encoding)
+    assert np.array_equal(decode_image(message), CvBridge().imgmsg_to_cv2(message, "rgb8"))
 
 
 @given(
-    st.sampled_from(["rgb8", "bgra8", "mono8", "yuyv", "bayer_rggb8", "nv12", "other"]),
+    st.sampled_from(["rgb8", "bgra8", "mono8", "yuyv", "bayer_rggb8", "nv12", "mono16", "other"]),
     st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(0, 22)),
     st.binary(max_size=120),
 )

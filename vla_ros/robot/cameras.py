@@ -1,0 +1,48 @@
+"""A camera's settings by its name, and the corrections that make its frames look as in training."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from vla_ros.core.errors import ObservationError
+from vla_ros.core.observation import Array
+from vla_ros.core.policy_info import matching_cameras, short_camera_name
+from vla_ros.settings.node import CameraSettings
+
+
+def find_camera(name: str, entries: Mapping[str, CameraSettings]) -> CameraSettings:
+    """Find a camera by the checkpoint's key or its last part, and fill in the default topic."""
+    short = short_camera_name(name)
+    alike = matching_cameras(name, entries) or matching_cameras(short, entries)
+    given = entries[alike[0]] if alike else CameraSettings()
+    return replace(given, topic=given.topic or f"{short}/image_raw")
+
+
+def correct_frame(frame: Array, camera: CameraSettings) -> Array:
+    """Crop, rotate, flip and swap the channels of a frame [H, W, 3], in that order."""
+    if camera.crop:
+        left, top, width, height = camera.crop
+        if top + height > frame.shape[0] or left + width > frame.shape[1]:
+            raise ObservationError(
+                f"`crop` is {list(camera.crop)}, which does not fit a frame of {frame.shape[1]}x"
+                f"{frame.shape[0]}. Give [left, top, width, height] of the frame as published."
+            )
+        frame = frame[top : top + height, left : left + width]
+    return np.ascontiguousarray(_flipped(np.rot90(frame, -camera.rotation // 90), camera))
+
+
+def uncorrect_frame(frame: Array, camera: CameraSettings) -> Array:
+    """Return the frame that `correct_frame` turns into this one. What a crop cuts off is black."""
+    frame = np.rot90(_flipped(frame, camera), camera.rotation // 90)
+    if not camera.crop:
+        return frame
+    left, top, width, height = camera.crop
+    resized = np.asarray(Image.fromarray(frame).resize((width, height)))
+    return np.pad(resized, [(top, 0), (left, 0), (0, 0)])
+
+
+def _flipped(frame: Array, camera: CameraSettings) -> Array:
+    flips = (camera.flip == "vertical", camera.flip == "horizontal", camera.swap_red_blue)
+    return np.flip(frame, tuple(np.flatnonzero(flips)))

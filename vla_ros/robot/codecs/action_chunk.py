@@ -1,0 +1,40 @@
+"""vla_ros/ActionChunk."""
+
+from typing import Any
+
+import numpy as np
+
+from vla_ros.core.chunk import Chunk, Space
+from vla_ros.core.units import message_ns
+from vla_ros.robot.codecs.codec import CommandCodec, header_stamp
+
+ACTION_CHUNK = "vla_ros/msg/ActionChunk"
+
+
+def read_chunk(message: Any) -> Chunk:
+    """A message that contradicts itself gives a chunk without columns, which is never played."""
+    fits = len(message.actions) == message.horizon * len(message.names)
+    rows = message.horizon if fits else min(message.horizon, 1)
+    values = np.array(message.actions if fits else [], np.float32)
+    known = set(Space)
+    return Chunk(
+        stamp=header_stamp(message),
+        start=message_ns(message.start),
+        valid_until=message_ns(message.valid_until),
+        step=message_ns(message.step),
+        names=tuple(message.names),
+        spaces=tuple(Space(each) if each in known else Space.UNKNOWN for each in message.spaces),
+        actions=values.reshape(rows, len(message.names) if fits else 0),
+        control_ready=message.control_ready,
+        task=message.task,
+        policy=message.policy,
+        placement=message.placement,
+        inference_time=message_ns(message.inference_time),
+        frame_id=message.header.frame_id,
+        stream_id=message.stream_id,
+        sequence=message.sequence,
+        extras={pair.key: pair.value for pair in message.extras},
+    )
+
+
+COMMAND = CommandCodec((ACTION_CHUNK,), read_chunk)
