@@ -1,10 +1,10 @@
 # An ACT policy on an SO-101. `vla-ros inspect` lists its cameras.
+# ACT ignores the words of a task, but the arm starts only when it gets one: `vla-ros run go`.
 /**:
   ros__parameters:
     checkpoint: ~/outputs/train/act_so101     # a training run, a checkpoint's folder or a hub id
     python: ~/.local/share/vla_ros/lerobot    # made by `vla-ros setup-lerobot`
     autostart: true
-    task: run                       # ACT ignores the text, but the node waits for a task
 
     # What the checkpoint does not record. All of it must be as in the training data.
     control_rate: 30.0

@@ -7,7 +7,6 @@
     placement: auto
     precision: auto
     autostart: true
-    task: Pick up the red block and place it in the blue bowl.
 
     # What the checkpoint does not record. All of it must be as in the training data.
     control_rate: 30.0              # Hz; the older frame is 15 steps back, so 0.5 s

@@ -6,7 +6,6 @@
   ros__parameters:
     checkpoint: ~/outputs/train/pi0_aloha
     autostart: true
-    task: fold the towel
 
     control_rate: 50.0
     action_space: joint_position

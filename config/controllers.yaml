@@ -19,7 +19,8 @@ controller_manager:
     finger_controller:
       type: forward_command_controller/ForwardCommandController
 
-# A Panda with its own hand, for droid_franka.yaml.
+# A Panda on mock hardware. A real Franka takes franka_ros2's own controller settings, and its hand
+# is no controller but the franka_gripper node, which droid_franka.yaml commands.
 arm_controller:
   ros__parameters:
     joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5, panda_joint6,

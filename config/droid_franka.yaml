@@ -7,7 +7,6 @@
     placement: auto
     precision: auto
     autostart: true
-    task: Put the blue block in the green bowl
 
     # What the checkpoint does not record. All of it must be as in the training data.
     control_rate: 15.0              # Hz; the older frame is 15 steps back, so 1 s
@@ -23,7 +22,9 @@
     # The state, in the policy's order. Messages may have any order, and are merged by name.
     joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5, panda_joint6,
              panda_joint7, gripper]
-    joint_topics: [/joint_states]
+    # Not /joint_states: there, joint_state_publisher goes on repeating a driver that has stopped.
+    # The hand's namespace differs between versions of franka_ros2; see `ros2 topic list`.
+    joint_topics: [/franka/joint_states, /franka_gripper/joint_states]
     grippers: [gripper]
     joint:
       # In DROID, 0 is open and 1 is closed. The Panda's finger goes from 0.04 m to 0.
@@ -38,10 +39,13 @@
         joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5,
                  panda_joint6, panda_joint7]
       hand:
-        type: gripper               # or gripper_action, for a GripperCommand server
-        topic: /gripper_controller/commands
+        # Set `default_grasp_epsilon.inner` and `.outer` to 0.08 on the franka_gripper node, or the
+        # hand lets go of anything thicker than 5 mm.
+        type: gripper_action
+        topic: /franka_gripper/gripper_action
         joints: [gripper]
         threshold: 0.02             # all four in metres, as the finger is
         hysteresis: 0.008
         low: 0.0
-        high: 0.04
+        high: 0.039                 # the hand refuses a width beyond the one it found in homing
+        max_effort: 20.0            # N

@@ -6,7 +6,6 @@
   ros__parameters:
     checkpoint: ~/outputs/train/pi0_mobile_aloha
     autostart: true
-    task: push the chair under the table
 
     control_rate: 50.0
     action_space: joint_position

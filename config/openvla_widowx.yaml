@@ -6,18 +6,18 @@
     stats_key: bridge_orig          # which data set's action range to use
     center_crop: false              # true for fine-tunes trained with image augmentation
     autostart: true
-    task: put the eggplant in the pot
 
     # What the checkpoint does not record. All of it must be as in the training data.
     control_rate: 5.0
     units: radians                  # of the rotations; translations are taken as metres
-    action_frame: base_link
+    action_frame: wx250s/base_link  # Interbotix puts the robot's name before each link
 
     cameras: [image]
     camera:
       image: {topic: /over_shoulder/image_raw}
 
     # The executor. docs/controllers.md says how to prepare MoveIt Servo.
+    speed_scale: 0.25               # raise it once the motion looks right
     output:
       arm:
         type: twist

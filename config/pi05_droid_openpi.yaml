@@ -6,7 +6,6 @@
     placement: ws://localhost:8000
     remote_keys: droid
     autostart: true
-    task: put the marker in the cup
 
     control_rate: 15.0
     units: radians
@@ -19,7 +18,9 @@
 
     joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5, panda_joint6,
              panda_joint7, gripper]
-    joint_topics: [/joint_states]
+    # Not /joint_states: there, joint_state_publisher goes on repeating a driver that has stopped.
+    # The second topic is that of your Robotiq driver's joint_state_broadcaster.
+    joint_topics: [/franka/joint_states, /robotiq/joint_states]
     grippers: [gripper]
     joint:
       # DROID's gripper runs from 0 (open) to 1 (closed), and the knuckle from 0 to 0.8 rad.
@@ -49,7 +50,7 @@
         joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5,
                  panda_joint6, panda_joint7]
       hand:
-        type: gripper               # or gripper_action, for a GripperCommand server
+        type: gripper               # or gripper_action with `max_effort`, for a GripperCommand server
         topic: /gripper_controller/commands
         joints: [gripper]
         threshold: 0.4              # rad; openpi's client switches at half the travel

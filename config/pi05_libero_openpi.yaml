@@ -6,7 +6,6 @@
     placement: ws://localhost:8000
     remote_keys: libero
     autostart: true
-    task: put the bowl on the plate
 
     control_rate: 20.0
     units: radians
@@ -24,7 +23,9 @@
              panda_finger_joint2]
     tool_pose_topic: /tool_pose     # or compute it: set `urdf` and `tool_link` instead
     base_link: world
-    joint_topics: [/joint_states]
+    # Not /joint_states: there, joint_state_publisher goes on repeating a driver that has stopped.
+    # The hand's namespace differs between versions of franka_ros2; see `ros2 topic list`.
+    joint_topics: [/franka/joint_states, /franka_gripper/joint_states]
     grippers: [panda_finger_joint1, panda_finger_joint2]
     joint:
       # The hand points down, which is about a half turn. The data has that as +pi, never -pi,
@@ -55,13 +56,18 @@
         type: twist
         topic: /servo_node/delta_twist_cmds
         joints: [dx, dy, dz, drx, dry, drz]
+        # Jazzy's Servo silently cuts a twist to its `scale.linear` and `scale.rotational`. Keep
+        # those at or above these two. Their defaults are, but its Panda example has only 0.2 m/s.
         max_linear_speed: 0.3
-        max_angular_speed: 1.0
+        max_angular_speed: 0.8
       hand:
-        type: gripper               # or gripper_action, for a GripperCommand server
-        topic: /gripper_controller/commands
+        # Set `default_grasp_epsilon.inner` and `.outer` to 0.08 on the franka_gripper node, or the
+        # hand lets go of anything thicker than 5 mm.
+        type: gripper_action
+        topic: /franka_gripper/gripper_action
         joints: [panda_finger_joint1]
         threshold: 0.02
         hysteresis: 0.008
         low: 0.0
-        high: 0.04
+        high: 0.039                 # the hand refuses a width beyond the one it found in homing
+        max_effort: 20.0            # N

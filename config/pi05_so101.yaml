@@ -4,7 +4,6 @@
     checkpoint: ~/outputs/train/pi05_so101    # a training run, a checkpoint's folder or a hub id
     # tokenizer: ~/models/paligemma_tokenizer # the default is gated: run `hf auth login`
     autostart: true
-    task: open the gripper
 
     # What the checkpoint does not record. All of it must be as in the training data.
     control_rate: 30.0

@@ -6,7 +6,6 @@
     # tokenizer: ~/models/paligemma_tokenizer
     # lerobot_inputs: v0.4                    # if LeRobot 0.4 trained it
     autostart: true
-    task: pick up the red cube
 
     # What the checkpoint does not record. All of it must be as in the training data.
     control_rate: 50.0

@@ -5,7 +5,6 @@
   ros__parameters:
     checkpoint: ~/outputs/train/pi05_piper
     autostart: true
-    task: pick up the red cube
 
     # What the checkpoint does not record. All of it must be as in the training data.
     control_rate: 30.0

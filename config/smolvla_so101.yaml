@@ -3,7 +3,6 @@
   ros__parameters:
     checkpoint: ~/outputs/train/smolvla_so101 # a training run, a checkpoint's folder or a hub id
     autostart: true
-    task: pick up the red cube
 
     # What the checkpoint does not record. All of it must be as in the training data.
     control_rate: 30.0

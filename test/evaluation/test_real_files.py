@@ -60,6 +60,7 @@ def test_droid_gives_a_report_and_the_rest_are_refused_with_their_cause(
     stats = real_files / "policies" / "droid_delta_stats.json"
     words = ["--params-file", CONFIG / "droid_franka.yaml"]
     words += overrides(packs.settings("internvla_a1/tiny", stats=stats))
+    words += overrides({"task": "Put the block in the bowl", "joint_topics": ["/joint_states"]})
     # The recording has DROID's own gripper value, on a topic of its own.
     gripper = {"topic": "/gripper/joint_states", "ros_name": "gripper", "scale": 1, "offset": 0}
     words += overrides({f"joint.gripper.{key}": value for key, value in gripper.items()})

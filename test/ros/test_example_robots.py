@@ -92,6 +92,7 @@ def run(graph):
         (urdf := graph.folder / "robot.urdf").write_text(f"<robot>{joints}</robot>")
         parameters = read_parameter_file(CONFIG / f"{file}.yaml") | TIMES | changes
         parameters |= {"placement": server.address, "urdf": str(urdf), "speed_scale": 1.0}
+        parameters["task"] = "pick up the cube"
         parameters.pop("checkpoint", None)
         cameras = Sensors(graph, {**parameters, "joints": None})
         policy, executor = graph.policy_node(parameters), graph.executor_node(parameters)
@@ -122,7 +123,8 @@ def components(twist):
 @pytest.mark.slow
 def test_droid_velocities_are_scaled_and_integrated(graph, run):
     knuckle, start = "robotiq_85_left_knuckle_joint", [0.0, -0.6, 0.1, -2.2, 0.2, 1.8, 0.3]
-    arm = Driver(graph, "/joint_states", {knuckle: 0.2, **dict(zip(PANDA, start, strict=True))})
+    arm = Driver(graph, "/franka/joint_states", dict(zip(PANDA, start, strict=True)))
+    Driver(graph, "/robotiq/joint_states", {knuckle: 0.2})
     trajectories = arm.add_trajectory_controller("/arm_controller/joint_trajectory", PANDA)
     grips = graph.listen(Float64MultiArray, "/gripper_controller/commands")
     row, limits = (
@@ -145,7 +147,8 @@ def test_droid_velocities_are_scaled_and_integrated(graph, run):
 @pytest.mark.slow
 def test_libero_takes_a_tool_pose_and_turned_frames(graph, run):
     fingers = {"panda_finger_joint1": 0.03, "panda_finger_joint2": 0.03}
-    Driver(graph, "/joint_states", dict.fromkeys(PANDA, 0.0) | fingers)
+    Driver(graph, "/franka/joint_states", dict.fromkeys(PANDA, 0.0))
+    Driver(graph, "/franka_gripper/joint_states", fingers)
     down = [math.sin(1.6), 0, 0, math.cos(1.6)]  # just over a half turn about x
     publish_regularly(
         graph,
@@ -156,8 +159,11 @@ def test_libero_takes_a_tool_pose_and_turned_frames(graph, run):
     twists = graph.listen(TwistStamped, "/servo_node/delta_twist_cmds")
     grips = graph.listen(Float64MultiArray, "/gripper_controller/commands")
     limits = dict.fromkeys(fingers, ("prismatic", 0, 0.04))
+    # The hand's action needs control_msgs, so a topic stands in for it.
+    hand = {"type": "gripper", "topic": "/gripper_controller/commands", "max_effort": 0.0}
+    changes = {f"output.hand.{key}": value for key, value in hand.items()}
     request, chunk, pictures, _ = run(
-        "pi05_libero_openpi", [0.3, 0, -0.15, 0, 0, 0.075, -1], 10, limits
+        "pi05_libero_openpi", [0.3, 0, -0.15, 0, 0, 0.075, -1], 10, limits, **changes
     )
 
     assert request["observation/state"] == pytest.approx([-0.1, 0, 1, 3.2, 0, 0, 0.03, -0.03])
@@ -168,7 +174,7 @@ def test_libero_takes_a_tool_pose_and_turned_frames(graph, run):
         twists, lambda each: components(each.twist), [0.08, 0, -0.04, 0, 0, 0.2], abs=1e-4
     )
     assert twists[-1].header.frame_id == "world"
-    wait_for_value(grips, lambda each: list(each.data), [0.04])
+    wait_for_value(grips, lambda each: list(each.data), [0.039])
 
 
 class Aloha:

@@ -121,7 +121,7 @@ def test_dropouts_slow_topics_and_no_task(check):
     assert "longest gap 1100 ms" in said["warning", "/wrist/image_raw"]
     assert "were dropped" in said["warning", "observations"]
     assert "below `control_rate`" in said["warning", "/joint_states"]
-    assert "there is no task" in said["warning", "task"]
+    assert "task" not in str(said)
 
 
 @pytest.mark.parametrize(
@@ -187,4 +187,5 @@ def test_init_and_check_on_live_topics(graph, packs, tmp_path):
     checking = graph.vla_ros("check", *words)
     assert checking.popen.wait(60) == 0
     assert "Still marked GUESS: control_rate, camera, action_space" in checking.log
+    assert "joint_state_publisher" not in checking.log
     assert read_image(picture).shape[1] > 2 * 224

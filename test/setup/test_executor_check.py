@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import pytest
+import rclpy
 import yaml
+from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from support import setups
@@ -103,6 +105,8 @@ def test_live_it_names_a_missing_controller_and_publishes_nothing(graph, packs, 
         parameters |= {f"output.{name}.{key}": value for key, value in output.items()}
     Sensors(graph, parameters)
     graph.listen(JointTrajectory, "/arm/joint_trajectory")
+    relay = rclpy.create_node("joint_state_publisher", context=graph.node.context)
+    relay.create_publisher(JointState, "/joint_states", 1)
     publishers = []
     graph.node.create_timer(
         0.05, lambda: publishers.append(graph.node.count_publishers("/arm/joint_trajectory"))
@@ -114,3 +118,5 @@ def test_live_it_names_a_missing_controller_and_publishes_nothing(graph, packs, 
     assert "commands on /hand/joint_trajectory" in checking.log
     assert "commands on /arm/joint_trajectory" not in checking.log
     assert set(publishers) == {0}
+    assert "/joint_states: It comes from joint_state_publisher" in checking.log
+    relay.destroy_node()

@@ -84,7 +84,6 @@ def init(cli, packs, tmp_path):
 def test_a_draft_from_a_messy_bag_passes_check_and_marks_its_guesses(init, cli, tmp_path):
     drafted, file = init(messy_recording(), "--urdf", write_urdf(tmp_path / "arm.urdf"))
     expected = {
-        "task": TASK,
         "task_topic": "/robot/task",
         "control_rate": 10.0,
         "camera.wrist.topic": "/hand_camera/compressed",
@@ -96,6 +95,7 @@ def test_a_draft_from_a_messy_bag_passes_check_and_marks_its_guesses(init, cli, 
         "joint.gripper.scale": 2500.0,
     }
     assert {name: drafted[name] for name in expected} == expected
+    assert "task:" not in file.read_text()
     marked = [
         "control_rate",
         "camera",

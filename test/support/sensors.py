@@ -24,12 +24,13 @@ EXAMPLES = {
 
 
 def example_parameters(packs, pack, **changes):
-    """The shipped example for a family, pointed at its tiny pack."""
+    """The shipped example for a family, pointed at its tiny pack and given a task."""
     parameters = read_parameter_file(CONFIG / f"{EXAMPLES[pack]}.yaml")
     # Patient, since a test machine may be busy with much else.
     return {
         **parameters,
         **packs.settings(pack),
+        "task": "pick up the red cube",
         "max_age": 2.0,
         "pacing": "continuous",
         "inference_timeout": 60.0,

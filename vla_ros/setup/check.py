@@ -18,7 +18,7 @@ from vla_ros.robot.urdf import read_urdf
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup.camera_check import CameraSurvey
-from vla_ros.setup.executor_check import ExecutorCheck
+from vla_ros.setup.executor_check import ExecutorCheck, LiveSource
 from vla_ros.setup.finding import ERROR, OK, WARNING, Finding
 from vla_ros.setup.sections import has_outputs
 from vla_ros.setup.state_check import JointComparison, StateComparison, StateSurvey
@@ -89,7 +89,7 @@ class _Checker:
         self._dataset, self._report = dataset, report
         self._layout = layout = ChunkLayout(settings, info)
         self._replay = Replay(source, settings, info, _PERIOD)
-        self._replay.needs_task = False  # a task may come later; it is checked separately
+        self._replay.needs_task = False  # a task comes only when the arm is to move
         self._training = training = Training.gather(info, dataset.meta)
         self._survey, self._state = Survey(source), StateSurvey(layout.state, settings)
         self._cameras = CameraSurvey(settings, info, layout, training, dataset.frames(training))
@@ -121,8 +121,6 @@ class _Checker:
         yield from self._parameters()
         yield from self._topics()
         yield from self._cameras.findings()
-        if problem := self._replay.task_problem:
-            yield Finding(WARNING, "task", f"The node would wait, as {problem.detail}")
         if self._info.state_width:
             yield from self._joints()
         if executor:
@@ -166,6 +164,8 @@ class _Checker:
                 )
                 level = ERROR if topic.damaged > topic.messages / 4 else WARNING
                 yield Finding(level, name, message)
+        if isinstance(self._source, LiveSource):
+            yield from _check_publishers(self._source, self._state.topics)
         if not missing:
             yield from _check_observations(self._replay)
 
@@ -216,6 +216,17 @@ def _check_topic(
         fix = f"That is below `control_rate`, {settings.control_rate:g} Hz. Publish it faster."
         return Finding(WARNING, name, f"{text} {fix}")
     return Finding(OK, name, text)
+
+
+def _check_publishers(source: LiveSource, state_topics: list[str]) -> Iterator[Finding]:
+    for topic in state_topics:
+        if any("joint_state_publisher" in node for node in source.publishers(topic)):
+            message = (
+                "It comes from joint_state_publisher, which repeats old positions with new stamps "
+                "and so hides a driver that has stopped. Give the drivers' own topics (its "
+                "`source_list`) as `joint_topics`."
+            )
+            yield Finding(WARNING, topic, message)
 
 
 def _check_observations(replay: Replay) -> Iterator[Finding]:

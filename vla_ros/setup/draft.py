@@ -84,7 +84,7 @@ class Draft:
         sensors = [*self._cameras(), *self._joints()]
         drafted = [
             Entry("autostart", True, "Configures and activates the node; it never enables motion."),
-            *self._task(),
+            *self._task_topic(),
             self._control_rate(),
             *sensors,
             *self._timing(),
@@ -124,14 +124,10 @@ class Draft:
         stated = self._settings.joint
         return entry._replace(value={n: keys for n, keys in entry.value.items() if n not in stated})
 
-    def _task(self) -> Iterator[Entry]:
-        told = {name: topic.text for name, topic in self._survey.topics.items() if topic.text}
-        if not told:
-            yield Entry("task", None, "The instruction, worded as in training.", guessed=True)
-            return
-        topic, text = next(iter(told.items()))
-        yield Entry("task", text[:1000], f"From {topic}.")
-        yield Entry("task_topic", topic)
+    def _task_topic(self) -> Iterator[Entry]:
+        """A draft has no `task`, because the arm would start on it as soon as it is enabled."""
+        if topics := [name for name, topic in self._survey.topics.items() if topic.has_text]:
+            yield Entry("task_topic", topics[0], "A message on this topic sets the task.")
 
     def _control_rate(self) -> Entry:
         if self._training.rate:

@@ -29,12 +29,14 @@ _UNLIMITED = UrdfJoint("revolute", -1e6, 1e6, 1e6, mimic=False)
 
 
 @runtime_checkable
-class HasControllers(Protocol):
-    """A source that is the live graph. See `ros.live_graph.LiveGraph`."""
+class LiveSource(Protocol):
+    """A source that is the live graph. See `ros.clients.live_graph.LiveGraph`."""
 
     def probe(self, outputs: Mapping[str, tuple[str, str, str]]) -> dict[str, ControllerStatus]: ...
 
     def command_topics(self) -> dict[str, str]: ...
+
+    def publishers(self, topic: str) -> list[str]: ...
 
 
 class ExecutorCheck:
@@ -63,7 +65,7 @@ class ExecutorCheck:
             return [Finding(ERROR, "executor", str(error))]
         if any(each.level == ERROR for each in found):
             return found
-        is_live = isinstance(self._source, HasControllers)
+        is_live = isinstance(self._source, LiveSource)
         rest = "Their controllers take them." if is_live else "A bag cannot show their controllers."
         return [Finding(OK, "executor", f"The outputs fit the actions. {rest}"), *found]
 
@@ -74,7 +76,7 @@ class ExecutorCheck:
         if missing := [each.name for each in self._columns if each.name not in self._positions]:
             feedback.problem = f"It needs measurements of {listing(missing)}, and none arrived."
             yield Finding(ERROR, "executor", f"{feedback.problem} Check the names and topics.")
-        is_live = isinstance(self._source, HasControllers)
+        is_live = isinstance(self._source, LiveSource)
         feedback.controllers.update(self._probe(own_name))
         urdf = read_urdf_file(settings.urdf) if settings.urdf else {}
         if description and not settings.urdf:
@@ -107,7 +109,7 @@ class ExecutorCheck:
         yield from (Finding(WARNING, "executor", warning) for warning in warnings)
 
     def _probe(self, own_name: str) -> dict[str, ControllerStatus]:
-        if not isinstance(self._source, HasControllers):
+        if not isinstance(self._source, LiveSource):
             return {}
         statuses = self._source.probe(
             {

@@ -9,8 +9,10 @@ from vla_ros.core.errors import listing
 from vla_ros.executor.feedback import ControllerStatus
 from vla_ros.recordings.source import Source
 from vla_ros.setup.draft_file import Entry
-from vla_ros.setup.executor_check import HasControllers
+from vla_ros.setup.executor_check import LiveSource
 from vla_ros.setup.guess_units import JointRanges
+
+_GRIP_FORCE, _GRIP_TORQUE = 20.0, 1.0  # N and N m; a gentle grip, for the user to confirm
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Controller:
 
 def find_controllers(source: Source) -> list[Controller]:
     """Active ones first, and among those the trajectory controllers. A bag has none."""
-    if not isinstance(source, HasControllers):
+    if not isinstance(source, LiveSource):
         return []
     topics = source.command_topics()
     statuses = source.probe({topic: (topic, kind, "") for topic, kind in topics.items()})
@@ -64,6 +66,8 @@ def output_entry(
         )
         return Entry("output", None, note, guessed=True)
     note = "From the running controllers and their joints."
+    if any("max_effort" in keys for keys in outputs.values()):
+        note += " Set `max_effort` (N or N m) to what your objects can bear."
     if left:
         note += f" None was found for {listing(left)}: add an output for them."
     return Entry("output", outputs, note, guessed=True)
@@ -84,4 +88,8 @@ def _gripper_action(grippers: list[str], robot: JointRanges) -> dict[str, Any]:
         return {}
     low, high = limits
     band = {"threshold": round((low + high) / 2, 4), "hysteresis": round((high - low) / 10, 4)}
-    return {"type": "gripper_action", "joints": grippers, **band, "low": low, "high": high}
+    keys = {"type": "gripper_action", "joints": grippers, **band, "low": low, "high": high}
+    if robot.urdf[grippers[0]].kind != "prismatic":
+        return {**keys, "max_effort": _GRIP_TORQUE}
+    # A Franka Hand refuses a width beyond the one it found in homing, which may be under its limit.
+    return {**keys, "high": round(high - (high - low) / 40, 4), "max_effort": _GRIP_FORCE}

@@ -54,7 +54,7 @@ class TopicSurvey:
     frame_fault: str = ""
     damaged: int = 0
     """How many of the messages are JPEGs that have lost data."""
-    text: str = ""
+    has_text: bool = False
     last_arrival: int = 0
 
     @property
@@ -88,7 +88,7 @@ class Survey:
         topic.messages, topic.last_arrival = topic.messages + 1, now
         kind = self._source.topics[arrival.topic].message_type
         if kind == STRING:
-            topic.text = topic.text or message.data
+            topic.has_text |= bool(message.data)
         elif now and header_stamp(message):
             topic.skew.add(to_seconds(now - header_stamp(message)))
         if kind == JOINT_STATE and len(topic.joints) < _MAX_JOINTS:

@@ -67,6 +67,10 @@ class LiveGraph:
                 while arrivals:
                     yield arrivals.popleft()
 
+    def publishers(self, topic: str) -> list[str]:
+        """Return the names of the nodes that publish a topic."""
+        return [each.node_name for each in self._node.get_publishers_info_by_topic(topic)]
+
     def command_topics(self) -> dict[str, str]:
         """The ROS type of each topic or action on which a controller may take commands."""
         found = {}
