@@ -160,7 +160,7 @@ def test_a_one_row_policy_moves_the_end_effector(graph, packs):
     assert linear(fast) / np.linalg.norm(linear(fast)) == pytest.approx(
         row[:3] / np.linalg.norm(row[:3]), abs=1e-3
     )
-    assert fast.header.frame_id == "base_link"
+    assert fast.header.frame_id == "wx250s/base_link"
     assert list(wait_until(lambda: grips, "the gripper")[0].data) == [
         0.037 if row[6] > 0.5 else 0.015
     ]

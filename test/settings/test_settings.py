@@ -5,6 +5,8 @@ import pytest
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.placement import Placement
 from vla_ros.settings import reference
+from vla_ros.settings.building import build_settings
+from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_settings
 from vla_ros.settings.policy import policy_settings
@@ -86,7 +88,7 @@ def test_bad_file(tmp_path, content, message):
 )
 def test_bad_parameter(name, value, message):
     with pytest.raises(SettingsError, match=message):
-        PolicyNodeSettings.from_parameters({name: value})
+        build_settings(PolicyNodeSettings, {name: value})
 
 
 def test_foreign_parameter_is_named_but_allowed(tmp_path, caplog):
@@ -97,8 +99,8 @@ def test_foreign_parameter_is_named_but_allowed(tmp_path, caplog):
 @pytest.mark.parametrize(
     "name",
     [
-        *("command_type", "controller_rate", "max_angular_acceleration", "mask", "output"),
-        *("camera.width", "camera.front.fps", "joints.elbow.gain", "stats.period", "outputs.type"),
+        *("command_type", "controller_rate", "mask", "output", "filter.window", "max_range"),
+        *("joints.elbow.gain", "stats.period", "outputs.type", "scale.linear", "max_log_level"),
     ],
 )
 def test_a_parameter_that_only_resembles_ours_is_a_warning(tmp_path, caplog, name):
@@ -107,8 +109,55 @@ def test_a_parameter_that_only_resembles_ours_is_a_warning(tmp_path, caplog, nam
 
 
 def test_the_warning_names_a_similar_parameter(tmp_path, caplog):
-    read(tmp_path, FILE, "max_acceleration_limit:=1")
-    assert "max_acceleration_limit (did you mean `max_acceleration`?)" in caplog.text
+    read(tmp_path, FILE, "camera_tolerance_sec:=1")
+    assert "camera_tolerance_sec (did you mean `camera_tolerance`?)" in caplog.text
+
+
+@pytest.mark.parametrize("node", [PolicyNodeSettings, ExecutorSettings])
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [
+        ("camera.dry_run", "Put `dry_run` directly under"),
+        ("pose.speed_scale", "Put `speed_scale` directly under"),
+        ("pose.home.speed_scale", "Put `speed_scale` directly under"),
+        ("safety.stop_time", "Put `stop_time` directly under"),
+        ("max_velocity", "joint.NAME.max_velocity"),
+        ("maxVelocity", "joint.NAME.max_velocity"),
+        ("joint_limits.elbow.max_velocity", "joint.NAME.max_velocity"),
+        ("max_linear_speed", "output.NAME.max_linear_speed"),
+        ("workspace_min", "output.NAME.workspace_min"),
+        ("max_acceleration_limit", "max_acceleration"),
+        ("velocity_scale", "speed_scale"),
+        ("speed", "speed_scale"),
+        ("deadman", "deadman_topic"),
+        ("dry-run", "dry_run"),
+        ("camera.front.fps", "camera.NAME.topic"),
+        ("camera.width", "camera.NAME.topic"),
+        ("pose.home", "pose.NAME.position"),
+    ],
+)
+def test_both_nodes_refuse_a_setting_that_would_have_no_effect(node, name, fix):
+    with pytest.raises(SettingsError, match=f"`{name}` is not a parameter.*{fix}"):
+        build_settings(node, {name: 0.2})
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("  dry_run: true", "dry_run` is outside `ros__parameters`"),
+        ("speed_scale: 0.1", "`speed_scale` is outside `ros__parameters`"),
+        ("joint: {a: {max_velocity: 1}}", "`joint.a.max_velocity` is outside"),
+        ("vla_policy: {ros__parameters: {dry_run: true}}", "Move it under `/"),
+    ],
+)
+def test_a_safety_setting_that_the_executor_would_not_see(tmp_path, lines, message):
+    with pytest.raises(SettingsError, match=message):
+        read(tmp_path, FILE + lines)
+
+
+def test_another_node_may_have_limits_in_its_own_section(tmp_path):
+    servo = "servo: {ros__parameters: {max_velocity: 1, camera: {dry_run: true}}}"
+    assert read(tmp_path, FILE + servo) == read(tmp_path, FILE)
 
 
 def test_a_list_of_one_empty_string_is_empty(tmp_path):

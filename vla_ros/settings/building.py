@@ -1,24 +1,30 @@
 """Look up parameters by their dotted ROS names, and build a node's settings from them."""
 
 import dataclasses
+import difflib
+import re
+import typing
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from vla_ros.core.errors import SettingsError, closest, listing
 from vla_ros.settings.declaration import Declaration, declarations
-from vla_ros.settings.executor import ExecutorSettings, OutputSettings, PoseSettings
-from vla_ros.settings.node import ActionSettings, CameraSettings, PolicyNodeSettings
-from vla_ros.settings.robot import JointSettings, RobotSettings
+from vla_ros.settings.executor import ExecutorSettings
+from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.settings.robot import RobotSettings
 
 GROUPS: dict[str, type] = {
-    "action": ActionSettings,
-    "camera": CameraSettings,
-    "joint": JointSettings,
-    "output": OutputSettings,
-    "pose": PoseSettings,
+    name: typing.get_args(hint)[1]
+    for node in (PolicyNodeSettings, ExecutorSettings)
+    for name, hint in typing.get_type_hints(node).items()
+    if typing.get_origin(hint) is Mapping
 }
-# Any unknown key of these is refused: `joint.elbow.max_speed` is meant as a limit.
-_GROUPS_WITH_LIMITS = ("joint", "output")
+"""For each group of parameters GROUP.NAME.KEY, the class that declares its keys."""
+DECLARED_BY_ROS = ("use_sim_time", "qos_overrides", "start_type_description_service")
+
+_GUARD = re.compile(r"dead_?man|take_?over|dry_?run|workspace_m|^(speed|velocity)$")
+_BOUND = re.compile(r"(^|_)(max|min|limit|scal)")
+_MOTION = re.compile(r"speed|veloc|accel|(^|_)(vel|acc)(_|$)|jerk|position|effort|torque")
 NodeSettings = TypeVar("NodeSettings", bound=RobotSettings)
 
 
@@ -51,26 +57,27 @@ def all_declarations() -> dict[str, Declaration]:
 def find_declaration(name: str) -> Declaration | None:
     """Return the declaration of a dotted name, or None for another node's parameter.
 
-    Raises SettingsError for a typo, because a mistyped limit must not be ignored.
+    Raises SettingsError for an unknown name that seems meant for vla_ros: a misspelt one, one
+    within a group of ours, or a safety setting. Ignoring it could let the arm move too fast.
     """
-    declared = all_declarations()
+    if declaration := all_declarations().get(name):
+        return declaration
     group, member, key = _split(name)
-    if name in declared:
-        return declared[name]
-    if not member and (meant := _typo_of(name, [*declared, "use_sim_time"])) and meant != name:
-        raise _misspelt(name, meant)
-    if not key or not (our_group := _typo_of(group, GROUPS)):
-        return None
-    keys = declarations(GROUPS[our_group])
-    if member and group == our_group and key in keys:
-        return dataclasses.replace(keys[key], name=name)
-    if our_key := _typo_of(key, keys):
-        if member or group == our_group:
-            raise _misspelt(name, f"{our_group}.{member or 'NAME'}.{our_key}")
-    elif member and group in _GROUPS_WITH_LIMITS:
-        expected = listing(f"{group}.NAME.{key}" for key in keys)
-        raise SettingsError(f"`{name}` is not a parameter. Use one of: {expected}.")
+    if member and group in GROUPS and (declaration := declarations(GROUPS[group]).get(key)):
+        return dataclasses.replace(declaration, name=name)
+    if group not in DECLARED_BY_ROS and (fix := _correction(name)):
+        raise SettingsError(f"`{name}` is not a parameter, so it would have no effect. {fix}")
     return None
+
+
+def is_safety_setting(name: str) -> bool:
+    """Whether a dotted name, ours or not, says that it limits or guards the robot's motion."""
+    last = name.rpartition(".")[2].lower()
+    # A single word, such as `window`, may well be another node's.
+    if "_" in last and last in declarations(ExecutorSettings).keys() - declarations(RobotSettings):
+        return True
+    words = re.sub(r"\W|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return bool(_GUARD.search(words) or (_BOUND.search(words) and _MOTION.search(words)))
 
 
 def declared_spelling(name: str) -> str:
@@ -81,21 +88,45 @@ def declared_spelling(name: str) -> str:
     return name.lower() if name.lower() in all_declarations() else name
 
 
-def _typo_of(word: str, choices: Iterable[str]) -> str | None:
-    """The choice within two edits of `word`. A short word must also be mostly the same."""
-    return closest(word, [each for each in choices if _within_edits(word.lower(), each, 2)])
+def _correction(name: str) -> str:
+    """Say how to correct an unknown name. The result is empty if it may be another node's."""
+    group, _, key = _split(name)
+    is_in_group, is_safety = bool(key) and group in GROUPS, is_safety_setting(name)
+    if (meant := _meant_by(name)) and (is_safety_setting(meant) or not is_safety):
+        return f"Did you mean `{meant}`?"
+    if key in all_declarations() and (is_in_group or is_safety):
+        return f"It is indented too deep. Put `{key}` directly under `ros__parameters`."
+    if is_in_group:
+        return f"Use one of: {listing(_group_names(group))}."
+    if is_safety:
+        ours = [*all_declarations(), *(each for group in GROUPS for each in _group_names(group))]
+        nearest = difflib.get_close_matches(key or name, filter(is_safety_setting, ours), 3, 0)
+        return (
+            f"The nearest safety settings of vla_ros are: {listing(nearest)}. If it is another "
+            "node's, move it to that node's own section."
+        )
+    return ""
 
 
-def _within_edits(a: str, b: str, edits: int) -> bool:
-    """An edit inserts, deletes or replaces a letter, or swaps two adjacent letters."""
-    while a and a[:1] == b[:1]:
-        a, b = a[1:], b[1:]
-    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:]), (a[1:2] + a[:1] + a[2:], b)]
-    return a == b or (edits > 0 and any(_within_edits(*rest, edits - 1) for rest in rests))
+def _meant_by(name: str) -> str | None:
+    """Return the parameter of which a dotted name is a misspelling, if there is one."""
+    group, member, key = _split(name)
+    if not member and (meant := _misspelling_of(name, [*all_declarations(), "use_sim_time"], 0.85)):
+        return meant
+    our_group = _misspelling_of(group, GROUPS)
+    if not our_group or not (member or group == our_group):
+        return None
+    our_key = _misspelling_of(key, declarations(GROUPS[our_group]))
+    return f"{our_group}.{member or 'NAME'}.{our_key}" if our_key else None
 
 
-def _misspelt(name: str, meant: str) -> SettingsError:
-    return SettingsError(f"`{name}` is not a parameter. Did you mean `{meant}`?")
+def _misspelling_of(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:
+    """A word that differs in length by two, as `max_range` does from `max_age`, is no typo."""
+    return closest(word, [each for each in choices if abs(len(each) - len(word)) <= 1], cutoff)
+
+
+def _group_names(group: str) -> list[str]:
+    return [f"{group}.NAME.{key}" for key in declarations(GROUPS[group])]
 
 
 def _split(name: str) -> tuple[str, str, str]:

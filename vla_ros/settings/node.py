@@ -66,7 +66,8 @@ class ActionSettings:
     )
     offset: float | None = parameter(
         None,
-        "In the policy's units. Unset: 0 with a `scale` here, and else a position's under `joint`.",
+        "Added after `scale`, in the policy's units. Unset: 0 if `scale` is set here. Otherwise a "
+        "position takes its joint's `offset`.",
     )
 
 
@@ -148,12 +149,15 @@ class PolicyNodeSettings(RobotSettings, PolicySettings):
     camera: Mapping[str, CameraSettings] = field(default_factory=dict)
     action: Mapping[str, ActionSettings] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if not self.cameras:
+            object.__setattr__(self, "cameras", tuple(self.camera))
+
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> "PolicyNodeSettings":
         from vla_ros.settings.building import build_settings  # which imports this class
 
-        settings = build_settings(cls, parameters)
-        return dataclasses.replace(settings, cameras=settings.cameras or tuple(settings.camera))
+        return build_settings(cls, parameters)
 
     @property
     def policy(self) -> PolicySettings:
@@ -165,11 +169,11 @@ class PolicyNodeSettings(RobotSettings, PolicySettings):
 
     @property
     def step(self) -> float:
-        """Seconds between two rows of a chunk."""
+        """The time between two rows of a chunk (s)."""
         return 1 / (self.control_rate or 30.0)
 
     def camera_settings(self, name: str) -> CameraSettings:
-        """Found by the checkpoint's key or its last part, with the default topic filled in."""
+        """Find a camera by the checkpoint's key or its last part, and fill in its default topic."""
         short = short_camera_name(name)
         alike = matching_cameras(name, self.camera) or matching_cameras(short, self.camera)
         given = self.camera[alike[0]] if alike else CameraSettings()

@@ -12,36 +12,37 @@ from vla_ros.core.errors import SettingsError, closest, listing
 from vla_ros.core.input_limits import MAX_PARAMETER_FILE_BYTES
 from vla_ros.core.user_files import exists, read_small_file, user_path
 from vla_ros.settings.building import (
+    DECLARED_BY_ROS,
     all_declarations,
     build_settings,
     declared_spelling,
     find_declaration,
+    is_safety_setting,
 )
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
 from vla_ros.settings.node import PolicyNodeSettings
 
 NODE_NAME = "vla_policy"
 _PARAMETERS = "ros__parameters"
-_DECLARED_BY_ROS = ("use_sim_time", "qos_overrides", "start_type_description_service")
 
 logger = logging.getLogger(__name__)
 
 
 def read_settings(path: str | None, overrides: Sequence[str] = ()) -> PolicyNodeSettings:
-    """The policy node's validated settings, from a file and overrides."""
+    """Return the policy node's validated settings, from a file and overrides."""
     parameters = read_parameters(path, overrides)
     warn_of_unknown(parameters)
-    return PolicyNodeSettings.from_parameters(parameters)
+    return build_settings(PolicyNodeSettings, parameters)
 
 
 def read_parameters(path: str | None, overrides: Sequence[str]) -> dict[str, Any]:
-    """Unvalidated values by dotted name. Overrides take precedence over the file."""
+    """Return unvalidated values by dotted name. Overrides take precedence over the file."""
     parameters = read_parameter_file(user_path(path)) if path else {}
     return parameters | dict(map(parse_override, overrides))
 
 
 def read_outputs(path: str | None, overrides: Sequence[str]) -> Mapping[str, OutputSettings]:
-    """The executor's `output` group, from whichever of the file's sections has it."""
+    """Return the executor's `output` group, from whichever of the file's sections has it."""
     sections = read_sections(user_path(path)).values() if path else ()
     values = [each for section in sections for each in section.items()]
     values += map(parse_override, overrides)
@@ -52,8 +53,12 @@ def read_outputs(path: str | None, overrides: Sequence[str]) -> Mapping[str, Out
 def warn_of_unknown(parameters: Mapping[str, Any]) -> None:
     """Log the parameters that neither vla_ros nor ROS declares, with any similar one of ours."""
     unknown = []
-    for name in parameters:
-        if not name.startswith(_DECLARED_BY_ROS) and find_declaration(name) is None:
+    for name, value in parameters.items():
+        if (
+            value is not None
+            and not name.startswith(DECLARED_BY_ROS)
+            and find_declaration(name) is None
+        ):
             similar = closest(name, all_declarations())
             unknown.append(f"{name} (did you mean `{similar}`?)" if similar else name)
     if unknown:
@@ -76,7 +81,7 @@ def parse_override(override: str) -> tuple[str, Any]:
 
 
 def read_parameter_file(path: Path) -> dict[str, Any]:
-    """The parameters that the policy node would get from this file, by dotted name."""
+    """Return the parameters that the policy node would get from this file, by dotted name."""
     sections = read_sections(path)
     ours = [node for node in sections if node.split("/")[-1] in ("**", "*", NODE_NAME)]
     if not ours and len(sections) == 1:
@@ -93,11 +98,19 @@ def read_parameter_file(path: Path) -> dict[str, Any]:
 
 
 def read_sections(path: Path) -> dict[str, dict[str, Any]]:
-    """Each node's parameters by dotted name, in the file's order."""
+    """Return each node's parameters by dotted name, in the file's order.
+
+    Raises SettingsError for a safety setting in a place where the executor would not see it.
+    """
     sections: dict[str, dict[str, Any]] = {}
     for keys, value in _file_leaves(path):
         lowered = [key.lower() for key in keys]
         if _PARAMETERS not in lowered[1:-1]:
+            if is_safety_setting(".".join(keys)):
+                raise SettingsError(
+                    f"In {path}, `{'.'.join(keys)}` is outside `{_PARAMETERS}`, so it would have "
+                    f"no effect. Indent it under `/**:` and `{_PARAMETERS}:`."
+                )
             continue
         split = lowered.index(_PARAMETERS, 1)
         section = sections.setdefault("".join(f"/{key.strip('/')}" for key in keys[:split]), {})
@@ -105,11 +118,29 @@ def read_sections(path: Path) -> dict[str, dict[str, Any]]:
         if name in section and section[name] != value:
             logger.warning(f"{path} sets `{name}` twice. Using the last value: {value!r}.")
         section[name] = value
+    _refuse_limits_for_the_policy_node(sections, path)
     return sections
 
 
+def _refuse_limits_for_the_policy_node(sections: Mapping[str, dict[str, Any]], path: Path) -> None:
+    """Only the executor limits motion, and it does not read the policy node's section."""
+    own: dict[str, Any] = {}
+    others: list[tuple[str, Any]] = []
+    for node, values in sections.items():
+        if node.endswith(f"/{NODE_NAME}"):
+            own |= values
+        else:
+            others += values.items()
+    for name, value in own.items():
+        if is_safety_setting(name) and (name, value) not in others:
+            raise SettingsError(
+                f"In {path}, `{name}` is in the section of {NODE_NAME}, where it would have no "
+                "effect. Move it under `/**`, so that the executor gets it."
+            )
+
+
 def stray_keys(path: Path) -> list[str]:
-    """The dotted keys of the values that are in no node's `ros__parameters`."""
+    """Return the dotted keys of the values that are in no node's `ros__parameters`."""
     paths = (keys for keys, value in _file_leaves(path) if value is not None)
     return [".".join(keys) for keys in paths if _PARAMETERS not in map(str.lower, keys[1:-1])]
 

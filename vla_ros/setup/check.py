@@ -16,11 +16,12 @@ from vla_ros.recordings.source import Source, missing_topics
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.urdf import read_urdf
 from vla_ros.sensing.resize import as_the_model_sees
+from vla_ros.settings.building import build_settings
+from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup.camera_check import CameraSurvey
 from vla_ros.setup.executor_check import ExecutorCheck, LiveSource
 from vla_ros.setup.finding import ERROR, OK, WARNING, Finding
-from vla_ros.setup.sections import has_outputs
 from vla_ros.setup.state_check import JointComparison, StateComparison, StateSurvey
 from vla_ros.setup.survey import Survey, TopicSurvey, description_topics
 from vla_ros.setup.training_data import TrainingData
@@ -62,8 +63,9 @@ def check_setup(
         return report
     executor = None
     try:
-        if has_outputs(executor_parameters):
-            executor = ExecutorCheck(executor_parameters, source)
+        executor_settings = build_settings(ExecutorSettings, executor_parameters)
+        if executor_settings.output:
+            executor = ExecutorCheck(executor_settings, source)
         else:
             message = "There is no `output`, so these parameters evaluate and move nothing."
             report.findings.append(Finding(OK, "executor", message))

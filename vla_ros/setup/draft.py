@@ -20,6 +20,7 @@ from vla_ros.recordings.replay import likely_task_topics
 from vla_ros.recordings.source import Source, describe_topics, topics_of
 from vla_ros.robot import columns
 from vla_ros.robot.urdf import UrdfJoint
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup import guess_joints
 from vla_ros.setup.calibration import CalibratedJoint
@@ -67,7 +68,7 @@ class Draft:
     ) -> None:
         self._info, self._training = info, training
         self._survey, self._urdf, self._controllers = survey, urdf, controllers
-        self._given, self._settings = given, PolicyNodeSettings.from_parameters(given)
+        self._given, self._settings = given, build_settings(PolicyNodeSettings, given)
         self._measured = guess_joints.measured_joints(survey)
         self._twins = guess_joints.twin_arms(survey)
         self._renamed = {

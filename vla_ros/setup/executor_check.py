@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from vla_ros.robot.chunk_layout import ChunkLayout, Inference
 from vla_ros.robot.joints import MissingLimitsError
 from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.sensing.state import StateReader
-from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.setup.finding import ERROR, OK, WARNING, Finding
 
@@ -42,8 +41,8 @@ class LiveSource(Protocol):
 class ExecutorCheck:
     """Building one raises SettingsError as the executor's configure transition would."""
 
-    def __init__(self, parameters: Mapping[str, Any], source: Source) -> None:
-        self._settings = settings = build_settings(ExecutorSettings, parameters)
+    def __init__(self, settings: ExecutorSettings, source: Source) -> None:
+        self._settings = settings
         check_outputs(settings)
         self._source, self._columns = source, watched_columns(settings)
         robot = dataclasses.replace(settings, base_link=settings.base_link or settings.action_frame)
