@@ -33,6 +33,25 @@ def test_a_still_picture_is_frozen_only_if_it_should_have_changed():
     assert faults(lambda step: picture(min(step, 2)), moving=1) == ["frozen"]  # it had noise
 
 
+def test_a_simulators_picture_may_start_to_move_a_little_after_its_joints():
+    monitor = PictureMonitor("/camera", ARMS, ())
+    for step in range(40):  # at 10 Hz, with a rest of 3 s
+        state, frame = np.full(4, 0.1 * max(step - 30, 0)), picture(max(step - 32, 0))
+        monitor.note(Observation({"a": [frame]}, state, "", step * 10**8), "a")
+        assert not monitor.is_blind
+
+
+@pytest.mark.parametrize(
+    ("last_change", "is_driven", "is_blind"), [(2, True, True), (2, False, False), (0, True, False)]
+)
+def test_without_a_state_the_executor_tells_that_the_arm_moves(last_change, is_driven, is_blind):
+    monitor = PictureMonitor("/camera", [], ())
+    for step in range(10):
+        observation = Observation({"a": [picture(min(step, last_change))]}, None, "", step * 10**9)
+        monitor.note(observation, "a", is_driven=is_driven and step < 6)
+    assert monitor.is_blind == is_blind
+
+
 def test_flat_and_grey_pictures():
     assert faults(lambda step: picture(step) // 64 + np.uint8([0, 135, 0])) == ["flat"]
     assert faults(lambda step: picture(step)[..., [0, 0, 0]]) == ["grey"]

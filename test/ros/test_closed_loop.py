@@ -46,7 +46,7 @@ def robot(graph, packs):
                 for key, value in (("min_position", -3), ("max_position", 3), ("max_velocity", 1))
             }
         arm = Arm(graph, parameters["joints"], np.zeros(6))
-        sensors = Sensors(graph, {**parameters, "joints": None})
+        sensors = Sensors(graph, {**parameters, "joints": None}, changing=True)
         policy, executor = graph.policy_node(parameters), graph.executor_node(parameters)
         policy.next_chunk()
         assert not arm.trajectories

@@ -82,7 +82,7 @@ def publish_regularly(graph, message_type, topic, make):
 def run(graph):
     """Starts both nodes on a file and enables motion. `limits` are those of the robot's URDF."""
 
-    def start(file, row, horizon, limits, **changes):
+    def start(file, row, horizon, limits, changing=True, **changes):
         server = stack.enter_context(OtherServer(lambda _: {"actions": np.tile(row, (horizon, 1))}))
         joints = "".join(
             f'<joint name="{name}" type="{kind}"><limit lower="{low}" upper="{high}" velocity="2"/>'
@@ -94,7 +94,7 @@ def run(graph):
         parameters |= {"placement": server.address, "urdf": str(urdf), "speed_scale": 1.0}
         parameters["task"] = "pick up the cube"
         parameters.pop("checkpoint", None)
-        cameras = Sensors(graph, {**parameters, "joints": None})
+        cameras = Sensors(graph, {**parameters, "joints": None}, changing=changing)
         policy, executor = graph.policy_node(parameters), graph.executor_node(parameters)
         chunk = policy.next_chunk()
         request = server.requests[-1]
@@ -163,7 +163,12 @@ def test_libero_takes_a_tool_pose_and_turned_frames(graph, run):
     hand = {"type": "gripper", "topic": "/gripper_controller/commands", "max_effort": 0.0}
     changes = {f"output.hand.{key}": value for key, value in hand.items()}
     request, chunk, pictures, _ = run(
-        "pi05_libero_openpi", [0.3, 0, -0.15, 0, 0, 0.075, -1], 10, limits, **changes
+        "pi05_libero_openpi",
+        [0.3, 0, -0.15, 0, 0, 0.075, -1],
+        10,
+        limits,
+        changing=False,
+        **changes,
     )
 
     assert request["observation/state"] == pytest.approx([-0.1, 0, 1, 3.2, 0, 0, 0.03, -0.03])

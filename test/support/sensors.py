@@ -39,10 +39,15 @@ def example_parameters(packs, pack, **changes):
 
 
 class Sensors:
-    """Publishes one still scene at 15 Hz. `faults` maps a topic to what is sent in its place."""
+    """Publishes one scene at 15 Hz. `faults` maps a topic to what is sent in its place.
 
-    def __init__(self, graph, parameters, *, namespace="", reliable=True, make=messages.image):
-        self._graph, self._make, self.faults = graph, make, {}
+    Beside an arm that moves, the pictures must be `changing`, or the cameras count as frozen.
+    """
+
+    def __init__(
+        self, graph, parameters, *, namespace="", reliable=True, make=messages.image, changing=False
+    ):
+        self._graph, self._make, self.faults, self.changing = graph, make, {}, changing
         settings = PolicyNodeSettings.from_parameters(parameters)
         self.pictures = {name: picture(index) for index, name in enumerate(settings.cameras)}
         self.positions = {name: 0.1 * index for index, name in enumerate(settings.joints)}
@@ -63,6 +68,9 @@ class Sensors:
 
     def _publish(self):
         now = self._graph.now()
+        if self.changing:
+            for pixels in self.pictures.values():
+                pixels[0, 0] += 1
         sent = {
             self.topics[name]: self._make(pixels, now) for name, pixels in self.pictures.items()
         }

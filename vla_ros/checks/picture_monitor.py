@@ -14,6 +14,7 @@ from vla_ros.sensing.problem import Problem
 _SAMPLES = 64  # pixels that are read along a frame's longer side, at least
 _FLAT = 3.0  # grey levels of deviation, which sensor noise alone reaches
 _FROZEN_AFTER = to_ns(1.0)
+_CAMERA_LAG = to_ns(0.3)  # by which a picture may show a motion later than the joints do
 _MOTION = {"rad": 0.05, "m": 0.01}  # that a camera which sees the arm cannot miss
 _ASPECT_TOLERANCE = 0.05
 
@@ -23,23 +24,31 @@ class PictureMonitor:
 
     A simulator's picture has no noise, so a picture that stands still is no fault by itself. It is
     frozen if most of the arm's joints have moved meanwhile. Where the last change touched most
-    pixels, as sensor noise does, one joint is enough. A camera that has once shown colour is not
-    reported as grey, since it may only be looking at a grey table.
+    pixels, as sensor noise does, one joint is enough. It stays frozen until it changes, even if the
+    arm stops. A camera that has once shown colour is not reported as grey, since it may only be
+    looking at a grey table.
     """
 
     def __init__(self, topic: str, state: Sequence[Column], trained_size: Sequence[float]) -> None:
         """`trained_size` is the training frames' height and width, or empty if it is unknown."""
-        self._topic, self._trained_size = topic, trained_size
+        self._topic, self.trained_size = topic, trained_size
         poses = (Space.JOINT_POSITION, *TOOL_QUANTITIES)
         self._arm = [i for i, c in enumerate(state) if c.space in poses and c.unit in _MOTION]
         self._motion = np.array([_MOTION[state[i].unit] * abs(state[i].scale) for i in self._arm])
         self._pixels: Array = np.zeros(0)
         self._changed_at, self._pose_then = 0, np.zeros(len(self._arm))
         self._has_moved = np.zeros(len(self._arm), bool)
-        self._is_noisy = self._has_shown_colour = False
+        self._explained_at = 0
+        """When the arm's rest last explained why the picture stands still."""
+        self._is_noisy = self._has_shown_colour = self._should_differ = False
         self.problems: list[Problem] = []
 
-    def note(self, observation: Observation, camera: str) -> None:
+    @property
+    def is_blind(self) -> bool:
+        return any(problem.kind in ("flat", "frozen") for problem in self.problems)
+
+    def note(self, observation: Observation, camera: str, *, is_driven: bool = False) -> None:
+        """`is_driven` says that the executor moves the arm. It counts if the state has no pose."""
         frame = observation.images[camera][-1]
         step = max(1, max(frame.shape) // _SAMPLES)
         # [3, height, width], because NumPy is slow to reduce along a short last axis.
@@ -53,16 +62,23 @@ class PictureMonitor:
             self._is_noisy = is_alike and (pixels != self._pixels).any(axis=0).mean() > 0.5
             self._pixels, self._changed_at, self._pose_then = pixels, stamp, pose
             self._has_moved[:] = False
+            self._should_differ = is_driven = False
         self._has_moved |= abs(pose - self._pose_then) > self._motion
+        if self._arm:
+            enough = 0 if self._is_noisy else len(self._arm) / 2
+            self._should_differ = self._has_moved.sum() > enough
+        else:
+            self._should_differ |= self._is_noisy and is_driven
+        if not self._should_differ:
+            self._explained_at = stamp
         self._has_shown_colour = self._has_shown_colour or np.ptp(pixels, axis=0).max() > 1
         found = [*self._content_faults(stamp), *self._shape_faults(*frame.shape[:2])]
         self.problems = [Problem(self._topic, kind, detail) for kind, detail in found]
 
     def _content_faults(self, stamp: int) -> Iterator[tuple[str, str]]:
-        enough = 0 if self._is_noisy else len(self._arm) / 2
         if self._pixels.std(axis=(1, 2)).max() < _FLAT:
             yield "flat", "the picture is one flat colour. Check the lens cap, light and driver."
-        elif stamp - self._changed_at >= _FROZEN_AFTER and self._has_moved.sum() > enough:
+        elif stamp >= max(self._changed_at + _FROZEN_AFTER, self._explained_at + _CAMERA_LAG):
             yield "frozen", "the picture is frozen while the arm moves. Restart the camera."
         elif not self._has_shown_colour:
             detail = (
@@ -72,9 +88,9 @@ class PictureMonitor:
             yield "grey", detail
 
     def _shape_faults(self, height: int, width: int) -> Iterator[tuple[str, str]]:
-        if not self._trained_size:
+        if not self.trained_size:
             return
-        trained_height, trained_width = self._trained_size
+        trained_height, trained_width = self.trained_size
         ours, theirs = math.log(width / height), math.log(trained_width / trained_height)
         sizes = f"frames are {width}x{height}, but {trained_width:g}x{trained_height:g} in training"
         if ours * theirs < 0:

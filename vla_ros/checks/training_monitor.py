@@ -43,9 +43,22 @@ class TrainingMonitor:
         found = self._heeded([*of_pictures, *self._of_state])
         return [each for each in found if not each.is_contradiction]
 
-    def note(self, observation: Observation) -> None:
+    @property
+    def is_blind(self) -> bool:
+        """Whether every camera was flat or frozen in the last observation."""
+        if "cameras" in self._settings.ignore_checks or not self._pictures:
+            return False
+        return all(monitor.is_blind for monitor in self._pictures.values())
+
+    def inherit(self, other: "TrainingMonitor") -> None:
+        """Keep what another policy's monitor saw, since a new checkpoint thaws no camera."""
+        for camera, monitor in other._pictures.items():
+            monitor.trained_size = self._pictures[camera].trained_size
+        self._pictures = other._pictures
+
+    def note(self, observation: Observation, *, is_driven: bool = False) -> None:
         for camera, monitor in self._pictures.items():
-            monitor.note(observation, camera)
+            monitor.note(observation, camera, is_driven=is_driven)
         if self._range:
             newest = np.atleast_2d(np.asarray(observation.state))[-1]
             self._of_state = list(self._range.compare(newest))

@@ -28,7 +28,12 @@ from vla_ros.sensing.images import Decoder
 from vla_ros.sensing.observer import CLOCK_JUMP, Observer
 from vla_ros.settings.node import PolicyNodeSettings
 
+_LOOK_PERIOD = 0.2  # seconds between the looks that a blind policy takes at its cameras
 _STARTUP_GRACE = 2.0  # seconds that discovery may take, without warnings of silent topics
+_BLIND = (
+    "The policy is blind: every camera is flat or frozen. If that is as it should be, add "
+    "`cameras` to `ignore_checks`."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +70,7 @@ class Pipeline:
         self._outbox: list[Chunk] = []
         self._timings: dict[str, float] = {}
         self._published: deque[float] = deque(maxlen=10)
-        self._chunks = 0
+        self._chunks, self._next_look = 0, 0.0
         self._last_problem: tuple[Level, str] | None = None
         self._throttle, self._created, self._was_unhealthy = Throttle(), time.monotonic(), False
 
@@ -152,7 +157,9 @@ class Pipeline:
                 self._warn(type(outcome), str(outcome))
             else:
                 self._outbox.append(self._make_chunk(outcome, self._pending, now))
-        if self._stream and self._observer.has_task and not self.paused and self.supervisor.idle:
+        if self._monitor.is_blind:
+            self._look(now)
+        elif self._stream and self._observer.has_task and not self.paused and self.supervisor.idle:
             self._observe(self._stream, now)
         chunks, self._outbox = self._outbox, []
         return chunks
@@ -166,9 +173,10 @@ class Pipeline:
             if self._was_unhealthy and not problems and self._throttle.allows("recovered"):
                 logger.info("The sensors are healthy again.")
             self._was_unhealthy = bool(problems)
-        doubts = self._monitor.sensor_warnings if self.active else []
-        level = Level.ERROR if problems else Level.WARN if doubts else Level.OK
-        message = " | ".join(map(str, [*problems, *doubts])) or "OK"
+        blindness = [_BLIND] if self._monitor.is_blind else []
+        doubts = self._monitor.sensor_warnings if self.active or blindness else []
+        level = Level.ERROR if problems or blindness else Level.WARN if doubts else Level.OK
+        message = " | ".join(map(str, [*problems, *blindness, *doubts])) or "OK"
         return Status(level, message, self._observer.measurements(now))
 
     def policy_status(self) -> Status:
@@ -219,10 +227,11 @@ class Pipeline:
 
     def _change_checkpoint(self, now: int) -> None:
         """Start a new stream. The buffers stay, or the executor would fault on silent sensors."""
-        observer, scheduler = self._observer, self._scheduler
+        observer, scheduler, monitor = self._observer, self._scheduler, self._monitor
         self._fit_to_policy(replace(self.settings, **vars(self.supervisor.accepted)))
         self._observer.inherit(observer)
         self._scheduler.inherit(scheduler)
+        self._monitor.inherit(monitor)
         if self._robot_description:
             self.set_robot_description(self._robot_description)
         if self.active:
@@ -238,15 +247,24 @@ class Pipeline:
             self.deactivate(now, reason)
             self.activate()
 
+    def _look(self, now: int) -> None:
+        """See whether the pictures are back. This needs no task, so it works in a pause too."""
+        if time.monotonic() >= self._next_look and (observation := self._observer.observe(now)):
+            self._next_look = time.monotonic() + _LOOK_PERIOD
+            self._monitor.note(observation)
+
     def _observe(self, stream: Stream, now: int) -> None:
         start = time.monotonic()
         not_before = self._scheduler.not_before(start)
         if not_before is None:
             return
         if observation := self._observer.observe(now, not_before):
-            self._monitor.note(observation)
+            self._monitor.note(observation, is_driven=self._scheduler.is_driving(start))
             for mismatch in (*self._monitor.sensor_warnings, *self._monitor.contradictions):
                 self._warn(mismatch, str(mismatch))
+            if self._monitor.is_blind:
+                self._warn(_BLIND, _BLIND)
+                return
             guidance = self._scheduler.begin(observation.stamp_ns, start)
             if not (self.supervisor.policy and self.supervisor.policy.info.flow_steps):
                 guidance = None  # another project's server has taken over

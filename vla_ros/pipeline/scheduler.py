@@ -92,6 +92,11 @@ class Scheduler:
             self._moved_until = report.stamp
         self._report, self._reported_at = report, steady
 
+    def is_driving(self, steady: float) -> bool:
+        """Whether an executor says that it moves the real arm."""
+        report = self._fresh_report(steady)
+        return bool(report and report.moving and not report.dry_run)
+
     def not_before(self, steady: float) -> int | None:
         """The earliest stamp for the next observation, or None while none may be taken."""
         report, last = self._fresh_report(steady), self._sent[-1] if self._sent else None
