@@ -8,7 +8,7 @@ from vla_ros.demo.referee import Episode, summarize
 
 
 def judged(*visits):
-    episode = Episode("red", began=0)
+    episode = Episode("touch the red disc", began=0)
     for seconds, disc in visits:
         episode.note_tip(disc, to_ns(seconds))
     return episode
@@ -30,7 +30,7 @@ def test_the_wrong_disc_and_no_disc_both_fail():
 
 
 def test_a_seam_is_the_distance_between_chunks_when_the_second_comes():
-    episode = Episode("red", began=0)
+    episode = Episode("touch the red disc", began=0)
     for start, rows, received in ((1.0, [0, 1, 2, 3], 1.1), (1.1, [1, 2.5, 4, 4], 1.25)):
         actions = np.array([rows, [0] * 4], float).T
         times = (to_ns(start), to_ns(start), 0, to_ns(0.1))

@@ -1,6 +1,8 @@
-"""Files that the first release wrote or read must open whole in every later one."""
+"""Files that an earlier release wrote or read must open whole in every later one."""
 
 import dataclasses
+import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,7 +10,10 @@ import yaml
 from mcap.reader import make_reader
 
 from support.saving import STORED
+from support.trials import Script
 from vla_ros.recordings.bag import Bag
+from vla_ros.rollouts.log import open_log
+from vla_ros.rollouts.rates import summarize
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.node import PolicyNodeSettings
@@ -28,6 +33,21 @@ def test_a_parameter_file():
         read |= leaves(dataclasses.asdict(build_settings(node, parameters)))
     written = leaves(yaml.safe_load(file.read_text(encoding="utf-8"))["/**"]["ros__parameters"])
     assert {name: read.get(name) for name in written} == written
+
+
+def test_trials_go_on_from_a_stored_log(tmp_path):
+    stored = json.loads((STORED / "trials.json").read_text("utf-8"))["trials"]
+    shutil.copy(STORED / "trials.json", tmp_path)
+    robot, cube = Script("lab/tuned@v1"), "Put the cube in the bowl"
+    with open_log(tmp_path) as log:
+        robot.loop(log).complete([], [cube, "plié"], 2)
+    assert robot.calls == ["home", cube, "home", "plié", "home"]
+    saved = json.loads((tmp_path / "trials.json").read_text("utf-8"))["trials"]
+    assert all(old.items() <= new.items() for old, new in zip(stored, saved[:4], strict=True))
+    assert [each["bag"] for each in saved[4:]] == ["trial_0005.mcap", "trial_0006.mcap"]
+    report = summarize(log.trials)
+    counts = [(each["successes"], each["trials"]) for each in report["checkpoints"]]
+    assert (counts, report["unjudged"]) == ([(3, 4), (1, 1)], 1)
 
 
 def offline_chunk():

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.user_files import user_path
 from vla_ros.demo import reach
-from vla_ros.settings.parameter_file import read_settings
+from vla_ros.settings.parameter_file import read_parameters, read_settings
 
 if TYPE_CHECKING:
     from vla_ros.demo.ros.reaching import ReachingDemo
@@ -36,13 +36,16 @@ def run(arguments: argparse.Namespace, domain: str, say: Callable[[str], None]) 
     """Run the episodes, print progress through `say`, and return the `--json` report."""
     from vla_ros.demo.film import Film
     from vla_ros.demo.referee import summarize
+    from vla_ros.rollouts.topics import recorded_topics
 
     parameters = _write_parameters(arguments)
+    values = read_parameters(str(parameters), arguments.param)
+    topics = recorded_topics(values, "vla_executor")
     bag, gif = parameters.with_suffix(".mcap"), parameters.with_suffix(".gif")
     say(_INTRODUCTION.format(domain=domain))
     episodes, film = [], Film()
     with _start(arguments, parameters) as demo:
-        for episode in demo.run_episodes(arguments.episodes, bag, film):
+        for episode in demo.run_episodes(arguments.episodes, topics, bag, film):
             episodes.append(episode)
             outcome = f"on {episode.reached} in {episode.seconds:.1f} s" if episode.reached else ""
             verdict = "ok    " if episode.success else "MISSED"

@@ -9,6 +9,8 @@ import numpy as np
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_seconds
+from vla_ros.demo.table import COLOURS
+from vla_ros.rollouts.rates import success_rate
 
 DWELL = 0.5  # seconds on a disc that count as having chosen it
 TIME_LIMIT = 8.0
@@ -36,11 +38,11 @@ class Visit:
 class Episode:
     """One attempt at one disc. `began` and `now` are in ns, latencies in s, and seams in rad."""
 
-    colour: str
+    task: str
     began: int
     reached: str | None = None
     seconds: float | None = None
-    """Time until the tip reached the disc that it then rested on."""
+    """The time until the tip reached the disc that it then rested on."""
     over: bool = False
     latencies: list[float] = field(default_factory=list)
     seams: list[float] = field(default_factory=list)
@@ -48,12 +50,10 @@ class Episode:
     _last_chunk: tuple[Chunk, int] | None = None
 
     @property
-    def task(self) -> str:
-        return f"touch the {self.colour} disc"
-
-    @property
     def success(self) -> bool:
-        return self.reached == self.colour
+        """Whether the tip rests on the disc whose colour the task names."""
+        named = (name for name in COLOURS if name in self.task.lower())
+        return self.reached == next(named, "")
 
     def note_tip(self, disc: str | None, now: int) -> None:
         if self.over:
@@ -74,7 +74,7 @@ class Episode:
 
 
 def _row_due(chunk: Chunk, received: int, now: int) -> Array:
-    """The chunk's interpolated action at `now`, [columns]."""
+    """Return the chunk's interpolated action at `now`, [columns]."""
     row = (now - (chunk.start or received)) / chunk.step
     return np.array([np.interp(row, range(len(column)), column) for column in chunk.actions.T])
 
@@ -87,7 +87,7 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
 
     return {
         "episodes": len(episodes),
-        "success_rate": sum(episode.success for episode in episodes) / len(episodes),
+        "success_rate": success_rate([each.success for each in episodes])["success_rate"],
         "time_to_finish_s": spread([each.seconds or 0 for each in episodes if each.success]),
         "latency_ms": spread([1e3 * value for each in episodes for value in each.latencies]),
         "seam_rad": spread([max(each.seams) for each in episodes if each.seams]),

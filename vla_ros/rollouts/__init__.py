@@ -1,1 +1,1 @@
-"""The record of `vla-ros trials`, and its success rates."""
+"""The trial loop, with its judges, its log and its success rates. It needs no ROS."""

@@ -6,6 +6,7 @@ import sys
 import termios
 import tty
 from collections.abc import Callable
+from contextlib import suppress
 
 from vla_ros.core.errors import VlaError
 
@@ -13,7 +14,7 @@ _STDIN = 0
 
 
 class KeyboardJudge:
-    """On a terminal a key counts at once. Other input is read one character at a time."""
+    """A `Judge`. On a terminal a key counts at once, and other input is read by character."""
 
     def __init__(self, wait: Callable[[Callable[[], object]], None]) -> None:
         """`wait` returns once the function that it is given is true."""
@@ -24,7 +25,6 @@ class KeyboardJudge:
             tty.setcbreak(_STDIN)
 
     def begin(self, task: str) -> None:
-        """Returns when the scene is ready."""
         print("Set up the scene, and press Enter. Then y is success, n failure.", file=sys.stderr)
         if self._terminal:  # a key that was pressed earlier must not start the arm
             termios.tcflush(_STDIN, termios.TCIFLUSH)
@@ -32,14 +32,14 @@ class KeyboardJudge:
         self._verdict = None
 
     def verdict(self) -> bool | None:
-        """None until it has been given."""
         if self._verdict is None:
             self._verdict = {b"y": True, b"n": False}.get(self._read_key().lower())
         return self._verdict
 
     def close(self) -> None:
         if self._terminal:
-            termios.tcsetattr(_STDIN, termios.TCSADRAIN, self._terminal)
+            with suppress(termios.error):  # the terminal may have been closed
+                termios.tcsetattr(_STDIN, termios.TCSADRAIN, self._terminal)
 
     def _read_key(self) -> bytes:
         if not select.select([_STDIN], [], [], 0)[0]:

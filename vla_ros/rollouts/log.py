@@ -14,10 +14,13 @@ from vla_ros.core.user_files import read_small_file
 
 VERSION = 1
 FILE_NAME = "trials.json"
+_BAG = "trial_{:04d}.mcap"
 
 
 @dataclass
 class Trial:
+    """One attempt at a task."""
+
     checkpoint: str
     task: str
     bag: str
@@ -30,15 +33,16 @@ class Trial:
 
 
 class TrialLog:
-    """Raises SettingsError for a file that is not ours, and then leaves it as it is."""
+    """The trials so far. Without a folder, they are kept only in memory."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._path = folder, folder / FILE_NAME
+    def __init__(self, folder: Path | None = None) -> None:
+        """Raise SettingsError for a file that is not ours, and leave it as it is."""
+        self.folder = folder
         self.trials: list[Trial] = []
-        if not self._path.exists():
+        if not folder or not (path := folder / FILE_NAME).exists():
             return
         try:
-            content = json.loads(read_small_file(self._path, MAX_JSON_BYTES))
+            content = json.loads(read_small_file(path, MAX_JSON_BYTES))
             if content["version"] != VERSION:
                 raise ValueError(f"its version is {content['version']!r}, not {VERSION}")
             self.trials = [Trial(**each) for each in content["trials"]]
@@ -46,7 +50,7 @@ class TrialLog:
                 raise ValueError("each `success` must be true, false or null")
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise SettingsError(
-                f"Cannot continue {self._path}: {error}. Repair it, or choose another --out."
+                f"Cannot continue {path}: {error}. Repair it, or choose another --out."
             ) from None
 
     def judged(self, checkpoint: str, task: str) -> list[Trial]:
@@ -59,20 +63,23 @@ class TrialLog:
     def begin(self, checkpoint: str, task: str) -> Trial:
         """Add a trial, with the name of a bag that does not exist yet."""
         number = len(self.trials) + 1
-        while (self.folder / (bag := f"trial_{number:04d}.mcap")).exists():
+        while self.folder and (self.folder / _BAG.format(number)).exists():
             number += 1
-        self.trials.append(Trial(checkpoint, task, bag))
+        self.trials.append(Trial(checkpoint, task, _BAG.format(number)))
         self.save()
         return self.trials[-1]
 
     def save(self) -> None:
-        """The file is always whole, even after a power cut."""
+        """Write the file so that it is always whole, even after a power cut."""
+        if not self.folder:
+            return
+        path = self.folder / FILE_NAME
         content = {"version": VERSION, "trials": [asdict(trial) for trial in self.trials]}
-        with (temporary := self._path.with_suffix(".tmp")).open("w", encoding="utf-8") as file:
+        with (temporary := path.with_suffix(".tmp")).open("w", encoding="utf-8") as file:
             json.dump(content, file, indent=2, ensure_ascii=False)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(self._path)
+        temporary.replace(path)
 
 
 @contextmanager

@@ -10,14 +10,14 @@ _Z = 1.959964  # 95%, two-sided
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """Unlike the normal approximation, it holds for few trials and for rates of 0 or 1."""
-    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
+    """Return the 95% interval. It also holds for few trials, and for rates of 0 or 1."""
+    center = (successes + _Z**2 / 2) / (trials + _Z**2)
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
-    return max(0.0, centre - half), min(1.0, centre + half)
+    return max(0.0, center - half), min(1.0, center + half)
 
 
 def summarize(trials: Sequence[Trial]) -> dict[str, Any]:
-    """The `--json` report: one rate per checkpoint, and within it one per task."""
+    """Return the `--json` report: one rate per checkpoint, and within it one per task."""
     verdicts: dict[str, dict[str, list[bool]]] = {}
     for trial in trials:
         if trial.success is not None:
@@ -27,15 +27,15 @@ def summarize(trials: Sequence[Trial]) -> dict[str, Any]:
     checkpoints = [
         {
             "checkpoint": checkpoint,
-            **_rate([verdict for each in tasks.values() for verdict in each]),
-            "tasks": [{"task": task, **_rate(each)} for task, each in tasks.items()],
+            **success_rate([verdict for each in tasks.values() for verdict in each]),
+            "tasks": [{"task": task, **success_rate(each)} for task, each in tasks.items()],
         }
         for checkpoint, tasks in verdicts.items()
     ]
     return {"checkpoints": checkpoints, "unjudged": sum(t.success is None for t in trials)}
 
 
-def _rate(verdicts: Sequence[bool]) -> dict[str, Any]:
+def success_rate(verdicts: Sequence[bool]) -> dict[str, Any]:
     successes, trials = sum(verdicts), len(verdicts)
     return {
         "trials": trials,

@@ -1,23 +1,20 @@
 """Repeat home, task and verdict on the enabled robot, and report success rates."""
 
 import argparse
-import contextlib
+import functools
 import sys
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, closing
+from typing import Any
 
 from vla_ros.cli import operating, options
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.input_limits import check_task
 from vla_ros.core.user_files import exists, user_path
-from vla_ros.robot.columns import Column, Source
 from vla_ros.rollouts.rates import summarize
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_parameters
-
-if TYPE_CHECKING:
-    from vla_ros.ros.clients.trial_runner import TrialPlan
 
 EXAMPLE = '--params-file robot.yaml --task "Put the cube in the bowl" --count 10 --out trials'
 
@@ -51,59 +48,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from vla_ros.rollouts.keyboard import KeyboardJudge
     from vla_ros.rollouts.log import open_log
-    from vla_ros.ros.clients.trial_runner import TopicJudge, TrialRunner
+    from vla_ros.rollouts.loop import Judge, TrialLoop
+    from vla_ros.rollouts.topics import recorded_topics
+    from vla_ros.ros.clients.bag_recorder import BagRecorder
+    from vla_ros.ros.clients.trial_robot import RosTrialRobot, TopicJudge
 
     parameters = read_parameters(arguments.params_file, arguments.param)
-    plan = _make_plan(arguments, parameters)
-    if parameters.get("use_sim_time") is True:  # the bags' times must be the robot's
-        arguments.ros_args = ["--ros-args", "-p", "use_sim_time:=true", *arguments.ros_args]
-    with (
-        open_log(user_path(arguments.out)) as log,
-        operating.connect(arguments) as client,
-    ):
-        topic = arguments.verdict_topic
-        judge = TopicJudge(client, topic) if topic else KeyboardJudge(client.wait)
-        try:
-            with contextlib.closing(judge):
-                TrialRunner(
-                    client, plan, log, judge, lambda text: print(text, file=sys.stderr)
-                ).run()
-        finally:
-            (options.print_json if arguments.json else _print_rates)(summarize(log.trials))
-    return 0
-
-
-def _make_plan(arguments: argparse.Namespace, parameters: dict[str, Any]) -> "TrialPlan":
-    from vla_ros.executor.validation import output_kind, watched_columns
-    from vla_ros.ros.clients.trial_runner import TrialPlan
-    from vla_ros.sensing.state import StateReader
-
-    policy = PolicyNodeSettings.from_parameters(parameters)
     executor = build_settings(ExecutorSettings, parameters)
     if arguments.home not in executor.pose:
         raise SettingsError(
             f"--params-file has no `pose.{arguments.home}.position`. Add it, or choose --home "
             f"from: {listing(executor.pose)}."
         )
-    tasks = list(dict.fromkeys(arguments.task or [policy.task]))
-    for task in tasks:
-        check_task(task)
-        if not task.strip() and not policy.allow_empty_task:
-            raise SettingsError("There is no task. Give --task.")
-    node = executor.policy_node.rstrip("/")
-    topics = [policy.camera_settings(name).topic for name in policy.cameras]
-    state = [Column(name, (source := Source.named(name)).space, source) for name in policy.joints]
-    topics += StateReader([*state, *watched_columns(executor)], policy).topics
-    topics += [f"{node}/action_chunk", f"{node}/heartbeat", "/diagnostics"]
-    topics += [f"{arguments.executor.rstrip('/')}/state"]
-    for name, output in executor.output.items():
-        if "/msg/" in (output_kind(name, executor).interface_for(output) or ""):
-            topics.append(output.topic)
+    tasks, topics = _tasks(arguments, parameters), recorded_topics(parameters, arguments.executor)
     # The node has another working folder. What is not a local path is a hub id.
     paths = {given: user_path(given).absolute() for given in arguments.checkpoint}
     checkpoints = [str(path) if exists(path) else given for given, path in paths.items()]
-    limits = (arguments.duration, arguments.until_settled)
-    return TrialPlan(checkpoints, tasks, arguments.count, arguments.home, *limits, node, topics)
+    if parameters.get("use_sim_time") is True:  # the bags' times must be the robot's
+        arguments.ros_args = ["--ros-args", "-p", "use_sim_time:=true", *arguments.ros_args]
+    out = user_path(arguments.out)
+    with open_log(out) as log, operating.connect(arguments) as client, ExitStack() as stack:
+        show = options.print_json if arguments.json else _print_rates
+        stack.callback(lambda: show(summarize(log.trials)))
+        judge: Judge
+        if arguments.verdict_topic:
+            judge = TopicJudge(client.node, arguments.verdict_topic)
+        else:
+            judge = stack.enter_context(closing(KeyboardJudge(client.wait)))
+        robot = RosTrialRobot(
+            client,
+            executor.policy_node,
+            arguments.home,
+            arguments.duration,
+            until_settled=arguments.until_settled,
+        )
+        recorder, say = BagRecorder(client, topics), functools.partial(print, file=sys.stderr)
+        loop = TrialLoop(robot, judge, lambda trial: recorder.recording(out / trial.bag), log, say)
+        loop.complete(checkpoints, tasks, arguments.count)
+    return 0
+
+
+def _tasks(arguments: argparse.Namespace, parameters: dict[str, Any]) -> list[str]:
+    settings = PolicyNodeSettings.from_parameters(parameters)
+    tasks = list(dict.fromkeys(arguments.task or [settings.task]))
+    for task in tasks:
+        check_task(task)
+        if not task.strip() and not settings.allow_empty_task:
+            raise SettingsError("There is no task. Give --task.")
+    return tasks
 
 
 def _print_rates(report: dict[str, Any]) -> None:
