@@ -7,8 +7,8 @@ from support.packs import describe
 from support.recorders import emulate_cuda
 from vla_ros.backends import cuda, cuda_devices
 from vla_ros.backends.selection import open_backend
-from vla_ros.cli.commands import doctor
 from vla_ros.core.errors import NotEnoughMemoryError, PlacementError
+from vla_ros.runtime import doctor
 from vla_ros.settings.policy import policy_settings
 from vla_ros.worker.probe_service import Service
 
@@ -76,7 +76,7 @@ def test_doctor_lists_only_a_gpu_that_runs_a_kernel(request, monkeypatch, fixtur
     monkeypatch.setattr(doctor, "_start_probe", lambda python: LocalProbe())
     report = doctor.Report()
     assert doctor._examine_worker(report, "policy", "", ()) == usable
-    assert ("no kernel image" in report.findings[-1].detail) == (fixture == "no_kernels")
+    assert ("no kernel image" in report.findings[-1].message) == (fixture == "no_kernels")
 
 
 def test_a_gpu_without_bfloat16_is_advised_float16(gpu, backend):

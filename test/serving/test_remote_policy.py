@@ -17,9 +17,9 @@ from support.servers import OtherServer, Server, silent_address
 from support.waiting import wait_until
 from vla_ros import Guidance, Observation, VlaError, load_policy
 from vla_ros.checkpoints.identity import differences
-from vla_ros.cli.commands.doctor import Report, _examine_server
 from vla_ros.core.observation import seeded_noise
 from vla_ros.core.policy_info import letterboxed_size
+from vla_ros.runtime.doctor import Report, _examine_server
 from vla_ros.runtime.remote import wire
 from vla_ros.runtime.remote.own_server import OwnServer
 from vla_ros.runtime.supervisor import Supervisor
@@ -95,7 +95,7 @@ def test_no_server_is_an_error_or_a_fallback(pi0):
         for placement in (nowhere, pi0.address):
             settings = policy_settings({"placement": placement, "connect_timeout": 0.5})
             _examine_server(report, settings)
-    assert ([each.ok for each in report.findings], report.placements) == (
+    assert ([not each.is_error for each in report.findings], report.placements) == (
         [False, True],
         [pi0.address],
     )

@@ -3,8 +3,8 @@
 import argparse
 
 from vla_ros.cli import options
-from vla_ros.cli.benchmark import measure
 from vla_ros.core.units import GIB
+from vla_ros.runtime.benchmark import measure
 
 EXAMPLE = "--params-file robot.yaml -p precision:=float32 --runs 10"
 
@@ -22,7 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = options.settings_from(arguments)
-    report = measure(settings, arguments.runs, cached_history=arguments.cached_history)
+    report = measure(
+        settings.policy,
+        settings.cameras,
+        settings.task,
+        arguments.runs,
+        cached_history=arguments.cached_history,
+    )
     if arguments.json:
         options.print_json(report)
         return 0

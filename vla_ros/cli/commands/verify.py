@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from vla_ros.cli import options
-from vla_ros.cli.verification import compare
 from vla_ros.core.units import GIB
+from vla_ros.runtime.verification import compare
 
 EXAMPLE = "~/outputs/train/smolvla_so101 --lerobot-python ~/.local/share/vla_ros/lerobot"
 
@@ -32,7 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = options.settings_from(arguments)
-    report = compare(settings, arguments.runs, arguments.lerobot_python, arguments.tolerance)
+    report = compare(
+        settings.policy,
+        settings.cameras,
+        settings.task,
+        arguments.runs,
+        arguments.lerobot_python,
+        arguments.tolerance,
+    )
     if arguments.json:
         options.print_json(report)
     else:

@@ -1,12 +1,12 @@
 """Compare the native engine with the `lerobot` library, for `vla-ros verify`."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from vla_ros.cli.benchmark import TASK, summarize
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import observed_cameras, training_record
@@ -14,18 +14,23 @@ from vla_ros.core.request import synthetic_observations
 from vla_ros.families import lerobot_engine
 from vla_ros.families.loading import without_foreign_settings
 from vla_ros.families.registry import find_family
+from vla_ros.runtime.benchmark import TASK, summarize
 from vla_ros.runtime.policy import describe_policy, open_policy
-from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.policy import PolicySettings
 
 _FLOAT32_TOLERANCE, _REDUCED_TOLERANCE = 1e-3, 0.1
 
 
 def compare(
-    settings: PolicyNodeSettings, runs: int, lerobot_python: str, tolerance: float | None
+    settings: PolicySettings,
+    cameras: Sequence[str],
+    task: str,
+    runs: int,
+    lerobot_python: str,
+    tolerance: float | None,
 ) -> dict[str, Any]:
     """Run both engines on `runs` seeded observations, and return the `--json` report."""
-    native, reference = _engine_settings(settings.policy, lerobot_python)
+    native, reference = _engine_settings(settings, lerobot_python)
     info = describe_policy(reference)
     if not (family := find_family(info.family)):
         raise SettingsError(
@@ -35,11 +40,8 @@ def compare(
     describe_policy(native)  # a variant that it refuses should not wait for the other's run
     if "lerobot_inputs" in family.settings:
         native = replace(native, lerobot_inputs="current")  # the library has no other
-    task = settings.task or TASK
-    cameras = observed_cameras(
-        info, settings.cameras or training_record(info).cameras or info.cameras
-    )
-    synthetic = synthetic_observations(info, cameras, task, size=(480, 640))
+    cameras = observed_cameras(info, cameras or training_record(info).cameras or info.cameras)
+    synthetic = synthetic_observations(info, cameras, task or TASK, size=(480, 640))
     observations = list(itertools.islice(synthetic, runs))
     # One after the other, so that one model's memory is enough.
     theirs, their_normalized, their_actions = _run(reference, observations)

@@ -2,23 +2,29 @@
 
 import statistics
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from vla_ros.core.request import synthetic_observations
 from vla_ros.runtime.policy import open_policy
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.settings.policy import PolicySettings
 
 TASK = "Pick up the red block and place it in the blue bowl."
 
 
 def measure(
-    settings: PolicyNodeSettings, runs: int, *, cached_history: bool = False
+    settings: PolicySettings,
+    cameras: Sequence[str],
+    task: str,
+    runs: int,
+    *,
+    cached_history: bool = False,
 ) -> dict[str, Any]:
     """Load and warm up the policy, time `runs` predictions, and return the `--json` report."""
     start = time.monotonic()
-    with open_policy(settings.policy) as policy:
+    with open_policy(settings) as policy:
         load_seconds = time.monotonic() - start
-        cameras, task = settings.cameras or policy.info.cameras, settings.task or TASK
+        cameras, task = cameras or policy.info.cameras, task or TASK
         policy.warm_up(cameras, task)
         observations = synthetic_observations(
             policy.info, cameras, task, size=(480, 640), chained=cached_history
