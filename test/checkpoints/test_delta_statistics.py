@@ -35,12 +35,12 @@ def test_pi0_refuses_a_data_sets_own_and_a_wrong_mask(packs, tmp_path):
         describe(packs.settings("pi0/tiny", stats=file, delta_mask=[True] * 14))
 
 
-def test_ranges_go_by_their_middle_and_a_centred_arm_tells_nothing():
+def test_ranges_go_by_their_middle_and_a_centered_arm_tells_nothing():
     def ranged(low, high):
         return Normalizer(np.array(low, float), (np.array(high) - low) / 2, -1.0)
 
     state, mask = ranged([0, 20, -90], [60, 80, -10]), (True,) * 3
-    with pytest.raises(VlaError, match="columns 0, 1, 2 centre"):
+    with pytest.raises(VlaError, match="columns 0, 1, 2 center"):
         RobotScaling(state, ranged([-3, 22, -95], [61, 85, -12]), mask)
     RobotScaling(state, ranged([-20, -25, -30], [25, 20, 30]), mask)
     centred = ranged([-50, -50, -50], [51, 51, 51])

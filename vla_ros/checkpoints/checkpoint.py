@@ -29,7 +29,7 @@ class Checkpoint:
     read_by: str = field(default="", kw_only=True)
     """The name of the `Family` that read it and will load it. `read_checkpoint` sets this."""
     optional_tensors: ClassVar[tuple[str, ...]] = ()
-    """Parts of the names of tensors that only some settings load. The fingerprint omits them."""
+    """Only some settings load tensors with these words in their names. Fingerprints omit them."""
 
     @property
     def normalizers(self) -> list[Normalizer]:
@@ -52,7 +52,7 @@ class FlowConfig:
     action_width: int
     num_steps: int
     min_period: float
-    """With `max_period`, the range of periods in the sinusoidal time embedding."""
+    """The periods of the sinusoidal time embedding run from this to `max_period`."""
     max_period: float
     image_size: tuple[int, int]
 

@@ -48,7 +48,7 @@ def locate_folder(source: str, setting: str, patterns: Sequence[str]) -> Path:
 
 
 def locate_files(source: str, setting: str, choose_files: hub.FileChooser) -> Path:
-    """Like `locate_folder`, with a function that chooses the files to download."""
+    """Return `source` as a local folder, or else download the hub id's chosen files."""
     # A checkpoint may name a folder of the machine that trained it, such as one under /root.
     fix = f"Set `{setting}` to a folder that this user can read, or to a hub id."
     try:

@@ -96,7 +96,8 @@ class Normalizer:
                 f"The range of {statistics.origin} runs backwards in column {inverted[0]}. "
                 "Compute the statistics again, and pass them as `stats`."
             )
-        span = high - low + np.float32(epsilon) * (always_add_epsilon | (high == low))
+        span = high - low
+        span = np.where(always_add_epsilon | (span == 0), span + np.float32(epsilon), span)
         return cls(low, (span / 2).astype(np.float32), -1.0, statistics.summary())
 
     @classmethod
@@ -123,7 +124,7 @@ class Normalizer:
         return not self.bottom and not self.origin.any() and bool((self.spread == 1).all())
 
     @property
-    def centre(self) -> Array:
+    def center(self) -> Array:
         """The values that normalize to 0."""
         return self.origin.astype(np.float64) - self.bottom * self.spread.astype(np.float64)
 
@@ -138,7 +139,7 @@ class Normalizer:
         Recorded ones are preferred because LeRobot averages its episodes' quantiles, which makes
         their range far too narrow for a joint that rests somewhere else in each episode.
         """
-        own = {} if self.is_identity else {"mean": self.centre, "std": self.deviation}
+        own = {} if self.is_identity else {"mean": self.center, "std": self.deviation}
         recorded = {name: each for name, each in self.recorded.items() if len(each) == self.width}
         return {name: tuple(each.tolist()) for name, each in (own | recorded).items()}
 
@@ -175,10 +176,10 @@ class RobotScaling:
                 f"The state has {self.state.width} values, too few to add to {self.action.width} "
                 "delta columns. Mark the columns beyond it as false in `delta_mask`."
             )
-        if not self.as_trained and (columns := self._columns_centred_on_the_state()):
+        if not self.as_trained and (columns := self._columns_centered_on_the_state()):
             raise CheckpointError(
                 f"The action statistics are of absolute positions: columns {listing(columns)} "
-                "centre where the state does. The state is added to them, which would double the "
+                "center where the state does. The state is added to them, which would double the "
                 f"pose. {DELTA_STATISTICS_HINT} Pass those as `stats`, or correct `delta_mask`."
             )
 
@@ -197,13 +198,13 @@ class RobotScaling:
         """Convert absolute actions [rows, action width] to normalized ones, without padding."""
         return self.action.normalize(actions - self._delta_base(state))
 
-    def _columns_centred_on_the_state(self) -> list[int]:
+    def _columns_centered_on_the_state(self) -> list[int]:
         """Return the delta columns whose statistics look like those of absolute positions.
 
-        Deltas centre near zero, so only a joint whose mean is away from zero is evidence.
+        Deltas center near zero, so only a joint whose mean is away from zero is evidence.
         """
         deltas = np.flatnonzero(self.delta_mask)
-        state, action = self.state.centre[deltas], self.action.centre[deltas]
+        state, action = self.state.center[deltas], self.action.center[deltas]
         off_zero = abs(state) > self.state.deviation[deltas] / 2
         tracking = deltas[off_zero & (abs(action - state) < abs(state) / 4)]
         conclusive = len(tracking) >= min(2, len(deltas)) and 2 * len(tracking) > off_zero.sum()
@@ -214,7 +215,7 @@ class RobotScaling:
         base = np.zeros(self.action.width, np.float32)
         shared = min(len(base), len(state))
         base[:shared] = state[:shared]
-        return base * np.array(self.delta_mask)
+        return np.where(self.delta_mask, base, np.float32(0))
 
 
 def choose_entry(entries: Mapping[str, Any], key: str, origin: object) -> str:

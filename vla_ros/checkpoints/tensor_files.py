@@ -20,7 +20,7 @@ class StoredTensor:
 
     path: Path
     key: str
-    """Its name in the file."""
+    """The tensor's name in the file."""
     dtype: str
     shape: tuple[int, ...]
     start: int

@@ -31,7 +31,7 @@ class Space(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """See msg/ActionChunk.msg. Times are nanoseconds, and `actions` is [horizon, names]."""
+    """A chunk as in msg/ActionChunk.msg. Times are in ns, and `actions` is [horizon, names]."""
 
     stamp: int
     start: int

@@ -15,10 +15,10 @@ class Observation:
     """The input of one inference: images, state and task."""
 
     images: Mapping[str, Sequence[Array] | Array]
-    """Per camera, RGB uint8 [H, W, 3] frames of any size, oldest first."""
+    """Each camera's frames, oldest first. A frame is RGB uint8 [H, W, 3] of any size."""
     state: ArrayLike | None = None
-    """[width], in the checkpoint's order and units. For a policy whose `state_history` is over 1,
-    it may be [history, width], oldest first; the oldest row stands in for any that are missing."""
+    """The state [width], in the checkpoint's order and units. If `state_history` is over 1, it
+    may be [history, width], oldest first; the oldest row stands in for any that are missing."""
     task: str = ""
     stamp_ns: int = 0
     """Capture time in nanoseconds. With `seed`, it determines the noise."""
@@ -44,18 +44,18 @@ class Prediction:
     """A chunk of actions."""
 
     actions: Array
-    """float32 [horizon, action width] in the checkpoint's robot units, deltas already added."""
+    """The actions, float32 [horizon, action width] in robot units, with deltas already added."""
     normalized: Array
     """The model's output before unnormalization: [horizon, at least the action width]."""
     timings: Mapping[str, float] = field(default_factory=dict)
-    """Seconds per stage."""
+    """The seconds that each stage took."""
     foresight: Mapping[str, Array] = field(default_factory=dict)
-    """Per camera, the RGB uint8 frame that the model expects, when `foresight` is on."""
+    """The RGB uint8 frame that the model expects from each camera, when `foresight` is on."""
     warnings: Sequence[str] = ()
 
 
 def seeded_noise(seed: int, stamp_ns: int, shape: tuple[int, ...]) -> Array:
-    """Equal for equal seed and stamp, so that a live run and its replay give the same actions."""
+    """Return noise that follows from seed and stamp, so a replay gives the live run's actions."""
     return np.random.default_rng([seed, stamp_ns % 2**64]).standard_normal(shape, np.float32)
 
 
@@ -64,12 +64,12 @@ class Request:
     """An observation that has been checked against a checkpoint, with its noise."""
 
     images: Mapping[str, Sequence[Array]]
-    """By the checkpoint's keys and in its order, each with exactly its number of frames."""
+    """The cameras, under the checkpoint's keys and in its order. Each has its whole history."""
     state: Array
-    """[width], or [state_history, width] where that is over 1."""
+    """The state is [width], or [state_history, width] where that is over 1."""
     task: str
     noise: Array
     guidance: Guidance | None = None
     normalized_state: Array | None = None
-    """Given to a flow model in place of `state`, by a caller that does its own preprocessing.
+    """A caller that does its own preprocessing gives this to a flow model in place of `state`.
     That caller's frames may be float32, from 0 to 255."""

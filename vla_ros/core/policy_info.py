@@ -20,13 +20,13 @@ class PolicyInfo:
     cameras: tuple[str, ...]
     """The checkpoint's image keys, in the model's order."""
     history: int = 1
-    """Frames per camera."""
+    """The number of frames per camera."""
     history_gap: int = 0
-    """Control steps between those frames."""
+    """The number of control steps between those frames."""
     state_width: int
     """The length of the state vector; 0 for a policy that takes no state."""
     state_width_known: bool = True
-    """False without statistics: `state_width` is then only an upper limit."""
+    """Whether `state_width` is exact. Without statistics it is only an upper limit."""
     action_width: int
     horizon: int
     """The rows (time steps) of a chunk, whose shape is [horizon, action_width]."""
@@ -35,18 +35,18 @@ class PolicyInfo:
     noise_width: int = 0
     """The noise is [noise_rows or horizon, noise_width]; 0 for a policy that takes none."""
     delta_mask: tuple[bool, ...]
-    """Per action column, whether the state has been added to the model's output."""
+    """Whether the state has been added to the model's output, for each action column."""
     robot_units: bool
-    """False without statistics, or without their conventions: actions are in no robot's units."""
+    """Whether actions are in a robot's units, which takes statistics and their conventions."""
     statistics: str
     """Where the normalization statistics come from, as text for display."""
     tokenizer: str = ""
     """The tokenizer's folder or hub id; empty for a policy that needs none."""
     float32_bytes: int = 0
-    """Memory for the weights at `precision: float32`."""
+    """The memory that the weights need at `precision: float32`."""
     bfloat16_bytes: int = 0
     flow_steps: int = 0
-    """Flow-matching steps per chunk; 0 for a policy that does not use flow matching."""
+    """The number of flow-matching steps per chunk; 0 for a policy of another kind."""
     action_names: tuple[str, ...] = ()
     action_space: str = ""
     """The `action_space` parameter's value, if the family has only one."""
@@ -59,9 +59,9 @@ class PolicyInfo:
     """How a frame gets that size: letterbox, stretch or stretch_and_crop. `own` means in a way
     that only the worker knows, so frames must reach it whole."""
     state_centre: tuple[float, ...] = ()
-    """Per state value, the training data's mean, or else its mid-range; empty if unknown."""
+    """Each state value's mean in training, or else the middle of its range; empty if unknown."""
     state_deviation: tuple[float, ...] = ()
-    """Per state value, the standard deviation in training, or else a quarter of the range."""
+    """Each state value's standard deviation in training, or else a quarter of its range."""
     fingerprint: str = ""
     """A hash of the weights and statistics; empty for another project's server."""
     files: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ class PolicyInfo:
     image_rounding: str = "down"
     """How the sides of a letterboxed frame are rounded to pixels: down or nearest."""
     state_history: int = 1
-    """Rows of the state, `history_gap` control steps apart."""
+    """The number of rows of the state, which are `history_gap` control steps apart."""
     image_border: str = "centred"
     """Where a letterboxed frame is padded: centred (on both sides) or top_left."""
     engine: str = "native"
@@ -79,7 +79,7 @@ class PolicyInfo:
     noise_rows: int = 0
     """The rows of the noise, if they are not `horizon`; else 0."""
     _training: TrainingRecord = field(default_factory=TrainingRecord, compare=False, repr=False)
-    """Not public. See `training_record`."""
+    """This field is not public. `training_record` reads it."""
 
     @property
     def action_mode(self) -> str:
@@ -157,7 +157,7 @@ def camera_keys(info: PolicyInfo, names: Iterable[str]) -> list[str]:
 
 
 def observed_cameras(info: PolicyInfo, names: Iterable[str]) -> list[str]:
-    """Like `camera_keys` for all of an observation's cameras, which must be enough."""
+    """Return the keys of an observation's cameras. Raise ObservationError if one is lacking."""
     keys = camera_keys(info, names)
     if info.needs_all_cameras and (missing := [key for key in info.cameras if key not in keys]):
         raise ObservationError(

@@ -16,7 +16,7 @@ class Mode(enum.IntEnum):
 
 @dataclass(frozen=True)
 class ExecutorReport:
-    """See msg/ExecutorState.msg."""
+    """The executor's state, with the fields of msg/ExecutorState.msg."""
 
     stamp: int
     mode: Mode

@@ -63,11 +63,11 @@ def still_state_warnings(info: PolicyInfo, state: Array) -> list[str]:
     """
     if len(info.state_centre) != state.shape[-1] or not state.size:
         return []
-    centre, deviation = np.array(info.state_centre), np.array(info.state_deviation)
-    distances = np.atleast_2d(abs(state - centre)).max(axis=0)
-    moved = (deviation < _STILL) & (distances > 20 * deviation + 1e-6 * np.maximum(abs(centre), 1))
+    center, deviation = np.array(info.state_centre), np.array(info.state_deviation)
+    distances = np.atleast_2d(abs(state - center)).max(axis=0)
+    moved = (deviation < _STILL) & (distances > 20 * deviation + 1e-6 * np.maximum(abs(center), 1))
     return [
-        f"The state's column {column} stayed at {centre[column]:g} in training and now differs, "
+        f"The state's column {column} stayed at {center[column]:g} in training and now differs, "
         "which normalization magnifies. Give that value, or pass `stats` with a wider spread."
         for column in np.flatnonzero(moved)
     ]
@@ -99,13 +99,13 @@ def synthetic_observations(
     random = np.random.default_rng(0)
     images: dict[str, list[Array]] = {camera: [] for camera in cameras or info.cameras}
     shape = (*(size or info.image_size), 3)
-    centre, deviation = info.state_centre or 0, np.array(info.state_deviation or 1)
+    center, deviation = info.state_centre or 0, np.array(info.state_deviation or 1)
     for stamp in itertools.count():
         for camera, history in images.items():
             kept = history[1:] if chained else []
             new = random.integers(0, 256, (info.history - len(kept), *shape), np.uint8)
             images[camera] = [*kept, *new]
-        state = centre + deviation * random.normal(0, 0.1, info.state_width)
+        state = center + deviation * random.normal(0, 0.1, info.state_width)
         yield Observation(dict(images), state, task, stamp)
 
 

@@ -10,23 +10,23 @@ Vectors = Mapping[str, tuple[float, ...]]
 
 @dataclass(frozen=True)
 class TrainingRecord:
-    """Each field is empty where the checkpoint does not record it."""
+    """What a checkpoint records of its training data. Any other field is empty."""
 
     state: Vectors = field(default_factory=dict)
-    """`mean` and `std`, and perhaps `min` and `max`: each [width], in the policy's units."""
+    """The state's `mean` and `std`, and perhaps `min` and `max`: [width], in the policy's units."""
     action: Vectors = field(default_factory=dict)
-    """The same for the model's output, so of deltas where `delta_mask` is set."""
+    """Those statistics of the model's output, which is a delta where `delta_mask` is set."""
     cameras: tuple[str, ...] = ()
     """The keys of the cameras that got frames. A fine-tune may have left other slots empty."""
     frame_sizes: Vectors = field(default_factory=dict)
-    """By camera, the height and width (pixels) of the data set's frames."""
+    """The height and width (pixels) of each camera's frames in the data set."""
     dataset_id: str = ""
     dataset_root: str = ""
     """The data set's hub id and its folder on the training machine, from train_config.json."""
 
     @classmethod
     def from_json(cls, fields: Any) -> "TrainingRecord":
-        """Raises ValueError for a malformed record, which a server may send."""
+        """Raise ValueError for a malformed record, which a server may send."""
         try:
             state, action, sizes = (
                 {name: tuple(map(float, values)) for name, values in fields[key].items()}

@@ -11,7 +11,7 @@ def user_path(text: str | os.PathLike[str]) -> Path:
 
 
 def exists(path: Path) -> bool:
-    """Like Path.exists, but false instead of an error for a forbidden folder or invalid name."""
+    """Whether the path exists. A forbidden folder or an invalid name gives false, not an error."""
     return os.path.exists(path)  # noqa: PTH110
 
 

@@ -25,13 +25,13 @@ def render(layout: Layout, joints: Array) -> dict[str, Array]:
     }
 
 
-def _view(layout: Layout, arm: Array, centre: Array, span: float, turn: float) -> Array:
-    """A top view of `span` metres around `centre`, rotated by `turn` radians."""
+def _view(layout: Layout, arm: Array, center: Array, span: float, turn: float) -> Array:
+    """Render a top view of `span` metres around `center`, rotated by `turn` radians."""
     image, scale = _TABLE.copy(), SIZE / span
     cos, sin = math.cos(turn), math.sin(turn)
 
     def pixel(point: Array) -> tuple[int, int]:
-        x, y = (scale * (point - centre)).tolist()
+        x, y = (scale * (point - center)).tolist()
         column, row = SIZE / 2 + x * cos + y * sin, SIZE / 2 + x * sin - y * cos
         return round(column * 2**_FRACTION_BITS), round(row * 2**_FRACTION_BITS)
 

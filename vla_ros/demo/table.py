@@ -48,7 +48,7 @@ def random_point(random: np.random.Generator) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The centre [2] of each disc, by colour."""
+    """The center [2] of each disc, by colour."""
 
     discs: dict[str, Array]
 

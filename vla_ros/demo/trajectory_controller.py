@@ -16,7 +16,7 @@ _DERIVATIVES = ("positions", "velocities", "accelerations")
 
 
 class TrajectoryController:
-    """At 500 Hz with `interpolate_from_desired_state`. Times are nanoseconds of its ROS clock.
+    """Acts like the real one at 500 Hz with `interpolate_from_desired_state`. Times are in ns.
 
     Unlike the real one, it can be sampled between cycles, and it keeps a list of its rejections.
     """
@@ -89,13 +89,13 @@ class TrajectoryController:
 
     def _hold(self, positions: Array) -> None:
         self._times, self._points = np.array([0]), np.array([[positions]])
-        """[waypoints] and [waypoints, derivatives, joints]."""
+        """The times are [waypoints], and the points [waypoints, derivatives, joints]."""
 
     def _trajectory_time(self, now: int) -> int:
         return self._anchor[1] + round((now - self._anchor[0]) * self.speed_scaling)
 
     def _evaluate(self, time: int) -> Array:
-        """[3, joints], on a linear, cubic or quintic segment as the waypoints allow."""
+        """Return [3, joints] on a linear, cubic or quintic segment, as the waypoints allow."""
         if time >= self._times[-1] or len(self._times) == 1:
             return np.vstack([self._points[-1, 0], np.zeros((2, len(self.names)))])
         index = max(0, int(np.searchsorted(self._times, time, "right")) - 1)
@@ -129,12 +129,12 @@ class TrajectoryController:
 
 @functools.cache
 def _hermite(given: int) -> Array:
-    """From `given` derivatives at 0 and then at 1, to the coefficients of their polynomial."""
+    """Return the matrix that turns `given` derivatives at 0 and at 1 into coefficients."""
     return np.linalg.inv(np.vstack([_basis(end, 2 * given)[:given] for end in (0.0, 1.0)]))
 
 
 def _basis(x: float, count: int) -> Array:
-    """[3, count]: the first `count` powers of x, and their first and second derivatives."""
+    """Return [3, count]: the first `count` powers of x, and their first two derivatives."""
     return np.array(
         [[math.perm(n, order) * x ** max(n - order, 0) for n in range(count)] for order in range(3)]
     )

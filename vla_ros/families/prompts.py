@@ -55,9 +55,9 @@ class Prompt:
     """A prompt's token embeddings, left-padded if the backend needs fixed shapes."""
 
     embeddings: Tensor
-    """[1, tokens, width], including the padding."""
+    """The embeddings are [1, tokens, width], including the padding."""
     key_mask: Tensor | None
-    """[1, tokens], false for padding; None where the backend needs none."""
+    """The mask is [1, tokens] and false for padding, or None where the backend needs none."""
     length: int
     """The number of tokens without the padding."""
     warnings: tuple[str, ...]

@@ -34,7 +34,7 @@ class Policy(ABC):
     placement: str
     """Where it runs, in the syntax of the `placement` parameter, with `auto` resolved."""
     precision: str
-    """float32, bfloat16 or int8; `unknown` for another project's server."""
+    """The precision in use, such as float32. It is `unknown` for another project's server."""
     device: str
     """A description of the policy's device."""
     cosmos_device: str
@@ -137,7 +137,7 @@ class ManagedPolicy(Policy):
         """Return why the worker or the connection ended, or None while it is usable."""
 
     def answer(self, request: Request) -> Prediction:
-        """Like `predict`, for a request that has already been validated."""
+        """Predict for a request that has already been validated."""
         return self._answer(request, time.monotonic())
 
     def worker_details(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Keeps a policy running: swaps it on request and restarts it after a fault, without blocking."""
+"""Keep a policy running: replace it on request and restart it after a fault, without blocking."""
 
 import enum
 import logging
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 class State(enum.Enum):
-    """What the supervisor is doing. In any of these, it may be using the fallback placement."""
+    """What the supervisor is doing. In any state, it may be using the fallback placement."""
 
     STARTING = enum.auto()
     """`start` has not finished loading the first policy."""
@@ -67,7 +67,7 @@ class _Loading:
     policy: ManagedPolicy | None
     done: Future[None]
     check: Check | None
-    """Given for a new model. Without it, the model must be the one that has been running."""
+    """The check of a new model. Without one, the model must be the one that has been running."""
 
 
 class Supervisor:
@@ -78,7 +78,7 @@ class Supervisor:
     """
 
     info: PolicyInfo
-    """Of the model. It is replaced only when a switch brings another model."""
+    """The model's description. It changes only when a switch brings another model."""
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class Supervisor:
                 if self._before_fallback or not self._fall_back(error):
                     raise error
             else:
-                self._take_over(loading)
+                self._replace_policy(loading)
 
     @property
     def switching(self) -> bool:
@@ -144,7 +144,7 @@ class Supervisor:
         )
 
     def run(self, call: Callable[[ManagedPolicy], Answer]) -> Future[Answer]:
-        """Like `submit`, for any call. The outcome goes to the returned future, not to `poll`."""
+        """Start any call on the policy. The outcome goes to the returned future, not to `poll`."""
         assert self.idle
         self._inference = (None, self._in_background(call, self.policy))
         return self._inference[1]
@@ -247,7 +247,7 @@ class Supervisor:
 
     def _finish_loading(self, loading: _Loading) -> None:
         if not (error := loading.done.exception()):
-            self._take_over(loading)
+            self._replace_policy(loading)
             return
         self._drop_loading()
         if not self.switching:
@@ -281,7 +281,7 @@ class Supervisor:
         short = {"cpu"} if error.memory == "cpu" else wanted - {"cpu"}
         return bool(short & Placement.parse(self.policy.placement).devices(auto="cpu"))
 
-    def _take_over(self, loading: _Loading) -> None:
+    def _replace_policy(self, loading: _Loading) -> None:
         """Replace the running policy, if there is one, with the one that has loaded."""
         self._retire_policy()
         self._loading, self.policy = None, loading.policy
@@ -352,7 +352,7 @@ class Supervisor:
         return future
 
     def _describe(self, settings: PolicySettings) -> str:
-        """One side of the switch that is wanted, for a message."""
+        """Describe the old or the new side of the wanted switch, for a message."""
         wanted, accepted = self.wanted.model, self.accepted.model
         if changed := [name for name in wanted if wanted[name] != accepted[name]]:
             return listing(f"{name} {getattr(settings, name) or '(unset)'}" for name in changed)

@@ -151,7 +151,8 @@ class Session:
         images, lone = {}, []
         for name, key in self._cameras.match(list(sent)).items():
             images[key], is_history = observations.read_frames(key, sent[name], info.history)
-            lone += [] if is_history else [key]
+            if not is_history:
+                lone.append(key)
         # Without a stamp, the count decides the noise: fresh each time, and repeatable.
         moment = self._requests if stamp is None else stamp
         state = observations.find_state(message)

@@ -70,8 +70,8 @@ def _rows(info: PolicyInfo, unset: dict[str, str]) -> Iterator[tuple[str, object
         yield "fingerprint", info.fingerprint
         float32, bfloat16 = info.float32_bytes / GIB, info.bfloat16_bytes / GIB
         yield "memory", f"{float32:.1f} GiB of weights in float32, {bfloat16:.1f} GiB in bfloat16"
-    for index, untold in enumerate(info.untold):
-        yield "" if index else "not recorded", untold
+    for index, fact in enumerate(info.untold):
+        yield "" if index else "not recorded", fact
     for warning in info.warnings:
         yield "warning", warning
     for reason in unset.values():

@@ -41,7 +41,7 @@ class InternVlaCheckpoint(FlowCheckpoint):
     """An InternVLA-A1 checkpoint, whose tensors include Cosmos even if that is stored apart."""
 
     depth: int | None
-    """Layers per expert, where the configuration says."""
+    """The number of layers per expert, if the configuration gives it."""
     trained_in_bfloat16: bool
     optional_tensors = ("_dec_model",)  # the Cosmos decoder, which only `foresight` needs
 

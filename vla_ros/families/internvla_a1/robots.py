@@ -54,7 +54,7 @@ ROBOTS = {
     "panda": Robot(_JOINED, (True,) * 7),
     "r1lite": Robot(_R1_LITE),
 }
-"""By type, in lower case."""
+"""The known robots, by their type in lower case."""
 
 UNAMBIGUOUS_LAYOUTS = (_JOINED, _AGIBOT, _ONE_ARM, _R1_LITE)
 """The layouts that their features' names identify. The other two differ only in their order."""

@@ -43,7 +43,7 @@ class LeRobotCheckpoint(Checkpoint):
 
     folder: Path
     weights_folder: Path
-    """Another folder than `folder` if that holds a LoRA adapter."""
+    """This differs from `folder` if that holds a LoRA adapter."""
     kind: PolicyType
     processors: Processors
     is_old: bool
@@ -52,7 +52,7 @@ class LeRobotCheckpoint(Checkpoint):
     statistics: Mapping[str, Statistics]
     """What the processors are given in place of their own files. Usually nothing."""
     frame_sizes: Mapping[str, tuple[int, int]]
-    """Per camera, the (height, width) to resize to. Empty if the policy resizes by itself."""
+    """The (height, width) to resize each camera to. It is empty if the policy resizes by itself."""
     backbone: str
     """The folder or hub id with SmolVLA's backbone configuration; empty for other types."""
     config_changes: Mapping[str, Any]

@@ -18,7 +18,7 @@ from vla_ros.settings.policy import PolicySettings
 HEAD_SIZE = 64
 RMS_EPSILON = 1e-5
 POSITION_GRID = 32
-"""Patches per side in the vision tower's position table."""
+"""The number of patches per side in the vision tower's position table."""
 
 _BACKBONE = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 _PIXELS_PER_TOKEN = 64  # per side: 4 patches of 16 pixels

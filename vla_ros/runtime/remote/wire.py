@@ -13,7 +13,7 @@ from vla_ros.core.observation import Array
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_ARRAY_BYTES = 32 * 2**20
 MAX_ITEMS = 16384
-"""In all of a message's lists and maps together. Each costs far more memory than its one byte."""
+"""The limit on items in all of a message's lists and maps. Each costs far more than its byte."""
 EXTENSION = "vla_ros"
 """The key under which our server and client exchange what the openpi protocol lacks."""
 EXTENSION_VERSION = 1

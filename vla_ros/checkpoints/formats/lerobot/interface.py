@@ -47,7 +47,7 @@ class RobotInterface:
 
     scaling: RobotScaling
     cameras: dict[str, str]
-    """From the data set's image keys to the model's, in the model's order."""
+    """Maps the data set's image keys to the model's, in the model's order."""
     info_fields: dict[str, Any]
     """The fields of `PolicyInfo` that follow from the processor files."""
 
