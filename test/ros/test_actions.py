@@ -184,7 +184,7 @@ def test_a_new_goal_preempts_the_old_one(demo):
     stream = demo.policy.next_chunk().stream_id
     second = demo.run()
     result, _ = demo.result(first)
-    assert (result.outcome, result.reason) == ("cancelled", "A new goal has taken over.")
+    assert (result.outcome, result.reason) == ("cancelled", "A new goal has replaced it.")
     wait_until(lambda: demo.executor.states[-1].stream_id not in (0, stream), "a new stream")
     assert demo.go_to("home").outcome == "reached"
     assert demo.result(second)[0].outcome == "cancelled"

@@ -11,7 +11,7 @@ from vla_ros.core.errors import VlaError
 if TYPE_CHECKING:
     from vla_ros.ros.clients.executor_client import ExecutorClient, Result
 
-_TIMED_OUT = 3
+_UNFINISHED = 3
 
 
 def add_connection(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,7 @@ def set_enabled(arguments: argparse.Namespace, enabled: bool) -> int:
     return 0
 
 
-def pursue(arguments: argparse.Namespace, send: "Callable[[ExecutorClient], Result]") -> int:
+def run_goal(arguments: argparse.Namespace, send: "Callable[[ExecutorClient], Result]") -> int:
     """Send one goal, print its result, and return the exit status."""
     with connect(arguments) as client:
         result = send(client)
@@ -67,6 +67,6 @@ def pursue(arguments: argparse.Namespace, send: "Callable[[ExecutorClient], Resu
         print(f"{result.outcome} after {result.elapsed_s:.1f} s. {result.reason}")
     if client.interrupted():
         raise KeyboardInterrupt
-    if not result.succeeded and result.outcome != "timeout":
+    if not result.succeeded and result.outcome not in ("timeout", "dry_run"):
         raise VlaError(result.reason)
-    return 0 if result.succeeded else _TIMED_OUT
+    return 0 if result.succeeded else _UNFINISHED

@@ -6,11 +6,12 @@ import math
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from vla_ros.core.signals import handling_stop_signals
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_settings
 
@@ -108,19 +109,9 @@ def add_episodes(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-@contextmanager
-def signals_as_interrupt() -> Iterator[None]:
-    """Raise KeyboardInterrupt on SIGTERM, so that a service manager's stop also cleans up.
-
-    SIGINT does too, even where it was ignored, as it is in a script's background job.
-    """
-    stops = (signal.SIGINT, signal.SIGTERM)
-    previous = [signal.signal(each, signal.default_int_handler) for each in stops]
-    try:
-        yield
-    finally:
-        for each, handler in zip(stops, previous, strict=True):
-            signal.signal(each, handler)
+def signals_as_interrupt() -> AbstractContextManager[None]:
+    """Raise KeyboardInterrupt on each stop signal, so that a closed terminal also cleans up."""
+    return handling_stop_signals(signal.default_int_handler)
 
 
 def print_table(rows: Iterable[tuple[str, object]]) -> None:

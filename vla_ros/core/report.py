@@ -4,6 +4,10 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+GOAL = "goal"
+"""The key in a chunk's `extras` that names the goal whose task it was made for."""
+DRY_RUN = "This is a dry run, so nothing is sent to the robot."
+
 
 class Mode(enum.IntEnum):
     """The numbers are those of the message."""

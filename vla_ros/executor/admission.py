@@ -9,6 +9,7 @@ import numpy as np
 
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import listing
+from vla_ros.core.report import GOAL
 from vla_ros.core.throttle import Throttle
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.clock import Tick
@@ -67,17 +68,19 @@ class Admission:
         self.refusals: Counter[str] = Counter()
         self.last_refusal: str | None = None
         self._order, self._throttle = StreamOrder(), Throttle()
-        self._is_closed = False
+        self._is_closed, self._goal = False, ""
+        self._last_stream: int | None = None
         self._ended_stream: int | None = None
 
     def close(self) -> None:
         """Pass over all chunks, without counting them as refused."""
         self._is_closed, self.last_refusal = True, None
 
-    def open(self) -> None:
-        """Admit chunks again, except those of the stream that was running."""
+    def open(self, goal: str) -> None:
+        """Admit chunks again, except those of the stream that was running or of another goal."""
+        self._goal = goal
         if self._is_closed:
-            self._is_closed, self._ended_stream = False, self.received[0]
+            self._is_closed, self._ended_stream = False, self._last_stream
 
     def forget_streams(self) -> None:
         self._order, self._ended_stream = StreamOrder(), None
@@ -85,7 +88,15 @@ class Admission:
     def admit(self, playback: Playback, outputs: Sequence[Output], tick: Tick) -> bool:
         chunk = playback.chunk
         self.received = (chunk.stream_id, chunk.sequence)
-        if self._is_closed or chunk.stream_id == self._ended_stream:
+        self._last_stream = chunk.stream_id
+        if self._is_closed or chunk.extras.get(GOAL, self._goal) != self._goal:
+            return False
+        if chunk.stream_id == self._ended_stream:
+            if len(chunk.actions) and self._throttle.allows("ended"):
+                logger.warning(
+                    f"Passing over the stream {chunk.stream_id}, which a goal or `vla-ros enable` "
+                    "has ended. Start a new stream, or call ~/enable."
+                )
             return False
         refusal = self._order.check(chunk)
         if not refusal and len(chunk.actions):  # a cancellation is never too late or malformed

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.report import ExecutorReport, Mode
+from vla_ros.core.report import DRY_RUN, ExecutorReport, Mode
 from vla_ros.core.units import to_ns
 from vla_ros.executor.admission import Admission, check_targets, check_time
 from vla_ros.executor.clock import Clock, ClockReading
@@ -58,6 +58,8 @@ class Executor:
         """The named pose that the command has just arrived at."""
         for history in feedback.histories.values():
             history.jump = 0.0
+        if self.dry_run:
+            logger.warning(DRY_RUN)
 
     @property
     def warnings(self) -> list[str]:
@@ -79,6 +81,15 @@ class Executor:
     def waiting_for(self) -> str | None:
         """What keeps an enabled executor from taking over."""
         return self.reason if self.state is State.STANDBY else None
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether our motion has ended, so that another node may begin its own."""
+        return not self.state_key()[1]
+
+    def with_dry_run_note(self, text: str) -> str:
+        """Add to a message for the user that this is a dry run, if it is."""
+        return f"{text} {DRY_RUN}".strip() if self.dry_run else text
 
     def enable(self) -> str | None:
         """Allow motion. Returns the reason if that is refused."""
@@ -128,7 +139,9 @@ class Executor:
     def set_dry_run(self, dry_run: bool) -> None:
         changed, self.dry_run = dry_run != self.dry_run, dry_run
         if changed:
-            self._stop(State.RESTARTING, f"`dry_run` is now {str(dry_run).lower()}.")
+            reason = f"`dry_run` is now {str(dry_run).lower()}."
+            logger.warning(self.with_dry_run_note(reason))
+            self._stop(State.RESTARTING, reason)
             self._queued, self._observed_after = None, self.tick.now
 
     def offer(self, chunk: Chunk) -> None:
@@ -148,14 +161,19 @@ class Executor:
 
     def interrupt(self, reason: str) -> None:
         """Brake, and pass over chunks until `accept_chunks`."""
-        self._admission.close()
-        self._queued = self.reached_pose = None
+        self.pass_over_chunks()
+        self.reached_pose = None
         if self.state is State.PLAYING:
             self._brake(State.HOLDING, reason)
 
-    def accept_chunks(self) -> None:
-        """Those of the stream that was interrupted stay passed over."""
-        self._admission.open()
+    def pass_over_chunks(self) -> None:
+        """Play no chunk that comes before `accept_chunks`."""
+        self._admission.close()
+        self._queued = None
+
+    def accept_chunks(self, goal: str = "") -> None:
+        """Accept chunks again, but none of the interrupted stream or of a goal other than this."""
+        self._admission.open(goal)
 
     def go_to(self, name: str) -> None:
         """Move to a named pose. The state must be HOLDING."""
@@ -198,7 +216,7 @@ class Executor:
         return ExecutorReport(
             stamp=tick.ros,
             mode=mode,
-            reason=self.reason,
+            reason=self.with_dry_run_note(self.reason),
             stream_id=playback.chunk.stream_id if playback else 0,
             sequence=playback.chunk.sequence if playback else 0,
             row=playback.row(tick.now) if playback else 0.0,
@@ -342,7 +360,7 @@ class Executor:
         if state.mode == Mode.FAULT and self.state.mode != Mode.FAULT:
             logger.error(f"FAULT: {reason} The arm stays stopped until it is enabled again.")
         elif state is State.STANDBY or (self.state.is_enabled and not state.is_enabled):
-            logger.info(reason)
+            logger.info(self.with_dry_run_note(reason))
         if state is State.STANDBY:
             self._observed_after = self.tick.now
         self.feedback.heartbeat.note_stopped()

@@ -1,5 +1,6 @@
 """What a goal of the RunTask or GoToPose action does, and when it ends."""
 
+import uuid
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.input_limits import check_task
 from vla_ros.core.observation import Array
-from vla_ros.core.report import Mode
+from vla_ros.core.report import DRY_RUN, Mode
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.state import State
@@ -32,6 +33,9 @@ class Goal(ABC):
 
     def __init__(self, executor: Executor) -> None:
         self._executor, self._began = executor, executor.tick.now
+        self.id = uuid.uuid4().hex
+        self.was_dry_run = executor.dry_run
+        """Whether any part of it has been a dry run."""
 
     @property
     def elapsed(self) -> int:
@@ -48,15 +52,24 @@ class Goal(ABC):
 
     def update(self) -> Ending | None:
         """Call after each tick of the executor."""
+        self.was_dry_run |= self._executor.dry_run
         if (mode := self._executor.state.mode) == Mode.FAULT:
             return Ending("fault", self._executor.reason)
         if mode == Mode.DISABLED:
             return Ending("cancelled", self._executor.reason)
         return self._advance()
 
+    def reported(self, ending: Ending) -> Ending:
+        """The ending to tell the client. A dry run says so, and claims nothing about the arm."""
+        if not self.was_dry_run:
+            return ending
+        if ending.outcome in ("reached", "settled"):
+            return Ending("dry_run", f"The commands have come to their end. {DRY_RUN}")
+        return ending._replace(reason=f"{ending.reason} {DRY_RUN}")
+
     @abstractmethod
     def _advance(self) -> Ending | None:
-        """The same, while the executor is enabled."""
+        """Do the work of `update` while the executor is enabled."""
 
 
 class TaskGoal(Goal):

@@ -104,7 +104,7 @@ class ManagedNode(LifecycleNode):
 def run_node(
     make: Callable[[CommandLine, Callable[[], bool]], ManagedNode], arguments: Sequence[str]
 ) -> None:
-    """Spin the node until SIGINT or SIGTERM, then deactivate it and shut it down."""
+    """Spin the node until a stop signal, then deactivate it and shut it down."""
     command_line = CommandLine(arguments)
     with ros_context(command_line.ros_args) as interrupted:
         with lasting_objects():

@@ -78,6 +78,7 @@ def chunk_from(message: ActionChunk) -> Chunk:
         frame_id=message.header.frame_id,
         stream_id=message.stream_id,
         sequence=message.sequence,
+        extras={each.key: each.value for each in message.extras},
     )
 
 
@@ -96,7 +97,7 @@ def state_message(report: ExecutorReport) -> ExecutorState:
         dry_run=report.dry_run,
         names=list(report.command),
         command=array.array("d", report.command.values()),
-        extras=_key_values(report.extras),
+        extras=key_values(report.extras),
     )
 
 
@@ -133,11 +134,11 @@ def status_message(name: str, hardware: str, status: Status) -> DiagnosticStatus
         name=name,
         message=status.message,
         hardware_id=hardware,
-        values=_key_values(status.values),
+        values=key_values(status.values),
     )
 
 
-def _key_values(values: Mapping[str, object]) -> list[KeyValue]:
+def key_values(values: Mapping[str, object]) -> list[KeyValue]:
     return [KeyValue(key=key, value=_spell(value)) for key, value in values.items()]
 
 

@@ -3,7 +3,6 @@
 import ctypes
 import logging
 import platform
-import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,35 +12,31 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from vla_ros.core.errors import SettingsError, VlaError
+from vla_ros.core.signals import handling_stop_signals
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
 def ros_context(ros_args: Sequence[str] = ()) -> Iterator[Callable[[], bool]]:
-    """Initialize rclpy. Yields a function that is true once SIGINT or SIGTERM has arrived.
+    """Initialize rclpy. Yields a function that is true once a stop signal has arrived.
 
     rclpy's own handlers shut the context down first, after which no stop command can be sent.
     """
-    received = []
-    previous = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
+    received: list[int] = []
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every frame is mapped and unmapped, which triples the cost of receiving it.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-    try:
+    with handling_stop_signals(lambda number, _: received.append(number)):
         try:
             rclpy.init(args=["vla-ros", *ros_args], signal_handler_options=SignalHandlerOptions.NO)
         except RuntimeError as error:
             raise SettingsError(f"ROS cannot start: {' '.join(str(error).split())}") from None
-        yield lambda: bool(received)
-    finally:
-        rclpy.try_shutdown()
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        try:
+            yield lambda: bool(received)
+        finally:
+            rclpy.try_shutdown()
 
 
 @contextmanager

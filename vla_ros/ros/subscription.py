@@ -35,11 +35,11 @@ class _PolledGroup(ReentrantCallbackGroup):
         return False
 
 
-def take_message(subscription: Any) -> Any:
-    """The next message of an rclpy subscription, if there is one, without spinning its node."""
+def take_message(subscription: Any) -> tuple[Any, int] | None:
+    """Take a subscription's next message without spinning, with when it was sent (system ns)."""
     with subscription.handle:
         taken = subscription.handle.take_message(subscription.msg_type, False)
-    return taken[0] if taken else None
+    return (taken[0], taken[1]["source_timestamp"]) if taken else None
 
 
 class FollowingSubscription:
@@ -69,6 +69,7 @@ class FollowingSubscription:
         self._types = {type_name(each): each for each in types}
         self._reliability, self._take_latched = reliability, take_latched
         self._group = _PolledGroup() if polled else None
+        self._newest_sent_at = 0
         self.mismatch = ""
         """Why the current publishers are incompatible, or empty."""
         self._profile = _Profile(types[0], reliability != "best_effort", latched=False)
@@ -84,12 +85,17 @@ class FollowingSubscription:
             self._profile = profile
             self._subscription = self._subscribe()
 
-    def poll(self) -> None:
-        """Deliver the queued messages to the callback."""
+    def poll(self, latched_after: int = 0) -> None:
+        """Deliver the queued messages, but no latched one from before that system time (ns)."""
         for _ in range(self._depth):
-            if (message := take_message(self._subscription)) is None:
+            if not (taken := take_message(self._subscription)):
                 return
-            self._receive(message)
+            message, sent_at = taken
+            if self._profile.latched and sent_at < max(latched_after, self._newest_sent_at):
+                logger.info(f"Ignoring an outdated latched message on {self._topic}.")
+            else:
+                self._newest_sent_at = sent_at
+                self._receive(message)
 
     def close(self) -> None:
         self._node.destroy_subscription(self._subscription)

@@ -1,4 +1,4 @@
-"""Allow the executor to move the arm. This also clears a FAULT whose cause is gone."""
+"""Allow goals to move the arm, and start no task. This also clears a FAULT whose cause is gone."""
 
 import argparse
 

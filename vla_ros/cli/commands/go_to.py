@@ -14,4 +14,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return operating.pursue(arguments, lambda client: client.go_to(arguments.name))
+    return operating.run_goal(arguments, lambda client: client.go_to(arguments.name))

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Ends both nodes when one of them ends, or on SIGINT or SIGTERM."""
+    """Ends both nodes when one of them ends, or on a stop signal."""
     nodes: dict[str, subprocess.Popen[bytes]] = {}
     with options.signals_as_interrupt(), contextlib.suppress(KeyboardInterrupt):
         try:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     check_task(task := arguments.task)
-    return operating.pursue(
+    return operating.run_goal(
         arguments,
         lambda client: client.run_task(
             task, arguments.duration, until_settled=arguments.until_settled

@@ -31,6 +31,8 @@ class Result(NamedTuple):
     reason: str
     elapsed_s: float
     succeeded: bool
+    dry_run: bool
+    """Whether any part of the goal was a dry run."""
 
 
 class ExecutorClient:
@@ -47,7 +49,8 @@ class ExecutorClient:
         self._name = name = executor.rstrip("/")
         self._run_task = ActionClient(node, RunTask, f"{name}/run_task")
         self._go_to_pose = ActionClient(node, GoToPose, f"{name}/go_to_pose")
-        self._enable = node.create_client(SetBool, f"{name}/enable")
+        self._enable = node.create_client(Trigger, f"{name}/enable_paused")
+        self._disable = node.create_client(SetBool, f"{name}/enable")
         self._finish = node.create_client(Trigger, f"{name}/finish_task")
         self._get_state = node.create_client(GetState, f"{name}/get_state")
         self._heard_at = 0.0
@@ -90,8 +93,11 @@ class ExecutorClient:
         return next(future for future in futures if future.done()).result()
 
     def set_enabled(self, enabled: bool) -> tuple[bool, str]:
-        """Whether it worked, and the executor's answer."""
-        answer = self._answer_of(self._enable.call_async(SetBool.Request(data=enabled)))
+        """Return whether it worked, and the executor's answer. Enabling starts no task."""
+        if enabled:
+            answer = self._answer_of(self._enable.call_async(Trigger.Request()))
+        else:
+            answer = self._answer_of(self._disable.call_async(SetBool.Request(data=False)))
         return answer.success, answer.message
 
     def run_task(
@@ -105,16 +111,18 @@ class ExecutorClient:
         """`is_finished` is a judge that may end the task early."""
         duration = duration_message(min(to_ns(seconds), to_ns(2**31 - 1)))
         goal = RunTask.Goal(task=task, max_duration=duration, until_settled=until_settled)
-        return self._pursue(self._run_task, goal, is_finished)
+        return self._run_goal(self._run_task, goal, is_finished)
 
     def go_to(self, name: str) -> Result:
-        return self._pursue(self._go_to_pose, GoToPose.Goal(name=name), lambda: False)
+        return self._run_goal(self._go_to_pose, GoToPose.Goal(name=name), lambda: False)
 
     def close(self) -> None:
         self._run_task.destroy()
         self._go_to_pose.destroy()
 
-    def _pursue(self, client: ActionClient, goal: Any, is_finished: Callable[[], object]) -> Result:
+    def _run_goal(
+        self, client: ActionClient, goal: Any, is_finished: Callable[[], object]
+    ) -> Result:
         """An interruption cancels the goal, and its result still comes once the arm is at rest."""
         self.has_played = False
         handle = self._answer_of(client.send_goal_async(goal, self._on_feedback))
@@ -131,7 +139,9 @@ class ExecutorClient:
             raise KeyboardInterrupt
         answer = result.result()
         given, succeeded = answer.result, answer.status == GoalStatus.STATUS_SUCCEEDED
-        return Result(given.outcome, given.reason, to_seconds(message_ns(given.elapsed)), succeeded)
+        dry_run = any((each.key, each.value) == ("dry_run", "true") for each in given.extras)
+        elapsed = to_seconds(message_ns(given.elapsed))
+        return Result(given.outcome, given.reason, elapsed, succeeded, dry_run)
 
     def _cancel(self, handle: Any, result: Any) -> None:
         """Wait only so long for the result, since an arm in a paused simulator never stops."""

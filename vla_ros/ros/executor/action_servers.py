@@ -17,7 +17,7 @@ from vla_ros.executor.executor import Executor
 from vla_ros.executor.goals import Ending, Goal, PoseGoal, TaskGoal
 from vla_ros.ros.executor.policy_client import PolicyClient
 from vla_ros.ros.managed_node import ManagedNode
-from vla_ros.ros.messages import duration_message
+from vla_ros.ros.messages import duration_message, key_values
 
 _FEEDBACK_PERIOD = 0.1
 _CANCELLED = Ending("cancelled", "The client has cancelled the goal.")
@@ -63,14 +63,15 @@ class ActionServers:
         """Call after each tick of the executor."""
         running = self._running
         if running and not running.ending:
-            refusal = policy.refusal and Ending("fault", f"The task was not set: {policy.refusal}")
             cancelled = running.handle.is_cancel_requested and _CANCELLED
-            if ending := cancelled or refusal or running.goal.update():
+            if ending := cancelled or running.goal.update():
                 self._end(running, ending, executor, policy)
         policy.poll()
-        if not policy.is_pausing and not (running and running.goal.task is None):
-            executor.accept_chunks()
-        if running and running.ending and not executor.state_key()[1]:
+        if policy.is_pausing or (running and running.goal.task is None):
+            executor.pass_over_chunks()
+        else:
+            executor.accept_chunks(running.goal.id if running and not running.ending else "")
+        if running and running.ending and executor.has_stopped:
             self._send_result(running)
         elif running and time.monotonic() >= self._feedback_due:
             self._feedback_due = time.monotonic() + _FEEDBACK_PERIOD
@@ -86,7 +87,10 @@ class ActionServers:
         if isinstance(running := self._begin(action, handle), str):
             logger.warning(f"A goal was rejected. {running}")
             handle.abort()
-            return action.Result(outcome="rejected", reason=running)
+            current = self._current()
+            reason = current[0].with_dry_run_note(running) if current else running
+            extras = key_values({"dry_run": reason != running})
+            return action.Result(outcome="rejected", reason=reason, extras=extras)
         return await running.done
 
     def _begin(self, action: Any, handle: Any) -> _Running | str:
@@ -104,11 +108,14 @@ class ActionServers:
             return f"The policy node {policy.name} is not running. Start it, or set `policy_node`."
         if earlier := self._running:
             if not earlier.ending:
-                preempted = Ending("cancelled", "A new goal has taken over.")
+                preempted = Ending("cancelled", "A new goal has replaced it.")
                 self._end(earlier, preempted, executor, policy)
             self._send_result(earlier)
         executor.interrupt("A goal is starting.")
-        policy.request(goal.task)
+        if goal.task is None:
+            policy.pause()
+        else:
+            policy.start(goal.id, goal.task)
         self._running = _Running(action, handle, goal, Future(executor=self._node.executor))
         return self._running
 
@@ -124,9 +131,9 @@ class ActionServers:
     def _end(
         self, running: _Running, ending: Ending, executor: Executor, policy: PolicyClient
     ) -> None:
-        running.ending, running.elapsed = ending, running.goal.elapsed
+        running.ending, running.elapsed = running.goal.reported(ending), running.goal.elapsed
         executor.interrupt(f"The goal has ended as {ending.outcome}.")
-        policy.request(None)
+        policy.pause()
 
     def _send_result(self, running: _Running) -> None:
         assert running.ending
@@ -138,6 +145,7 @@ class ActionServers:
         else:
             handle.abort()
         elapsed, self._running = duration_message(running.elapsed), None
+        extras = key_values({"dry_run": running.goal.was_dry_run})
         running.done.set_result(
-            running.action.Result(outcome=outcome, reason=reason, elapsed=elapsed)
+            running.action.Result(outcome=outcome, reason=reason, elapsed=elapsed, extras=extras)
         )

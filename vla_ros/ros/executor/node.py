@@ -11,7 +11,7 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import String
-from std_srvs.srv import SetBool
+from std_srvs.srv import SetBool, Trigger
 
 from vla_ros.core.report import Mode
 from vla_ros.core.status import Level, Status
@@ -19,13 +19,13 @@ from vla_ros.core.units import to_ns
 from vla_ros.executor.clock import ClockReading
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.joint_history import JointHistory
-from vla_ros.executor.state import State
 from vla_ros.executor.validation import check_outputs
 from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.robot.joints import MissingLimitsError
 from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.ros.command_line import CommandLine
 from vla_ros.ros.executor.action_servers import ActionServers
+from vla_ros.ros.executor.operator_inputs import Switch
 from vla_ros.ros.executor.policy_client import PolicyClient
 from vla_ros.ros.executor.preview import ExecutorPreview
 from vla_ros.ros.executor.topics import ExecutorTopics
@@ -53,9 +53,10 @@ class ExecutorNode(ManagedNode):
         super().__init__("vla_executor", command_line, interrupted)
         self._settings = ExecutorSettings()
         self._topics: ExecutorTopics | None = None
-        self._player: Executor | None = None
+        self._executor: Executor | None = None
         self._command_timer: Any = None
-        # They outlive a change of the settings, as a grasp does.
+        # These two outlive every transition and change of the settings, as a grasp and a person do.
+        self._takeover = Switch(self)
         self._histories: dict[str, JointHistory] = defaultdict(JointHistory)
         self._description: str | None = None
         self._awaits_description = False
@@ -73,7 +74,8 @@ class ExecutorNode(ManagedNode):
             String, "robot_description", self._on_description, latched
         )
         self.create_service(SetBool, "~/enable", self._on_enable)
-        self._actions = ActionServers(self, self._player_and_policy)
+        self.create_service(Trigger, "~/enable_paused", self._on_enable_paused)
+        self._actions = ActionServers(self, self._executor_and_policy)
         self.create_steady_timer(_DIAGNOSTICS_PERIOD, self._publish_diagnostics)
 
     def configure(self) -> None:
@@ -84,37 +86,40 @@ class ExecutorNode(ManagedNode):
         warn_of_unknown(values)
         check_outputs(settings)
         self.release()
-        self._topics = ExecutorTopics(self, settings, self._histories, self._on_chunk)
+        self._takeover.listen(settings.takeover_topic, settings.takeover_button)
+        self._topics = ExecutorTopics(
+            self, settings, self._histories, self._takeover, self._on_chunk
+        )
         self._settings = settings
 
     def activate(self) -> None:
         self.configure()
         self._awaits_description = False
         try:
-            self._player = self._make_player()
+            self._executor = self._make_executor()
         except MissingLimitsError:
             if self._settings.urdf or not self._wait_for_description():
                 self._awaits_description = self._settings.autostart and not self._settings.urdf
                 raise
-            self._player = self._make_player()
+            self._executor = self._make_executor()
         self._command_timer = self.create_steady_timer(_STATE_PERIOD, self._command)
         logger.info(f"Active. Nothing moves until {self.resolve('~/enable')} is called.")
 
     def deactivate(self) -> None:
         """Returns only when the arm has been brought to rest."""
-        if not self._player or not self._topics:
+        if not self._executor or not self._topics:
             return
-        self._player.disable("Deactivated.")
+        self._executor.disable("Deactivated.")
         self._blocked_since = self._read_clock()
-        while self._player.state.is_commanding:
+        while self._executor.state.is_commanding:
             self._topics.update_feedback(spinning=False)
-            self._topics.send(self._player.update())
+            self._topics.send(self._executor.update())
             time.sleep(1 / self._settings.command_rate)
-        self._actions.update(self._player, self._topics.policy)
-        report = dataclasses.replace(self._player.report(), stamp=self.now())
+        self._actions.update(self._executor, self._topics.policy)
+        report = dataclasses.replace(self._executor.report(), stamp=self.now())
         self._state.publish(state_message(report))
         self.destroy_timer(self._command_timer)
-        self._player = self._blocked_since = None
+        self._executor = self._blocked_since = None
 
     def release(self) -> None:
         self.deactivate()
@@ -126,7 +131,7 @@ class ExecutorNode(ManagedNode):
         self._actions.close()
         super().destroy_node()
 
-    def _make_player(self) -> Executor:
+    def _make_executor(self) -> Executor:
         assert self._topics
         urdf: dict[str, UrdfJoint] = {}
         if self._settings.urdf:
@@ -138,10 +143,10 @@ class ExecutorNode(ManagedNode):
 
     def _wait_for_description(self) -> bool:
         """Whether a new one has come. At start-up, DDS may not have found its publisher yet."""
-        deadline = time.monotonic() + _DESCRIPTION_TIMEOUT * (self._description is None)
+        deadline = time.monotonic() + (_DESCRIPTION_TIMEOUT if self._description is None else 0)
         while time.monotonic() < deadline and not self.interrupted():
-            if message := take_message(self._descriptions):
-                self._description = message.data
+            if taken := take_message(self._descriptions):
+                self._description = taken[0].data
                 return True
             time.sleep(0.02)
         return False
@@ -159,7 +164,7 @@ class ExecutorNode(ManagedNode):
         return ClockReading(ros, steady, simulated)
 
     def _accept_parameters(self, changes: dict[Declaration, Any]) -> None:
-        if self._player:
+        if self._executor:
             self._values.refuse_unless_live(changes)
             self._live_values_changed = True
 
@@ -167,8 +172,8 @@ class ExecutorNode(ManagedNode):
         self._description = message.data
         if self._awaits_description:
             self.trigger_activate()
-        elif self._player and not self._settings.urdf:
-            self._player.set_robot_description(message.data)
+        elif self._executor and not self._settings.urdf:
+            self._executor.set_robot_description(message.data)
             self._preview.set_robot(self._settings, message.data)
 
     def _unread_description(self) -> str | None:
@@ -182,77 +187,98 @@ class ExecutorNode(ManagedNode):
         )
 
     def _on_enable(self, request: Any, response: Any) -> Any:
-        refusal, answer = None, "Disabled."
-        if not (player := self._prepared_player()) or not self._topics:
-            refusal = f"The executor is not active. {self.failure}" if request.data else None
-        elif request.data:
-            self._topics.refresh()
-            refusal, answer = self._unread_description() or player.enable(), "Enabled."
-            if player.state is State.STANDBY:
-                answer = f"Enabled. {player.reason}"
-        else:
-            player.disable()
+        if request.data:
+            return self._enable(response, paused=False)
+        response.success, response.message = True, "Disabled."
+        if executor := self._prepared_executor():
+            executor.disable()
+            response.message = executor.with_dry_run_note(response.message)
         self._command()
-        response.success, response.message = not refusal, (refusal or answer).strip()
+        return response
+
+    def _on_enable_paused(self, request: Any, response: Any) -> Any:
+        return self._enable(response, paused=True)
+
+    def _enable(self, response: Any, *, paused: bool) -> Any:
+        """With `paused`, no task or stream from before this call is played."""
+        if not (executor := self._prepared_executor()) or not self._topics:
+            response.message = f"The executor is not active. {self.failure}".strip()
+            return response
+        self._topics.refresh()
+        policy, refusal, answer = self._topics.policy, None, ["Enabled."]
+        if not (paused and executor.state.is_enabled):
+            refusal = self._unread_description() or executor.enable()
+            if not refusal:
+                policy.pauses_latecomer = paused
+            if paused and not refusal:
+                executor.pass_over_chunks()
+                policy.pause()
+                answer.append("Nothing moves until a goal is sent or a task is set.")
+        if executor.waiting_for:
+            answer.append(executor.waiting_for)
+        self._command()
+        response.success = not refusal
+        response.message = executor.with_dry_run_note(refusal or " ".join(answer))
         return response
 
     def _on_chunk(self, message: ActionChunk) -> None:
-        if player := self._prepared_player():
-            player.offer(chunk_from(message))
-            self._publish_state(player)
+        if executor := self._prepared_executor():
+            executor.offer(chunk_from(message))
+            self._publish_state(executor)
 
-    def _prepared_player(self) -> Executor | None:
+    def _prepared_executor(self) -> Executor | None:
         """The executor, if the node is active, with the newest feedback and live parameters."""
-        if self._player and self._topics:
+        if self._executor and self._topics:
             self._topics.update_feedback()
             if self._live_values_changed:
                 self._live_values_changed = False
                 settings = build_settings(ExecutorSettings, self._values.values())
-                self._player.set_speed(settings.speed_scale)
-                self._player.set_dry_run(settings.dry_run)
-        return self._player
+                self._executor.set_speed(settings.speed_scale)
+                self._executor.set_dry_run(settings.dry_run)
+        return self._executor
 
-    def _player_and_policy(self) -> tuple[Executor, PolicyClient] | None:
-        player = self._prepared_player()
-        return (player, self._topics.policy) if player and self._topics else None
+    def _executor_and_policy(self) -> tuple[Executor, PolicyClient] | None:
+        executor = self._prepared_executor()
+        return (executor, self._topics.policy) if executor and self._topics else None
 
     def _command(self) -> None:
-        if (player := self._prepared_player()) and self._topics:
-            self._topics.send(player.update())
-            self._actions.update(player, self._topics.policy)
-            self._publish_state(player)
+        if (executor := self._prepared_executor()) and self._topics:
+            self._topics.send(executor.update())
+            self._actions.update(executor, self._topics.policy)
+            self._publish_state(executor)
             # Waking up is most of what an idle executor costs.
-            is_busy = player.state.is_commanding or player.state.is_enabled
+            is_busy = executor.state.is_commanding or executor.state.is_enabled
             period = to_ns(1 / self._settings.command_rate if is_busy else _STATE_PERIOD)
             if self._command_timer.timer_period_ns != period:
                 self._command_timer.timer_period_ns = period
                 self._command_timer.reset()
-            self._preview.work(player, self._command_timer)
+            self._preview.work(executor, self._command_timer)
 
-    def _publish_state(self, player: Executor) -> None:
+    def _publish_state(self, executor: Executor) -> None:
         """Twenty times a second, and at once on a change."""
-        key, steady = player.state_key(), time.monotonic()
+        key, steady = executor.state_key(), time.monotonic()
         # A tick that comes a little early must not put it off for another.
         if key != self._last_state[0] or steady - self._last_state[1] >= 0.9 * _STATE_PERIOD:
             self._last_state = (key, steady)
-            self._state.publish(state_message(player.report()))
+            self._state.publish(state_message(executor.report()))
 
     def _publish_diagnostics(self) -> None:
+        self._takeover.follow()
         if self._topics:
             self._topics.refresh()
         self._diagnostics.publish({"motion": self._status()})
 
     def _status(self) -> Status:
-        if not self._player or not self._topics:
+        if not self._executor or not self._topics:
             level = Level.ERROR if self.failure else Level.WARN
             return Status(level, self.failure or "Not active.", {})
-        report, warnings = self._player.report(), self._player.warnings
+        report, warnings = self._executor.report(), self._executor.warnings
         for warning in warnings:
             if warning not in self._logged_warnings:
                 logger.warning(warning)
         self._logged_warnings = warnings
         unheard = [f"Nothing listens on {topic}." for topic in self._topics.unheard_topics]
-        warnings = [*warnings, *filter(None, [self._player.last_refusal]), *unheard]
+        warnings = [*warnings, *filter(None, [self._executor.last_refusal]), *unheard]
         level = Level.ERROR if report.mode == Mode.FAULT else Level.WARN if warnings else Level.OK
         message = " | ".join([f"{report.mode.name}. {report.reason}".strip(), *warnings])
         values = {"speed_scale": report.speed_scale, "dry_run": report.dry_run, **report.extras}

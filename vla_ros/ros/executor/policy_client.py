@@ -1,15 +1,15 @@
-"""Pauses the policy node and gives it tasks, for the executor's actions."""
+"""Pauses the policy node, and lends it the task of a goal."""
 
 import time
 from typing import Any
 
-from rcl_interfaces.srv import SetParameters
-from rclpy.parameter import Parameter
+from diagnostic_msgs.msg import KeyValue
 from std_srvs.srv import Trigger
 
 from vla_ros.ros.managed_node import ManagedNode
 
 _ANSWER_TIMEOUT = 2.0  # s; DDS drops the reply to a client that is not yet discovered
+_GOAL_PERIOD = 0.1  # s
 
 
 class PolicyClient:
@@ -18,56 +18,50 @@ class PolicyClient:
     def __init__(self, node: ManagedNode, policy_node: str) -> None:
         self._node, self.name = node, policy_node.rstrip("/")
         self._pause = node.create_client(Trigger, f"{self.name}/pause")
-        self._set = node.create_client(SetParameters, f"{self.name}/set_parameters")
-        self._task: str | None = None
-        self._call: tuple[Any, Any, float] | None = None
-        self._is_outdated = False
-        self.is_pausing = False
-        """Whether chunks from before the last request may still be on their way."""
-        self.refusal: str | None = None
-        """Why the node did not take the task."""
+        self._goals = node.create_publisher(KeyValue, f"{self.name}/goal", 1)
+        self._goal: KeyValue | None = None
+        self._call: tuple[Any, float] | None = None
+        self._needs_pause, self._goal_due = False, 0.0
+        self.pauses_latecomer = False
+        """Whether a node that is not running yet is paused when it appears."""
 
     @property
     def is_available(self) -> bool:
-        return self._pause.service_is_ready() and self._set.service_is_ready()
+        return self._pause.service_is_ready()
 
-    def request(self, task: str | None) -> None:
-        """End the policy's stream, and then start `task` if there is one."""
-        self._task, self.refusal, self.is_pausing, self._is_outdated = task, None, True, True
+    @property
+    def is_pausing(self) -> bool:
+        """Whether chunks from before the last request may still be on their way."""
+        return self._needs_pause or bool(self._call)
+
+    def pause(self) -> None:
+        self._goal, self._needs_pause = None, True
+
+    def start(self, goal: str, task: str) -> None:
+        """Run `task` in a new stream, until the next request. `goal` is the goal's id."""
+        self.pause()
+        self._goal, self._goal_due = KeyValue(key=goal, value=task), 0.0
 
     def poll(self) -> None:
         """Call on every tick."""
+        now = time.monotonic()
         if self._call:
-            client, future, asked_at = self._call
-            if not future.done() and time.monotonic() - asked_at < _ANSWER_TIMEOUT:
-                return
-            self._call = None
-            if not future.done():
-                client.remove_pending_request(future)
-                self._is_outdated = True
-            elif not self._is_outdated:
-                self._take_answer(client, future.result())
-        if self._is_outdated and not self._call:
-            self._is_outdated, self.is_pausing = False, self.is_available
-            if self.is_pausing:
-                self._ask(self._pause, Trigger.Request())
-            elif self._task is not None:
-                self.refusal = f"{self.name} has gone."
+            future, asked_at = self._call
+            if future.done():
+                self._call, self.pauses_latecomer = None, False
+            elif now - asked_at > _ANSWER_TIMEOUT:
+                self._pause.remove_pending_request(future)
+                self._call, self._needs_pause = None, True
+        if (self._needs_pause or self.pauses_latecomer) and not self._call:
+            self._needs_pause = False
+            if self.is_available:
+                self._call = self._pause.call_async(Trigger.Request()), now
+        if self._goal and not self.is_pausing and now >= self._goal_due:
+            self._goal_due = now + _GOAL_PERIOD
+            self._goals.publish(self._goal)
 
     def close(self) -> None:
         if self.is_pausing and self.is_available:  # no answer can be waited for
             self._pause.call_async(Trigger.Request())
         self._node.destroy_client(self._pause)
-        self._node.destroy_client(self._set)
-
-    def _take_answer(self, client: Any, answer: Any) -> None:
-        if client is self._set:
-            self.refusal = None if answer.results[0].successful else answer.results[0].reason
-            return
-        self.is_pausing = False
-        if self._task is not None:
-            task = Parameter("task", value=self._task).to_parameter_msg()
-            self._ask(self._set, SetParameters.Request(parameters=[task]))
-
-    def _ask(self, client: Any, request: Any) -> None:
-        self._call = (client, client.call_async(request), time.monotonic())
+        self._node.destroy_publisher(self._goals)

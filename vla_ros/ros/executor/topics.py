@@ -37,9 +37,10 @@ class ExecutorTopics:
         node: ManagedNode,
         settings: ExecutorSettings,
         histories: dict[str, JointHistory],
+        takeover: Switch,
         on_chunk: Callable[[ActionChunk], None],
     ) -> None:
-        self._node, self._deadman_timeout = node, settings.deadman_timeout
+        self._node, self._settings, self._takeover = node, settings, takeover
         self.feedback = Feedback(HeartbeatMonitor(settings.heartbeat_timeout), histories=histories)
         policy = settings.policy_node.rstrip("/")
         self._heartbeat_topic = node.resolve(f"{policy}/heartbeat")
@@ -70,15 +71,8 @@ class ExecutorTopics:
                 on_state = functools.partial(self._on_state, topic)
                 self._inputs.append(subscribe(given[topic], message_class(kind), on_state))
             self.policy = stack.enter_context(contextlib.closing(PolicyClient(node, policy)))
-            self._deadman, self._takeover = (
-                stack.enter_context(contextlib.closing(Switch(node, *given))) if given[0] else None
-                for given in (
-                    (settings.deadman_topic, settings.deadman_button),
-                    (settings.takeover_topic, settings.takeover_button),
-                )
-            )
-            self._switches = [each for each in (self._deadman, self._takeover) if each]
-            self._inputs += [switch.subscription for switch in self._switches]
+            self._deadman = stack.enter_context(contextlib.closing(Switch(node)))
+            self._deadman.listen(settings.deadman_topic, settings.deadman_button)
             self.close = stack.pop_all().close
 
     @property
@@ -87,14 +81,17 @@ class ExecutorTopics:
 
     def update_feedback(self, *, spinning: bool = True) -> None:
         """Call before each tick. A caller that keeps the node from spinning must say so."""
-        for source in (*self._links.values(), *(() if spinning else self._inputs)):
+        switches = self._deadman, self._takeover
+        for link in self._links.values():
+            link.poll()
+        for source in () if spinning else (*self._inputs, *switches):
             source.poll()
         feedback, problems = self.feedback, self._state.problems(time.monotonic_ns())
-        unreadable = [switch.problem for switch in self._switches if switch.problem]
+        unreadable = [switch.problem for switch in switches if switch.problem]
         feedback.problem = " | ".join([*map(str, problems), *unreadable]) or None
-        if self._deadman:
-            feedback.deadman_released = not self._deadman.is_on(self._deadman_timeout)
-        feedback.taken_over = bool(self._takeover and self._takeover.is_on())
+        if self._settings.deadman_topic:
+            feedback.deadman_released = not self._deadman.is_on(self._settings.deadman_timeout)
+        feedback.taken_over = self._takeover.is_on()
         if (sources := self._state.sources) and not problems:
             feedback.positions = {n: x for source in sources for n, x in source.newest().items()}
             feedback.measured_at = to_seconds(min(source.newest_complete for source in sources))
@@ -107,6 +104,7 @@ class ExecutorTopics:
         """Follow changes in the graph. Call it about ten times a second."""
         for subscription in (self._chunks, *self._inputs):
             subscription.follow()
+        self._deadman.follow()
         for link in self._links.values():
             link.refresh()
         publishers = self._node.count_publishers(self._heartbeat_topic)

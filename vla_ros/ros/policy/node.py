@@ -9,12 +9,12 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.duration import Duration
-from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.input_limits import check_task
 from vla_ros.core.placement import Placement
+from vla_ros.core.report import GOAL
 from vla_ros.core.status import Level, Status
 from vla_ros.families.registry import check_placement
 from vla_ros.msg import ActionChunk, ExecutorState
@@ -26,8 +26,8 @@ from vla_ros.ros.health import Diagnostics, heartbeat
 from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import chunk_message, report_from
 from vla_ros.ros.parameters import NodeParameters
+from vla_ros.ros.policy.tasks import TaskInputs
 from vla_ros.ros.policy.topics import PolicyTopics, check_topics
-from vla_ros.ros.subscription import FollowingSubscription
 from vla_ros.runtime.supervisor import Supervisor
 from vla_ros.settings.declaration import Declaration, declarations
 from vla_ros.settings.node import PolicyNodeSettings
@@ -59,10 +59,9 @@ class PolicyNode(ManagedNode):
         self._wake = self.create_guard_condition(self._step)
         self.create_service(Trigger, "~/pause", self._on_pause)
         self.create_steady_timer(_TICK, self._tick)
-        self._tasks: FollowingSubscription | None = None
-        self._task_topic = ""
+        self._tasks = TaskInputs(self, self._start_task, self._pause)
         with contextlib.suppress(SettingsError):  # configure will say what is wrong with it
-            self._listen_for_tasks(self._current("task_topic"))
+            self._tasks.listen(self._current("task_topic"))
 
     def configure(self) -> None:
         self._apply_parameters()
@@ -97,7 +96,7 @@ class PolicyNode(ManagedNode):
                 return self._pipeline
         warn_of_unknown(values)
         check_topics(self, settings)
-        self._listen_for_tasks(settings.task_topic)
+        self._tasks.listen(settings.task_topic)
         self._close_topics()
         try:
             supervisor = self._load(settings)
@@ -124,16 +123,6 @@ class PolicyNode(ManagedNode):
         assert self._supervisor
         return self._supervisor
 
-    def _listen_for_tasks(self, topic: str) -> None:
-        """In every state, since a new subscription would get an old latched task again."""
-        if (resolved := self.resolve(topic)) != self._task_topic:
-            if self._tasks:
-                self._tasks.close()
-            self._task_topic = resolved
-            self._tasks = FollowingSubscription(
-                self, topic, [String], self._on_task, depth=10, take_latched=True
-            )
-
     def _current(self, name: str) -> Any:
         return declarations(PolicyNodeSettings)[name].coerce(self.get_parameter_or(name).value)
 
@@ -148,8 +137,10 @@ class PolicyNode(ManagedNode):
             supervisor.close()
 
     def _accept_parameters(self, changes: dict[Declaration, Any]) -> None:
+        if sets_task := any(declaration.name == "task" for declaration in changes):
+            self._tasks.outdate_latched()
         if not self._pipeline or not self._pipeline.active:
-            self._paused &= all(declaration.name != "task" for declaration in changes)
+            self._paused &= not sets_task
             return
         self._values.refuse_unless_live(changes)
         for declaration, value in changes.items():
@@ -159,8 +150,7 @@ class PolicyNode(ManagedNode):
         self._changed.update(declaration.name for declaration in changes if declaration.live)
         self._wake.trigger()
 
-    def _on_task(self, message: String) -> None:
-        task = message.data
+    def _start_task(self, task: str) -> None:
         try:
             check_task(task)
         except SettingsError as error:
@@ -169,14 +159,18 @@ class PolicyNode(ManagedNode):
         self._values.write(task=task)
         self._changed.add("task")
         self._paused = False
-        self._step()
+        self._wake.trigger()
 
-    def _on_pause(self, request: Any, response: Any) -> Any:
-        self._step()  # a task that has just been set must not end this pause
+    def _pause(self) -> None:
         self._paused = True
+        self._changed.discard("task")  # a task that has just been set must not end this pause
         if self._pipeline:
             self._pipeline.pause(self.now())
             self._step()
+
+    def _on_pause(self, request: Any, response: Any) -> Any:
+        self._tasks.poll()
+        self._tasks.pause()
         response.success, response.message = True, "Paused until a task is set."
         return response
 
@@ -191,6 +185,7 @@ class PolicyNode(ManagedNode):
             self._step()
 
     def _step(self) -> None:
+        self._tasks.poll()
         if not self._pipeline or not self._topics:
             return
         now, supervisor = self.now(), self._pipeline.supervisor
@@ -204,7 +199,8 @@ class PolicyNode(ManagedNode):
                 self._pipeline.switch(settings)
         wanted, began = supervisor.wanted, time.monotonic()
         for chunk in self._pipeline.step(now):
-            self._chunks.publish(chunk_message(chunk))
+            extras = {**chunk.extras, GOAL: self._tasks.goal} if self._tasks.goal else chunk.extras
+            self._chunks.publish(chunk_message(dataclasses.replace(chunk, extras=extras)))
             self._pipeline.note_published(time.monotonic() - began)
             self._topics.publish_foresight(chunk)
         self._topics.preview.publish()
@@ -217,8 +213,8 @@ class PolicyNode(ManagedNode):
                 self._values.write(**{name: getattr(running, name)})
 
     def _tick(self) -> None:
-        if self._tasks:
-            self._tasks.follow()
+        self._tasks.refresh()
+        self._tasks.poll()
         if not self._pipeline or not self._topics:
             level = Level.ERROR if self.failure else Level.WARN
             self._diagnostics.publish(
@@ -228,8 +224,7 @@ class PolicyNode(ManagedNode):
         self._topics.follow()
         self._step()
         sensors, policy = self._pipeline.sensor_status(self.now()), self._pipeline.policy_status()
-        of_tasks = [self._tasks.mismatch] if self._tasks and self._tasks.mismatch else []
-        if mismatches := [*of_tasks, *self._topics.mismatches]:
+        if mismatches := [*filter(None, [self._tasks.mismatch]), *self._topics.mismatches]:
             sensors = dataclasses.replace(
                 sensors, message=" | ".join([*mismatches, sensors.message])
             )
