@@ -22,14 +22,14 @@ import psutil
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from vla_ros.core.units import to_ns
-from vla_ros.evaluation.trial import MOMENTS_FILE
+from vla_ros.evaluation.predictor import CHUNKS_FILE
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.dataset_meta import is_dataset
 from vla_ros.recordings.message_types import IMAGES, deserialize, typestore
 from vla_ros.recordings.opening import open_dataset
 from vla_ros.sensing.images import decode_image, encode_image
 
-FIRST_FILE = f"trials/*/*/{MOMENTS_FILE}"  # opened once the policy is loaded and warm
+FIRST_FILE = f"trials/*/*/{CHUNKS_FILE}"  # opened once the policy is loaded and warm
 LAST_FILE = "summary.json"
 
 
@@ -75,7 +75,7 @@ def measure(bag: Path, out: Path, options: list[str]) -> str:
                 own = max(own, process.memory_info().rss)
                 workers = max(workers, sum(child.memory_info().rss for child in children))
             for name in {FIRST_FILE, LAST_FILE} - marks.keys():
-                with suppress(FileNotFoundError):  # a finished trial's folder is renamed
+                with suppress(FileNotFoundError):  # a finished folder is renamed
                     if any(out.glob(name)):
                         marks[name] = np.array([time.monotonic(), sum(used.values())])
             time.sleep(0.02)

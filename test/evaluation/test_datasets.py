@@ -14,10 +14,12 @@ from support.recordings import STEP, cut, write_ros2
 from support.robots import JOINTS, policy_info, robot_parameters, robot_settings
 from support.scoring import score_with
 from vla_ros.core.errors import SettingsError
-from vla_ros.evaluation.plan import Plan, Study
+from vla_ros.evaluation.evaluation import Evaluation
+from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.policies import overrides_per_policy
+from vla_ros.recordings.dataset import Dataset, Episode, EpisodeFiles
 from vla_ros.recordings.dataset_meta import EPISODE_SPACING, DatasetMeta, Feature, read_meta
-from vla_ros.recordings.opening import open_as_topics
+from vla_ros.recordings.opening import DATASET_READERS, open_as_topics
 from vla_ros.recordings.replay import Replay
 from vla_ros.settings.node import PolicyNodeSettings
 
@@ -107,10 +109,40 @@ def test_each_further_value_is_a_policy():
         overrides_per_policy(["seed:=1", "seed:=2", "seed:=3", "threads:=1", "threads:=2"])
 
 
+class NpzDataset(Dataset):
+    """A whole reader of another format, with one episode in a file."""
+
+    def __init__(self, path):
+        self.path, self._arrays = path, dict(np.load(path))
+        state, action = (Feature(key, 6, tuple(JOINTS)) for key in ("state", "action"))
+        self.meta = DatasetMeta(10.0, state, action, ("wrist",))
+        self.episodes = {0: EpisodeFiles(len(self._arrays["state"]), path)}
+
+    def episode(self, index):
+        state, action, frames = (self._arrays[key] for key in ("state", "action", "wrist"))
+        return Episode(index, state, action, ["pick"] * len(state), lambda _, row: frames[row])
+
+
+def test_another_format_is_its_reader_and_one_line(tmp_path, packs, cli, monkeypatch):
+    monkeypatch.setitem(DATASET_READERS, f"{__name__}:NpzDataset", lambda p: p.suffix == ".npz")
+    states, actions = map(np.float32, motion(4))
+    write_v2(tmp_path / "lerobot", [(states, actions)], JOINTS, ["wrist"])
+    (tmp_path / "npz").mkdir()
+    np.savez(tmp_path / "npz/a.npz", state=states, action=actions, wrist=[*map(picture, range(4))])
+    usual, other = (
+        json.loads(cli("eval", name, *checkpoint_alone(packs), "--out", name[0], "--json").out)
+        for name in ("lerobot", "npz")
+    )
+    assert other["scores"]["policy"]["error"] == usual["scores"]["policy"]["error"]
+    with open_as_topics(tmp_path / "npz/a.npz", NOTHING) as stream:
+        played = [each.message.position for each in stream.messages(["/joint_states"])]
+    np.testing.assert_array_equal(played, states)
+
+
 def scored(folder, answer=lambda observation: 0, settings=NOTHING, **info):
     policy = policy_info(**{"cameras": ("front",), "horizon": 2, **info})
-    study = Study(Plan(settings, stride=4), [policy], read_meta(folder))
-    return study, score_with(study, folder, [answer], folder)
+    evaluation = Evaluation(Plan(settings, stride=4), [policy], read_meta(folder))
+    return evaluation, score_with(evaluation, folder, [answer], folder)
 
 
 def test_history_and_columns_are_taken_as_in_training(tmp_path):
@@ -118,14 +150,14 @@ def test_history_and_columns_are_taken_as_in_training(tmp_path):
     write_v2(tmp_path, [(states, actions)], ["a.pos", "b.pos", "c.pos"])
     seen = []
     history = {"history": 2, "history_gap": 3, "state_history": 2}
-    study, result = scored(
+    evaluation, result = scored(
         tmp_path,
         lambda each: seen.append(each) or 0,
         state_width=2,
         action_names=("c", "a"),
         **history,
     )
-    assert study.layout.names == ("c.pos", "a.pos")
+    assert evaluation.layout.names == ("c.pos", "a.pos")
     for observation, rows in zip(seen, ([0, 0], [1, 4], [5, 8]), strict=True):
         np.testing.assert_allclose(observation.state, states[rows][:, [2, 0]], 1e-6)
         np.testing.assert_array_equal(observation.images["front"], list(map(picture, rows)))
@@ -138,9 +170,9 @@ def test_history_and_columns_are_taken_as_in_training(tmp_path):
 def test_deltas_are_not_compared_with_the_state(tmp_path, space, still):
     episodes = [(motion(9)[0], np.full((9, 6), 0.5))]
     write_v2(tmp_path, episodes, list("uvwxyz"), keys=("state", "actions"))
-    study, result = scored(tmp_path, settings=PolicyNodeSettings(action_space=space))
+    evaluation, result = scored(tmp_path, settings=PolicyNodeSettings(action_space=space))
     assert result["hold_still"]["mae"] == still
-    assert any("set `action_space`" in each for each in study.warnings) == (not space)
+    assert any("set `action_space`" in each for each in evaluation.warnings) == (not space)
 
 
 def test_errors_are_in_the_data_sets_units(tmp_path):
@@ -148,8 +180,8 @@ def test_errors_are_in_the_data_sets_units(tmp_path):
     write_v2(tmp_path, [(angles, angles)], ["turn"])
     given = {"units": "degrees", "joint.turn.type": "continuous"}
     settings = PolicyNodeSettings.from_parameters(given)
-    study, result = scored(tmp_path, lambda each: -179, settings, state_width=1)
-    assert (study.units, result["policy"]["error"]["mae"]) == (["deg"], pytest.approx(2))
+    evaluation, result = scored(tmp_path, lambda each: -179, settings, state_width=1)
+    assert (evaluation.units, result["policy"]["error"]["mae"]) == (["deg"], pytest.approx(2))
 
 
 def test_a_wrap_in_unknown_units_gives_a_warning(tmp_path):
@@ -181,11 +213,11 @@ def test_matching_a_policy_to_a_data_set(given, expected, warning):
     feature = Feature("key", 2, ("p", "q"))
     meta = DatasetMeta(10.0, feature, feature, ("x.side", "x.top"))
     plan = Plan(PolicyNodeSettings.from_parameters(given))
-    study = Study(plan, [policy_info(cameras=("a", "b", "c"), state_width=2)], meta)
-    assert study.policies[0].fit.cameras == expected
-    assert [warning in each for each in study.warnings] == [True] * bool(warning)
+    evaluation = Evaluation(plan, [policy_info(cameras=("a", "b", "c"), state_width=2)], meta)
+    assert evaluation.policies[0].fit.cameras == expected
+    assert [warning in each for each in evaluation.warnings] == [True] * bool(warning)
     with pytest.raises(SettingsError, match="state has 2 values, and the checkpoint's has 6"):
-        Study(plan, [policy_info(cameras=("a", "b"))], meta)
+        Evaluation(plan, [policy_info(cameras=("a", "b"))], meta)
 
 
 def test_a_node_that_is_played_a_data_set_observes_its_own_values(tmp_path):

@@ -12,11 +12,12 @@ from support.recordings import episode, write_ros2
 from support.robots import policy_info
 from support.scoring import score_with
 from support.sensors import CONFIG
-from vla_ros.evaluation.inputs import list_episodes
-from vla_ros.evaluation.plan import Plan, Study
+from vla_ros.evaluation.evaluation import Evaluation
+from vla_ros.evaluation.plan import Plan
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.dataset_meta import read_meta
 from vla_ros.recordings.message_types import IMAGES
+from vla_ros.recordings.opening import open_recording
 from vla_ros.recordings.stream import topics_of
 from vla_ros.sensing.images import decode_image
 from vla_ros.settings.node import PolicyNodeSettings
@@ -99,10 +100,11 @@ def test_so101_draft_from_its_urdf_and_data_set(real_files, packs, cli, tmp_path
 def test_a_partly_downloaded_humanoid_data_set(real_files, tmp_path):
     folder = real_files / "g1_lerobot_v21"
     info = policy_info(cameras=("observation.images.cam_high",), state_width=26)
-    study = Study(Plan(PolicyNodeSettings(), stride=100), [info], read_meta(folder))
-    episodes, (warning,) = list_episodes([folder], None, info.cameras)
+    evaluation = Evaluation(Plan(PolicyNodeSettings(), stride=100), [info], read_meta(folder))
+    with open_recording(folder) as dataset:
+        episodes, (warning,) = dataset.clips(None, info.cameras)
     assert ([each.episode for each in episodes], warning[:9]) == ([29, 30], "98 of 100")
-    result = score_with(study, folder, [lambda seen: seen.state], tmp_path, episode=30)
-    assert (study.layout.names[3], study.warnings) == ("kLeftElbow", [])
+    result = score_with(evaluation, folder, [lambda seen: seen.state], tmp_path, episode=30)
+    assert (evaluation.layout.names[3], evaluation.warnings) == ("kLeftElbow", [])
     assert result["tasks"] == ["Pick up the yellow bottle on the table."]
     assert result["policy"]["ratio_to_hold_still"] == pytest.approx(1)

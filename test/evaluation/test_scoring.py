@@ -25,12 +25,13 @@ from support.recordings import STEP, cut, episode, without, write_ros1, write_ro
 from support.robots import JOINTS, robot_settings
 from support.scoring import ScriptedPolicy, score_with
 from vla_ros.core.errors import BagError, PredictionError, SettingsError
-from vla_ros.evaluation.bag_trial import BagTrial
+from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.highlights import MAX_CHUNKS
-from vla_ros.evaluation.plan import Plan, Study
+from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.step_table import StepTable
 from vla_ros.msg import ActionChunk
 from vla_ros.recordings.bag import Bag
+from vla_ros.recordings.recording import Clip
 
 HORIZON = 3
 approx = lambda value: pytest.approx(value, abs=1e-6)  # noqa: E731
@@ -51,7 +52,7 @@ def score(tmp_path, info):
         if isinstance(records, list):
             records = write_ros2(tmp_path / "bag", sorted(records, key=lambda record: record[1]))
         plan = Plan(settings or robot_settings(), **{"stride": 2, **options})
-        return score_with(Study(plan, [info]), records, [answer], tmp_path)
+        return score_with(Evaluation(plan, [info]), records, [answer], tmp_path)
 
     return run
 
@@ -272,14 +273,15 @@ def test_the_mcap_holds_the_nodes_messages_and_their_definitions(score, tmp_path
 def test_nothing_is_kept_per_message_or_observation(tmp_path, info, write):
     def peak(steps):
         path, plan = write(tmp_path / f"{steps}.bag", ramp(steps)), Plan(robot_settings(), stride=1)
-        study, held = Study(plan, [info]), [0]
+        evaluation, held = Evaluation(plan, [info]), [0]
 
         def note(share):
             held[0] = max(held[0], tracemalloc.get_traced_memory()[0])
 
         with Bag(path) as bag:
             tracemalloc.start()
-            BagTrial(bag, study, 0).run(ScriptedPolicy(info, lambda seen: 0), tmp_path, note)
+            predictor = evaluation.predictor(0, bag, Clip(path))
+            predictor.run(ScriptedPolicy(info, lambda seen: 0), tmp_path, note)
             tracemalloc.stop()
         return held[0]
 
@@ -303,11 +305,11 @@ def test_plans_that_make_no_sense(options, cause):
 
 def test_unknown_units_and_unlike_checkpoints_are_refused(info):
     with pytest.raises(SettingsError, match="`units` is not set"):
-        Study(Plan(robot_settings(units=None)), [info])
+        Evaluation(Plan(robot_settings(units=None)), [info])
     deltas = dataclasses.replace(info, action_space="joint_velocity")
     plan = Plan(robot_settings(action_space=None), (robot_settings(action_space=None, seed=1),))
     with pytest.raises(SettingsError, match="seed=1 gives other actions than seed=0"):
-        Study(plan, [dataclasses.replace(info, action_space="joint_position"), deltas])
+        Evaluation(plan, [dataclasses.replace(info, action_space="joint_position"), deltas])
 
 
 def test_the_chunks_to_plot_are_bounded(score):
@@ -322,9 +324,9 @@ def test_only_observations_that_every_policy_answered_are_scored(info, tmp_path)
         return np.degrees(1.0)
 
     plan = Plan(robot_settings(), (robot_settings(seed=1), robot_settings(seed=2)), stride=2)
-    study = Study(plan, [info, dataclasses.replace(info, history=2, history_gap=1), info])
+    evaluation = Evaluation(plan, [info, dataclasses.replace(info, history=2, history_gap=1), info])
     answers = [lambda observation: 0, failing, lambda observation: np.degrees(2.0)]
-    result = score_with(study, write_ros2(tmp_path / "bag", ramp(6)), answers, tmp_path)
+    result = score_with(evaluation, write_ros2(tmp_path / "bag", ramp(6)), answers, tmp_path)
     assert observed_steps(result) == [0, 4]
     assert column(result, "elbow_flex.compared") == approx([1] * 6)
     assert column(result, "elbow_flex.compared_2") == approx([2] * 6)

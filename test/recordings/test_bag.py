@@ -1,6 +1,5 @@
 import shutil
 import sqlite3
-import struct
 from contextlib import closing
 
 import pytest
@@ -16,8 +15,8 @@ from support.messages import SECOND, START
 from support.recordings import cut, episode, write_ros1, write_ros2
 from vla_ros.core.errors import BagError
 from vla_ros.recordings.bag import Bag
-from vla_ros.recordings.bag_files import find_recordings
 from vla_ros.recordings.message_types import typestore
+from vla_ros.recordings.opening import find_recordings
 from vla_ros.ros.messages import type_name
 
 RECORDS = episode(30, task="lift")
@@ -133,11 +132,11 @@ WRITERS = {
     "zstd file": lambda folder: storage_file(write_ros2(folder / "bag", RECORDS, "MCAP", "FILE")),
     "sqlite": lambda folder: storage_file(write_ros2(folder / "bag", RECORDS, "SQLITE3")),
     "ros1": lambda folder: write_ros1(folder / "a.bag", RECORDS),
-    "ros1, lz4": lambda folder: write_ros1(folder / "a.bag", RECORDS, "LZ4"),
 }
+REPAIRED_BY = {"sqlite": "ros2 bag reindex", "ros1": "rosbag reindex"}
 
 
-@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize("kind", [kind for kind in WRITERS if kind not in REPAIRED_BY])
 def test_cut_off_recording_is_read_as_far_as_it_goes(tmp_path, kind):
     cut(file := WRITERS[kind](tmp_path), 0.7)
     found, (warning,) = read(file)
@@ -146,7 +145,7 @@ def test_cut_off_recording_is_read_as_far_as_it_goes(tmp_path, kind):
     assert f"{file.name} is cut off" in warning
 
 
-@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize("kind", [kind for kind in WRITERS if kind not in REPAIRED_BY])
 def test_a_cut_anywhere_gives_a_true_beginning_or_a_refusal(tmp_path, kind):
     whole = (file := WRITERS[kind](tmp_path)).read_bytes()
 
@@ -164,22 +163,16 @@ def test_a_cut_anywhere_gives_a_true_beginning_or_a_refusal(tmp_path, kind):
     check()
 
 
-def test_ros1_recorder_killed_inside_a_chunk(tmp_path):
-    """The index's position and the open chunk's sizes are still zero."""
-    data = bytearray(write_ros1(tmp_path / "a.bag", RECORDS[:5]).read_bytes())
-    position, chunk = data.index(b"index_pos=") + 10, data.index(b"compression=")
-    data[position : position + 8] = bytes(8)
-    size = data.index(b"size=", chunk - 30) + 5
-    (length,) = struct.unpack_from("<I", data, size)
-    start = data.index(data[size : size + 4], size + 4) + 4
-    data[size : size + 4] = data[start - 4 : start] = bytes(4)
-    (file := tmp_path / "b.bag.active").write_bytes(data[: start + length - 10])
-    found, warnings = read(file)
-    assert found == EXPECTED[:4]
-    assert "cut off" in warnings[0]
+@pytest.mark.parametrize("kind", REPAIRED_BY)
+def test_a_cut_off_file_that_needs_repair_names_the_tool(tmp_path, kind):
+    whole = (file := WRITERS[kind](tmp_path)).read_bytes()
+    for length in (100, 4096 * 20, len(whole) // 2 + 1, len(whole) - 1):
+        file.write_bytes(whole[:length])
+        with pytest.raises(BagError, match=f"Cannot read .*{file.name}.*`{REPAIRED_BY[kind]}`"):
+            read(file)
 
 
-def test_messages_left_in_sqlites_log_are_read_without_touching_the_bag(tmp_path):
+def test_messages_left_in_sqlites_log_are_not_silently_lost(tmp_path):
     source = storage_file(write_ros2(tmp_path / "source", RECORDS[:-1], "SQLITE3"))
     (crashed := tmp_path / "bag").mkdir()
     with closing(sqlite3.connect(source)) as database:
@@ -191,9 +184,8 @@ def test_messages_left_in_sqlites_log_are_read_without_touching_the_bag(tmp_path
         for suffix in ("", "-wal"):
             shutil.copy(f"{source}{suffix}", crashed / f"bag_0.db3{suffix}")
     before = {file: file.read_bytes() for file in crashed.iterdir()}
-    found, warnings = read(crashed)
-    assert found == EXPECTED
-    assert "No metadata.yaml" in warnings[0]
+    with pytest.raises(BagError, match=r"still in bag_0\.db3-wal.*ros2 bag reindex"):
+        read(crashed)
     assert {file: file.read_bytes() for file in crashed.iterdir()} == before
 
 
@@ -235,7 +227,7 @@ def test_a_recorded_clock_replaces_receive_times(tmp_path):
 def test_refusal_names_the_cause(tmp_path, data, cause):
     (tmp_path / "a.mcap").write_bytes(data)
     with pytest.raises(BagError, match=cause):
-        Bag(tmp_path / "a.mcap")
+        read(tmp_path / "a.mcap")
 
 
 def test_folders_that_are_no_bags(tmp_path):
@@ -249,7 +241,7 @@ def test_folders_that_are_no_bags(tmp_path):
     }
     for path, cause in causes.items():
         with pytest.raises(BagError, match=cause):
-            Bag(path)
+            read(path)
 
 
 def test_finding_bags_in_folders(tmp_path):

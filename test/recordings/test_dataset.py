@@ -8,7 +8,7 @@ from PIL import Image
 
 from support.datasets import LEROBOT_V3, picture, write_v2
 from vla_ros.core.errors import BagError
-from vla_ros.recordings import dataset as dataset_module
+from vla_ros.recordings import lerobot
 from vla_ros.recordings.opening import open_recording
 
 FRONT = "observation.images.front"
@@ -25,7 +25,7 @@ def ramps(*lengths):
 
 @pytest.mark.parametrize(("order", "batch"), [(1, 256), (1, 8), (-1, 40)])
 def test_frames_and_values_equal_lerobots_own(order, batch, monkeypatch):
-    monkeypatch.setattr(dataset_module, "_BATCH_ROWS", batch)
+    monkeypatch.setattr(lerobot, "_BATCH_ROWS", batch)
     expected = json.loads((LEROBOT_V3 / "expected/frames.json").read_text())
     with open_recording(LEROBOT_V3 / "dataset") as dataset:
         assert (dataset.meta.rate, dataset.meta.action.names[-1]) == (30, "gripper.pos")
@@ -34,10 +34,7 @@ def test_frames_and_values_equal_lerobots_own(order, batch, monkeypatch):
             episode, row = dataset.episode(each["episode_index"]), each["frame_index"]
             assert episode.states[row].tolist() == each["observation.state"]
             assert episode.actions[row].tolist() == each["action"]
-            assert (episode.tasks[row], episode.timestamps[row]) == (
-                each["task"],
-                each["timestamp"],
-            )
+            assert episode.tasks[row] == each["task"]
             for camera in dataset.meta.cameras:
                 pixels = np.asarray(Image.open(LEROBOT_V3 / "expected" / each[camera]))
                 np.testing.assert_array_equal(episode.frame(camera, row), pixels)

@@ -211,9 +211,9 @@ def droid(folder):
 
 def g1(folder):
     """Two episodes of a Unitree G1, with the statistics of its data set's 100."""
-    from vla_ros.recordings.dataset import Dataset
+    from vla_ros.recordings.opening import open_dataset
 
-    with Dataset(folder / "g1_lerobot_v21") as dataset:
+    with open_dataset(folder / "g1_lerobot_v21") as dataset:
         meta, episodes = dataset.meta, [dataset.episode(index) for index in (29, 30)]
         films = [
             [each.frame(*meta.cameras, row)[::4, ::4] for row in range(0, len(each), 6)]

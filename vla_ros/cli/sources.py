@@ -46,11 +46,12 @@ def completed_by_dataset(
 ) -> PolicyNodeSettings:
     """If --bag is a data set, take from it what the settings leave unset."""
     from vla_ros.checks.dataset_fit import DatasetFit
-    from vla_ros.recordings.dataset_meta import is_dataset, read_meta
+    from vla_ros.recordings.opening import open_recording
 
-    if not arguments.bag or not is_dataset(arguments.bag):
+    if not arguments.bag:
         return settings
-    return DatasetFit(read_meta(arguments.bag), settings, info).settings
+    with open_recording(arguments.bag) as recording:
+        return DatasetFit(recording.meta, settings, info).settings if recording.meta else settings
 
 
 def open_source(
@@ -58,10 +59,9 @@ def open_source(
 ) -> "AbstractContextManager[MessageStream]":
     """Open --bag, or else listen to the live topics. With `settings`, it may be a data set."""
     if arguments.bag:
-        from vla_ros.recordings.bag import Bag
-        from vla_ros.recordings.opening import open_as_topics
+        from vla_ros.recordings.opening import open_as_topics, open_bag
 
-        return open_as_topics(arguments.bag, settings) if settings else Bag(arguments.bag)
+        return open_as_topics(arguments.bag, settings) if settings else open_bag(arguments.bag)
     from vla_ros.ros.clients.live_graph import live_graph
 
     seconds = arguments.duration if arguments.duration < math.inf else _LIVE_SECONDS

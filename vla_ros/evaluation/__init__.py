@@ -1,1 +1,1 @@
-"""Reading recordings without a ROS graph, scoring policies on them, and checking a set-up."""
+"""Score policies on recordings, and explain a recorded run. Neither needs a ROS graph."""

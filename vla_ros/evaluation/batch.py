@@ -1,4 +1,4 @@
-"""Run each policy over each recording, locally or on Ray, and write the summary and the report.
+"""Run each policy over each clip, locally or on Ray, and write the summary and the report.
 
 The jobs are ordered by policy, so that each is loaded once and only one is in memory.
 """
@@ -7,48 +7,62 @@ import json
 import logging
 import struct
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from vla_ros.core.errors import BagError, VlaError
+from vla_ros.core.errors import BagError, SettingsError, VlaError
+from vla_ros.core.user_files import user_path
 from vla_ros.evaluation import results as folders
+from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.evaluator import Evaluator, Job
 from vla_ros.evaluation.gates import Gate
-from vla_ros.evaluation.inputs import Recording
 from vla_ros.evaluation.metrics import Json
-from vla_ros.evaluation.plan import Study
+from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.report import render_report
-from vla_ros.evaluation.results import RESULT_FILE, Results
-from vla_ros.evaluation.scoring import score_recording
+from vla_ros.evaluation.results import RESULT_FILE, Results, holds_evaluation
+from vla_ros.evaluation.scoring import score_clip
 from vla_ros.evaluation.summary import summarize
+from vla_ros.recordings.opening import find_recordings, open_recording
+from vla_ros.recordings.recording import Clip, Recording
+from vla_ros.runtime.policy import describe_policy
 
 _BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} {unit} [{elapsed}<{remaining}]"
 
 logger = logging.getLogger(__name__)
 
 Runner = Callable[["Batch"], None]
-"""Takes each `next_job`, fills the folder from `begin`, and calls `end`."""
+"""A runner takes each `next_job`, fills the folder from `begin`, and calls `end`."""
 
 
 class Batch:
-    """The progress of one `vla-ros eval`. `warnings` are about the recordings as a whole."""
+    """The progress of one `vla-ros eval` over the recordings at or under the `given` paths."""
 
     def __init__(
-        self, study: Study, recordings: Sequence[Recording], out: Path, warnings: Sequence[str] = ()
+        self, plan: Plan, given: Sequence[str], episodes: Container[int] | None, out: Path
     ) -> None:
-        self.study, self._recordings, self._warnings = study, recordings, warnings
-        self._results = Results(out, study)
+        recordings = _open_recordings(given)
+        infos = [describe_policy(each.policy) for each in plan.policies]
+        self.evaluation = evaluation = Evaluation(plan, infos, recordings[0].meta)
+        cameras = {key for each in evaluation.policies for key in each.cameras.values()}
+        self._clips: list[Clip] = []
+        self._warnings: list[str] = []
+        for recording in recordings:
+            with recording:
+                clips, warnings = recording.clips(episodes, cameras)
+            self._clips += clips
+            self._warnings += warnings
+        self._results = Results(out, evaluation)
         self.jobs: deque[Job] = deque()
-        self._failures: dict[Recording, str] = {}
-        self._missing: dict[Recording, set[int]] = {}
-        """Of each recording that is not yet scored, the policies that have yet to run on it."""
+        self._failures: dict[Clip, str] = {}
+        self._missing: dict[Clip, set[int]] = {}
+        """The policies that have yet to run on each clip that is not scored."""
         self._unfinished: set[Path] = set()
-        self._done, self._total = 0, len(study.policies) * len(recordings)
-        self._unit = "runs" if study.plan.compared else "episodes" if study.dataset else "bags"
+        self._done, self._total = 0, len(evaluation.policies) * len(self._clips)
+        self._unit = "runs" if evaluation.plan.compared else evaluation.first.clip_kind
 
     def run(self, runner: Runner, gates: Sequence[Gate] = (), *, resume: bool = False) -> Json:
         """Return the summary. After an error or interrupt, it is written for what is finished."""
@@ -68,46 +82,47 @@ class Batch:
 
     def next_job(self) -> Job | None:
         while self.jobs:
-            if (job := self.jobs.popleft()).recording not in self._failures:
+            if (job := self.jobs.popleft()).clip not in self._failures:
                 return job
             self._done += 1
         return None
 
     def begin(self, job: Job) -> Path:
-        self._unfinished.add(folder := self._results.trial_folder(job))
+        self._unfinished.add(folder := self._results.predictions_folder(job))
         return folders.begin(folder)
 
     def show_progress(self, fraction_of_job: float) -> None:
         self._bar.update(self._done + min(max(fraction_of_job, 0), 0.99) - self._bar.n)
 
     def end(self, job: Job, failure: str) -> None:
-        """Record a job as done or, if `failure` is not empty, its recording as failed."""
-        folder = self._results.trial_folder(job)
+        """Record a job as done or, if `failure` is not empty, its clip as failed."""
+        folder = self._results.predictions_folder(job)
         if failure:
-            policy = f" (with {self.study.policies[job.policy].name})" * bool(job.policy)
-            self._failures.setdefault(job.recording, failure + policy)
+            if job.policy:
+                failure += f" (with {self.evaluation.policies[job.policy].name})"
+            self._failures.setdefault(job.clip, failure)
             folders.abandon(folder)
         else:
             folders.finish(folder)
-            self._missing[job.recording].discard(job.policy)
-            self._score_if_complete(job.recording)
+            self._missing[job.clip].discard(job.policy)
+            self._score_if_complete(job.clip)
         self._unfinished.discard(folder)
         self._done += 1
         self.show_progress(0)
 
     def _run(self, runner: Runner) -> None:
-        results, policies = self._results, range(len(self.study.policies))
+        results, policies = self._results, range(len(self.evaluation.policies))
         self._missing = {
-            each: {policy for policy in policies if not results.has_trial(Job(policy, each))}
-            for each in self._recordings
+            each: {policy for policy in policies if not results.has_predictions(Job(policy, each))}
+            for each in self._clips
             if not results.result_of(each)
         }
-        for recording in list(self._missing):
-            self._score_if_complete(recording)
+        for clip in list(self._missing):
+            self._score_if_complete(clip)
         self.jobs.extend(
-            Job(policy, recording)
+            Job(policy, clip)
             for policy in policies
-            for recording, missing in self._missing.items()
+            for clip, missing in self._missing.items()
             if policy in missing
         )
         self._done = self._total - len(self.jobs)
@@ -118,20 +133,22 @@ class Batch:
             if self.jobs:
                 runner(self)
 
-    def _score_if_complete(self, recording: Recording) -> None:
-        if self._missing[recording]:
+    def _score_if_complete(self, clip: Clip) -> None:
+        if self._missing[clip]:
             return
         results = self._results
-        trials = [results.trial_folder(Job(index, recording)) for index in range(len(results.keys))]
-        self._unfinished.add(final := results.folder_of(recording))
+        stored = [
+            results.predictions_folder(Job(index, clip)) for index in range(len(results.keys))
+        ]
+        self._unfinished.add(final := results.folder_of(clip))
         try:
-            result = score_recording(self.study, trials, folder := folders.begin(final))
-            result["scored_from"] = results.scored_from(recording)
+            result = score_clip(self.evaluation, stored, folder := folders.begin(final))
+            result["scored_from"] = results.scored_from(clip)
             (folder / RESULT_FILE).write_text(json.dumps(result, allow_nan=False))
             folders.finish(final)
-            del self._missing[recording]
+            del self._missing[clip]
         except (BagError, ArithmeticError, ValueError, struct.error) as error:  # absurd values
-            self._failures[recording] = f"{recording} cannot be scored: {error}"
+            self._failures[clip] = f"{clip} cannot be scored: {error}"
             folders.abandon(final)
         self._unfinished.discard(final)
 
@@ -149,16 +166,30 @@ class Batch:
 
     def _write(self, gates: Sequence[Gate]) -> Json:
         results = self._results
-        summary = summarize(self.study, results, self._recordings, self._failures)
-        summary["warnings"] = [*self._warnings, *self.study.warnings]
+        summary = summarize(self.evaluation, results, self._clips, self._failures)
+        summary["warnings"] = [*self._warnings, *self.evaluation.warnings]
         summary["gates"] = [gate.judge(summary) for gate in gates]
         results.write("summary.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")
         results.write("report.html", render_report(summary, results.folder))
         return summary
 
 
+def _open_recordings(given: Sequence[str]) -> Sequence[Recording]:
+    for path in map(user_path, given):
+        if holds_evaluation(path):
+            raise SettingsError(f"{path} holds an evaluation's results. Give the recordings.")
+    first, *others = map(open_recording, find_recordings(given, skip=holds_evaluation))
+    for other in others:
+        if other.meta != first.meta:  # totals over both would mean nothing
+            raise SettingsError(
+                f"{other.path} is another kind of recording than {first.path}, or has other "
+                "columns, cameras or another rate. Evaluate each on its own."
+            )
+    return [first, *others]
+
+
 def run_here(batch: Batch) -> None:
-    """The runner that does the jobs one by one in this process."""
-    with closing(Evaluator(batch.study)) as evaluator:
+    """Do the jobs one by one in this process."""
+    with closing(Evaluator(batch.evaluation)) as evaluator:
         while job := batch.next_job():
             batch.end(job, evaluator.evaluate(job, batch.begin(job), batch.show_progress))

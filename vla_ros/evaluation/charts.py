@@ -28,7 +28,7 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     paths: list[tuple[str, str]]
-    """Kind, and SVG path data."""
+    """Each line's kind and SVG path data."""
     bands: list[tuple[str, float, float]]
     """Shaded ranges of x: kind, left edge and width."""
 
@@ -45,7 +45,7 @@ def line_chart(
     """The x axis covers the lines and `x_range`. A band is a kind, and its first and last x."""
     heights = [y for line in lines for y in line.y if y is not None]
     to_x, x_ticks = axis([*x_range, *(x for line in lines for x in line.x)], LEFT, RIGHT)
-    to_y, y_ticks = axis(heights + [0.0] * from_zero, BOTTOM, TOP)
+    to_y, y_ticks = axis([*heights, 0.0] if from_zero else heights, BOTTOM, TOP)
 
     def strokes(line: Line) -> Iterator[str]:
         for known, points in itertools.groupby(
@@ -54,7 +54,10 @@ def line_chart(
             if known:  # h0 makes a lone point show
                 yield "M" + " ".join(f"{to_x(x):.1f},{to_y(y or 0):.1f}" for x, y in points) + "h0"
 
-    paths = [(line.kind + " dots" * (len(line.x) == 1), "".join(strokes(line))) for line in lines]
+    paths = [
+        (f"{line.kind} dots" if len(line.x) == 1 else line.kind, "".join(strokes(line)))
+        for line in lines
+    ]
     shaded = [
         (kind, round(to_x(a), 1), round(max(to_x(b) - to_x(a), 1), 1)) for kind, a, b in bands
     ]

@@ -59,12 +59,12 @@ class GroundTruth:
 
     def reset(self) -> None:
         self._tracks = {
-            column.name: Track(self._max_age, self._step // 2, math.tau * column.periodic)
+            column.name: Track(self._max_age, self._step // 2, math.tau if column.periodic else 0.0)
             for column in self._actions
         }
         # The positions of velocity columns, for recordings without velocities.
         self._integrals = {
-            column.name: Track(self._max_age, 0, math.tau * column.unit.startswith("rad"))
+            column.name: Track(self._max_age, 0, math.tau if column.unit.startswith("rad") else 0.0)
             for column in self._actions
             if column.space == Space.JOINT_VELOCITY
         }
@@ -91,11 +91,11 @@ class GroundTruth:
             track.forget_before(stamp - self._step)
 
     def complete_at(self, stamp: int, horizon: int) -> int:
-        """The time by which every message for the chunk at `stamp` has arrived."""
+        """Return the time by which every message for the chunk at `stamp` has arrived."""
         return stamp + self._lead + horizon * self._step + 2 * self._max_age
 
     def chunk(self, stamp: int, horizon: int) -> Array:
-        """The recorded actions from `stamp`, [horizon, columns]. NaN where there are none."""
+        """Return the recorded actions from `stamp`, [horizon, columns], with NaN for none."""
         # Not a sum of rounded steps, which would drift off the recording's own samples.
         edges = stamp + np.rint(np.arange(horizon + 1) * self._settings.step * 1e9).astype(np.int64)
         columns = {name: track.at(edges[:-1] + self._lead) for name, track in self._tracks.items()}
@@ -105,7 +105,7 @@ class GroundTruth:
         return np.stack(list(columns.values()), axis=1)
 
     def holding_still(self, stamp: int, measured: Mapping[Source, float]) -> Array:
-        """The baseline action [columns], which keeps the robot where it was observed."""
+        """Return the baseline action [columns], which keeps the robot where it was observed."""
         row, last = {}, np.array([stamp + self._lead - self._step])
         for column in self._actions:
             if column.space not in ABSOLUTE_SPACES:
@@ -117,7 +117,7 @@ class GroundTruth:
         return np.array(list(self._with_trained_orientations(row).values()))
 
     def describe_missing(self) -> str:
-        """A warning about the columns that have no recorded value. Empty if there are none."""
+        """Warn of the columns that have no recorded value, or return "" if there are none."""
         if not (missing := [name for name, topics in self._given_by.items() if not topics]):
             return ""
         if not self.topics:
@@ -130,7 +130,7 @@ class GroundTruth:
         )
 
     def describe_mixed(self) -> str:
-        """A warning about the columns that several command topics give. Empty if there are none."""
+        """Warn of the columns that several command topics give, or return "" if there are none."""
         mixed = {name: topics for name, topics in self._given_by.items() if len(topics) > 1}
         if not mixed or self._state.topics:
             return ""
@@ -156,7 +156,7 @@ class GroundTruth:
 
 
 def _measured_columns(actions: Sequence[Column], settings: PolicyNodeSettings) -> list[Column]:
-    """The actions of the parts that the state measures. One such joint stands for all joints."""
+    """Return the actions of the parts that the state measures. One joint stands for all joints."""
     parts = {Source.named(name).part for name in settings.joints}
     sources = [(column, column.source) for column in actions if column.source]
     has_joints = any(source.kind == JOINT and source.part in parts for _, source in sources)

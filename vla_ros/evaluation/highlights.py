@@ -7,27 +7,27 @@ import numpy as np
 
 from vla_ros.core.observation import Array
 from vla_ros.evaluation.metrics import Json, short_way
-from vla_ros.evaluation.moment import Moment
 from vla_ros.evaluation.pages import inline_jpeg
+from vla_ros.evaluation.predicted_chunk import PredictedChunk
 
 MAX_CHUNKS = 48
 MAX_WORST = 5
 
 
 class ChunkSample:
-    """Keeps a bounded sample of chunks: of the first policy, or of both if there are two."""
+    """Keeps a bounded sample of the first policy's chunks, or of both if there are two."""
 
     def __init__(self) -> None:
         self._chunks: list[Json] = []
         self._seen, self._every = 0, 1
 
-    def add(self, moments: Sequence[Moment]) -> None:
+    def add(self, chunks: Sequence[PredictedChunk]) -> None:
         if self._seen % self._every == 0:
-            shown = moments if len(moments) == 2 else moments[:1]
+            shown = chunks if len(chunks) == 2 else chunks[:1]
             self._chunks.append(
                 {
-                    "time_s": moments[0].time,
-                    "recorded": _columns(moments[0].recorded),
+                    "time_s": chunks[0].time,
+                    "recorded": _columns(chunks[0].recorded),
                     "predicted": [_columns(each.predicted) for each in shown],
                 }
             )
@@ -46,8 +46,8 @@ class WorstMoments:
         self._names, self._turns = names, turns
         self.found: list[Json] = []
 
-    def add(self, moment: Moment) -> None:
-        errors = np.abs(short_way(moment.predicted - moment.recorded, self._turns))
+    def add(self, chunk: PredictedChunk) -> None:
+        errors = np.abs(short_way(chunk.predicted - chunk.recorded, self._turns))
         if np.isnan(errors).all():
             return
         mae = float(np.nanmean(errors))
@@ -55,14 +55,14 @@ class WorstMoments:
             return
         step, column = np.unravel_index(np.nanargmax(errors), errors.shape)
         entry = {
-            "time_s": moment.time,
-            "task": moment.task,
+            "time_s": chunk.time,
+            "task": chunk.task,
             "mae": mae,
             "joint": self._names[int(column)],
             "step": int(step),
-            "predicted": float(moment.predicted[step, column]),
-            "recorded": float(moment.recorded[step, column]),
-            "frames": {name: list(map(inline_jpeg, past)) for name, past in moment.frames.items()},
+            "predicted": float(chunk.predicted[step, column]),
+            "recorded": float(chunk.recorded[step, column]),
+            "frames": {name: list(map(inline_jpeg, past)) for name, past in chunk.frames.items()},
         }
         self.found = sorted([*self.found, entry], key=lambda each: -each["mae"])[:MAX_WORST]
 

@@ -78,7 +78,7 @@ class Latencies:
         return {"bins": sorted(self._bins.items()), "largest": self._largest}
 
     def percentile(self, percent: float) -> float | None:
-        """The nearest-rank percentile in seconds, or None without samples."""
+        """Return the nearest-rank percentile in seconds, or None without samples."""
         rank = math.ceil(percent * self._bins.total() / 100)
         for index, count in sorted(self._bins.items()):
             if (rank := rank - count) <= 0:
@@ -91,14 +91,14 @@ class Latencies:
 
 
 def short_way(differences: Array, turns: Array | float) -> Array:
-    """Differences [..., columns], within half a turn for each column whose `turns` is not 0."""
+    """Wrap differences [..., columns] to half a turn, in each column whose `turns` is not 0."""
     return differences - turns * np.round(differences / np.where(turns, turns, np.inf))
 
 
 def seam_jump(
     earlier: Array, later: Array, steps_between: float, turns: Array | float = 0
 ) -> Array:
-    """The later chunk's first row minus the earlier chunk's action at that time, [columns].
+    """Return the later chunk's first row minus the earlier one's action at that time, [columns].
 
     Both chunks are [horizon, columns]. The result is NaN if the earlier one had already ended.
     """
@@ -117,7 +117,7 @@ class Scores:
         self.hold_still = Differences(horizon, width)
         self.errors = [Differences(horizon, width) for _ in range(policies)]
         self.differences = [Differences(horizon, width) for _ in range(policies - 1)]
-        """Of each further policy's actions from the first's."""
+        """How each further policy's actions differ from the first's."""
         self.seams = [Differences(1, width) for _ in range(policies)]
         self.latencies = [Latencies() for _ in range(policies)]
 
@@ -138,11 +138,11 @@ class Scores:
             part.merge(each)
 
     def state(self) -> Any:
-        """The sums as JSON, which `merge` accepts."""
+        """Return the sums as JSON, which `merge` accepts."""
         return [part.state() for part in self._parts()]
 
     def summary(self) -> Json:
-        """The baseline and the first two policies."""
+        """Summarize the baseline and the first two policies."""
         compared = len(self.errors) > 1
         return {
             "hold_still": self.hold_still.summary(self._names),

@@ -32,7 +32,7 @@ def overrides_per_policy(compare: Sequence[str]) -> list[list[str]]:
 
 
 def every_checkpoint(settings: PolicyNodeSettings) -> list[PolicyNodeSettings]:
-    """The policy at each step of its training run: the one that it names first, else the last."""
+    """List the policy at each step of its training run. The named step, or the last, is first."""
     given = user_path(settings.checkpoint)
     own = _step_folder(settings.checkpoint)
     if own:
@@ -53,7 +53,7 @@ def every_checkpoint(settings: PolicyNodeSettings) -> list[PolicyNodeSettings]:
 
 
 def training_step(checkpoint: str) -> int | None:
-    """The step in the name of a checkpoint's folder, after following links such as `last`."""
+    """Read the step from the name of a checkpoint's folder, following links such as `last`."""
     return _split_step(folder)[1] if (folder := _step_folder(checkpoint)) else None
 
 
@@ -72,7 +72,7 @@ def policy_names(policies: Sequence[PolicyNodeSettings]) -> list[str]:
 
 
 def _distinct_ends(paths: Sequence[str]) -> list[str]:
-    """The paths without the leading folders and `pretrained_model` that tell nothing."""
+    """Shorten the paths by their shared leading folders and `pretrained_model`."""
     split = [Path(path.removesuffix("/").removesuffix("/pretrained_model")).parts for path in paths]
     shared = min(len(os.path.commonprefix(split)), *(len(parts) - 1 for parts in split))  # noqa: RUF071
     names = [str(Path(*parts[max(shared, 0) :])) for parts in split]
@@ -91,6 +91,6 @@ def _step_folder(checkpoint: str) -> Path | None:
 
 
 def _split_step(folder: Path) -> tuple[str | None, int | None]:
-    """What comes before the step in a folder's name, and the step."""
+    """Return what comes before the step in a folder's name, and the step."""
     found = _STEP_FOLDER.fullmatch(folder.name)
     return (found[1], int(found[2])) if found else (None, None)

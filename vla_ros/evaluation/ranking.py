@@ -12,7 +12,7 @@ _STUDENT_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}
 
 
 def rank_policies(errors: Array, cells: Array) -> list[Json]:
-    """Best first. `errors` is the mean [recordings, policies] over `cells` [recordings] values."""
+    """Sort best first. `errors` [clips, policies] are means over `cells` [clips] values."""
     means = np.average(errors, axis=0, weights=cells)
     order = np.argsort(means, kind="stable").tolist()
     ranking = []
@@ -33,7 +33,7 @@ def rank_policies(errors: Array, cells: Array) -> list[Json]:
 
 
 def _interval(values: Array, weights: Array) -> list[float] | None:
-    """Student's t interval of a weighted mean. None for a single value."""
+    """Return Student's t interval of a weighted mean, or None for a single value."""
     if not (freedom := len(values) - 1):
         return None
     mean = float(np.average(values, weights=weights))

@@ -14,8 +14,8 @@ from typing import Any
 from vla_ros.core.errors import PlacementError, VlaError, WorkerError
 from vla_ros.core.placement import Placement
 from vla_ros.evaluation.batch import Batch
+from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.evaluator import Evaluator, Job
-from vla_ros.evaluation.plan import Study
 from vla_ros.evaluation.ray_cluster import ray_cluster
 from vla_ros.settings.policy import PolicySettings
 
@@ -28,13 +28,13 @@ logger = logging.getLogger(__name__)
 class JobActor:
     """Runs jobs on one Ray node. It returns errors, since Ray wraps raised ones in tracebacks."""
 
-    def __init__(self, study: Study) -> None:
-        self._evaluator = Evaluator(study)
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluator = Evaluator(evaluation)
         self._scratch = tempfile.TemporaryDirectory(prefix="vla_ros_actor_")
         self._folder = Path(self._scratch.name, "job")
 
     def evaluate(self, job: Job, only_load: bool) -> VlaError | str:
-        """A string is the recording's failure, or empty. An error ends the evaluation."""
+        """A string is the clip's failure, or empty. An error ends the evaluation."""
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
         try:
@@ -89,7 +89,7 @@ class _Dispatcher:
         self._calls: dict[Any, tuple[Any, Job | None]] = {}
         self._losses: Counter[Job | None] = Counter()
         self._nodes = [int(n["Resources"].get("GPU", 0)) for n in ray.nodes() if n["Alive"]]
-        self._gpus = gpus_per_actor(batch.study.plan.policies, max(self._nodes))
+        self._gpus = gpus_per_actor(batch.evaluation.plan.policies, max(self._nodes))
 
     def run(self, workers: int) -> None:
         ray, batch = self._ray, self._batch
@@ -110,7 +110,7 @@ class _Dispatcher:
 
     def _start_actor(self) -> None:
         resources = {"num_cpus": 1, "num_gpus": self._gpus, "scheduling_strategy": "SPREAD"}
-        actor = self._ray.remote(**resources)(JobActor).remote(self._batch.study)
+        actor = self._ray.remote(**resources)(JobActor).remote(self._batch.evaluation)
         self._calls[actor.evaluate.remote(self._batch.jobs[0], True)] = (actor, None)
 
     def _keep_busy(self, actor: Any) -> None:
@@ -138,11 +138,11 @@ class _Dispatcher:
         self._losses[job] += 1
         cause = " ".join(str(getattr(error, "cause", None) or error).split())[-300:]
         if self._losses[job] < _ATTEMPTS:
-            work = job.recording if job else "loading"
+            work = job.clip if job else "loading"
             logger.warning(f"A Ray actor was lost on {work}. Starting another.")
             self._batch.jobs.extendleft([job] if job else [])
         elif job:
-            self._batch.end(job, f"{_ATTEMPTS} Ray actors were lost on {job.recording}: {cause}")
+            self._batch.end(job, f"{_ATTEMPTS} Ray actors were lost on {job.clip}: {cause}")
         else:
             raise WorkerError(
                 f"{_ATTEMPTS} Ray actors were lost while loading the policy. Check that each node "

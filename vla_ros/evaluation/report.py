@@ -1,4 +1,4 @@
-"""report.html, and the sentences that it shares with the terminal."""
+"""Present a summary as report.html, and in the terminal."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _COLOURS = 8
 
 
 def unit_of_totals(run: Json) -> str:
-    """The unit of an error over all columns."""
+    """Name the unit of an error over all columns."""
     units = list(dict.fromkeys(run["units"]))
     if all(units):
         return " and ".join(units)
@@ -24,7 +24,7 @@ def unit_of_totals(run: Json) -> str:
 
 
 def verdict(summary: Json) -> str:
-    """How the best policy compares with the others and with the hold-still baseline."""
+    """Say how the best policy compares with the others and with the hold-still baseline."""
     if not (ranking := summary["ranking"]):
         return "There are no recorded actions to score against."
     names = [policy["name"] for policy in summary["run"]["policies"]]
@@ -56,6 +56,47 @@ def describe_gate(gate: Json) -> str:
 def render_report(summary: Json, folder: Path) -> str:
     details = _details(summary, folder) if summary["scores"] else {}
     return render_page("report.html", describe_gate=describe_gate, **summary, **details)
+
+
+def problem_lines(summary: Json) -> Iterator[str]:
+    """Yield the lines for stderr: failures, warnings, dropped observations and exceeded limits."""
+    yield from (f"warning: {warning}" for warning in summary["warnings"])
+    for bag in summary["bags"]:
+        if bag["error"]:
+            yield f"error: {bag['error']}"
+            continue
+        prefix = f"warning: {bag['name']}:"
+        yield from (f"{prefix} {warning}" for warning in bag["warnings"])
+        for each in bag["dropped"]:
+            cause = f"{each['source']}: {each['detail']}"
+            yield f"{prefix} {each['count']} observations dropped. {cause}"
+    yield from (f"error: {describe_gate(gate)}" for gate in summary["gates"] if not gate["passed"])
+
+
+def table_rows(summary: Json) -> Iterator[tuple[str, object]]:
+    """Yield the labelled totals for the terminal."""
+    bags, run = summary["bags"], summary["run"]
+    scored = sum(bag["status"] == "scored" for bag in bags)
+    yield "bags" if bags[0]["episode"] is None else "episodes", f"{scored} of {len(bags)} scored"
+    if not (scores := summary["scores"]):
+        return
+    yield "observations", f"{summary['observations']}, and {summary['dropped']} dropped"
+    yield "coverage", f"{summary['coverage']['share']:.0%} of the predicted values"
+    yield "errors in", unit_of_totals(run)
+    yield "hold still", f"mean error {figure(scores['hold_still']['mae'])}"
+    intervals = {each["policy"]: each["interval"] for each in summary["ranking"]}
+    for index in intervals or range(len(run["policies"])):
+        each = scores["policies"][index]
+        p50, p95 = (figure(each["latency_s"][key], 1000) for key in ("p50", "p95"))
+        error, seam = (figure(each[key]["mae"]) for key in ("error", "seam_jump"))
+        if interval := intervals.get(index):
+            error += f" ({figure(interval[0])} to {figure(interval[1])})"
+        text = f"mean error {error}, seam jump {seam}, {p50} ms (p95 {p95} ms)"
+        yield run["policies"][index]["name"], text
+    if len(run["policies"]) == 2:
+        mean, largest = (figure(scores["difference"][key]) for key in ("mae", "max"))
+        yield "difference", f"mean {mean}, largest {largest}"
+    yield "verdict", verdict(summary)
 
 
 def _doubt(ranking: list[Json], names: list[str]) -> str:

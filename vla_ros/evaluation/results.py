@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vla_ros.core.errors import SettingsError
+from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.evaluator import Job
-from vla_ros.evaluation.inputs import Recording
 from vla_ros.evaluation.metrics import Json
-from vla_ros.evaluation.plan import Study
-from vla_ros.evaluation.trial import TRIAL_FILE
+from vla_ros.evaluation.predictor import NOTES_FILE
+from vla_ros.recordings.recording import Clip
 from vla_ros.settings.declaration import declarations
 from vla_ros.settings.policy import PolicySettings
 
@@ -31,12 +31,12 @@ def holds_evaluation(folder: Path) -> bool:
 
 
 class Results:
-    """The files under --out: `trials/POLICY/RECORDING`, and `bags/RECORDING` with the scores."""
+    """The files under --out. `trials/POLICY/CLIP` has predictions, and `bags/CLIP` scores."""
 
-    def __init__(self, folder: Path, study: Study) -> None:
-        self.folder, self._study = folder, study
-        self.keys = [study.key(index) for index in range(len(study.policies))]
-        self.plan: Json = json.loads(json.dumps(study.plan.describe()))
+    def __init__(self, folder: Path, evaluation: Evaluation) -> None:
+        self.folder, self._evaluation = folder, evaluation
+        self.keys = [evaluation.key(index) for index in range(len(evaluation.policies))]
+        self.plan: Json = json.loads(json.dumps(evaluation.plan.describe()))
 
     @contextmanager
     def locked(self, *, resume: bool) -> Iterator[None]:
@@ -57,27 +57,27 @@ class Results:
             self.write(_PLAN_FILE, json.dumps({**self.plan, "keys": self.keys}, indent=2))
             yield
 
-    def folder_of(self, recording: Recording) -> Path:
-        """The hash of a recording's path separates those with the same name."""
-        name = re.sub(r"[^A-Za-z0-9_-]+", "_", recording.path.name)[:80]
-        name += "" if recording.episode is None else f"_episode_{recording.episode:06}"
-        digest = hashlib.sha256(bytes(recording.path)).hexdigest()[:8]
+    def folder_of(self, clip: Clip) -> Path:
+        """The hash of a clip's path separates those with the same name."""
+        name = re.sub(r"[^A-Za-z0-9_-]+", "_", clip.path.name)[:80]
+        name += "" if clip.episode is None else f"_episode_{clip.episode:06}"
+        digest = hashlib.sha256(bytes(clip.path)).hexdigest()[:8]
         return self.folder / "bags" / f"{name}-{digest}"
 
-    def trial_folder(self, job: Job) -> Path:
-        return self.folder / "trials" / self.keys[job.policy] / self.folder_of(job.recording).name
+    def predictions_folder(self, job: Job) -> Path:
+        return self.folder / "trials" / self.keys[job.policy] / self.folder_of(job.clip).name
 
-    def has_trial(self, job: Job) -> bool:
-        trial = _read(self.trial_folder(job) / TRIAL_FILE) or {}
-        return trial.get("version") == job.recording.version
+    def has_predictions(self, job: Job) -> bool:
+        notes = _read(self.predictions_folder(job) / NOTES_FILE) or {}
+        return notes.get("version") == job.clip.version
 
-    def scored_from(self, recording: Recording) -> list[str]:
-        """What a result must have been made from to count."""
-        return [recording.version, *self.keys]
+    def scored_from(self, clip: Clip) -> list[str]:
+        """Say what a result must have been made from to count."""
+        return [clip.version, *self.keys]
 
-    def result_of(self, recording: Recording) -> Json | None:
-        result = _read(self.folder_of(recording) / RESULT_FILE) or {}
-        return result if result.get("scored_from") == self.scored_from(recording) else None
+    def result_of(self, clip: Clip) -> Json | None:
+        result = _read(self.folder_of(clip) / RESULT_FILE) or {}
+        return result if result.get("scored_from") == self.scored_from(clip) else None
 
     def write(self, name: str, text: str) -> None:
         unfinished = self.folder / f"{name}{_UNFINISHED}"
@@ -86,7 +86,7 @@ class Results:
 
     def _check_earlier(self, resume: bool) -> None:
         folder, earlier = self.folder, _read(self.folder / _PLAN_FILE)
-        finished = (f"bags/*/{RESULT_FILE}", f"trials/*/*/{TRIAL_FILE}")
+        finished = (f"bags/*/{RESULT_FILE}", f"trials/*/*/{NOTES_FILE}")
         if not earlier or not any(any(folder.glob(pattern)) for pattern in finished):
             return  # new, or an attempt that scored nothing
         if not resume:
@@ -95,11 +95,9 @@ class Results:
                 "scores and add the rest."
             )
         changed = _differences(earlier, self.plan)
-        if "keys" in earlier and {*earlier["keys"]} <= {*self.keys}:  # policies may be added
-            changed = [
-                key for key in changed if key not in ("compare", *declarations(PolicySettings))
-            ]
-        elif "keys" in earlier and not changed:
+        if {*earlier.get("keys", [None])} <= {*self.keys}:  # policies may be added
+            changed = [name for name in changed if name not in declarations(PolicySettings)]
+        elif not changed:
             raise SettingsError(
                 f"{folder} was made with other policies, or their weights, statistics, URDF or "
                 "`output` have changed, as when a `last` link moves. So it cannot be resumed. Give "
@@ -110,14 +108,12 @@ class Results:
                 f"{folder} was made with another `{changed[0]}`, so it cannot be resumed. Give a "
                 "new --out."
             )
-        if "keys" not in earlier:
-            logger.warning(f"{folder} does not record which weights it scored. Scoring it again.")
-        elif not all(each.info.fingerprint for each in self._study.policies):
+        if not all(each.info.fingerprint for each in self._evaluation.policies):
             logger.warning("The server does not say which weights it has. They may have changed.")
 
 
 def begin(folder: Path) -> Path:
-    """An empty folder to fill, and then to `finish` as `folder` or to `abandon`."""
+    """Make an empty folder to fill, and then to `finish` as `folder` or to `abandon`."""
     abandon(folder)
     folder.with_suffix(_UNFINISHED).mkdir(parents=True)
     return folder.with_suffix(_UNFINISHED)
@@ -141,18 +137,14 @@ def _read(path: Path) -> Json | None:
 
 
 def _differences(earlier: Json, now: Json) -> list[str]:
-    """A parameter that only a later release has does not count."""
-    old, new = ({**plan, **plan.get("parameters", {})} for plan in (earlier, now))
-    return [
-        key for key in old if key not in ("parameters", "keys") and _differs(old[key], new.get(key))
-    ]
+    """Name the options and parameters that have changed. The policies' `keys` cover `compare`."""
+    old, new = ({**plan, **plan["parameters"]} for plan in (earlier, now))
+    names = [name for name in old if name not in ("parameters", "compare", "keys")]
+    return [name for name in names if _differs(old[name], new.get(name))]
 
 
 def _differs(old: object, new: object) -> bool:
-    """Of a group such as `camera`, only the keys that the earlier release had are compared."""
-    if not isinstance(old, dict) or not isinstance(new, dict) or old.keys() != new.keys():
-        return old != new
-    return any(
-        not keys.items() <= new[name].items() if isinstance(keys, dict) else keys != new[name]
-        for name, keys in old.items()
-    )
+    """The entries of a group such as `camera` may have gained keys in a later release."""
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+        return not all(old[name].items() <= new[name].items() for name in old)
+    return old != new

@@ -7,13 +7,13 @@ from typing import TextIO
 
 import numpy as np
 
-from vla_ros.evaluation.moment import Moment
+from vla_ros.evaluation.predicted_chunk import PredictedChunk
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def compared_label(index: int) -> str:
-    """What the output files call the policy with this index, from 1 on."""
+    """Name the policy with this index, from 1 on, for the output files."""
     return "compared" if index == 1 else f"compared_{index}"
 
 
@@ -28,10 +28,10 @@ class StepTable:
         columns = [f"{name}.{kind}" for name in names for kind in kinds]
         self._writer.writerow(["stamp_ns", "step", "time_s", *columns])
 
-    def add(self, moments: Sequence[Moment]) -> None:
-        first = moments[0]
+    def add(self, chunks: Sequence[PredictedChunk]) -> None:
+        first = chunks[0]
         still = np.broadcast_to(first.still, first.recorded.shape)
-        rows = np.stack([first.recorded, still, *(each.predicted for each in moments)], axis=2)
+        rows = np.stack([first.recorded, still, *(each.predicted for each in chunks)], axis=2)
         for step, row in enumerate(rows.reshape(len(rows), -1).tolist()):
             values = ["" if math.isnan(value) else f"{value:.9g}" for value in row]
             time = f"{first.time + step * self._step:.4f}"

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from vla_ros.evaluation.inputs import Recording
+from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.metrics import Json, Scores
-from vla_ros.evaluation.plan import Study
 from vla_ros.evaluation.ranking import rank_policies
 from vla_ros.evaluation.results import Results
+from vla_ros.recordings.recording import Clip
 
 FORMAT, VERSION = "vla_ros.evaluation", 1
 
@@ -16,22 +16,22 @@ _COPIED = ("duration_s", "tasks", "observations", "dropped", "rejected_messages"
 
 
 def summarize(
-    study: Study,
+    evaluation: Evaluation,
     results: Results,
-    recordings: Sequence[Recording],
-    failures: Mapping[Recording, str],
+    clips: Sequence[Clip],
+    failures: Mapping[Clip, str],
 ) -> Json:
     """Merge the results in the given order, so that the sums are reproducible."""
     entries: list[Json] = []
-    run, total = None, _empty_scores(study)
-    for recording in recordings:
-        entry = {"path": str(recording.path), "name": recording.name, "episode": recording.episode}
-        if not (result := results.result_of(recording)):
-            status = "failed" if recording in failures else "not_run"
-            entries.append({**entry, "status": status, "error": failures.get(recording)})
+    run, total = None, _empty_scores(evaluation)
+    for clip in clips:
+        entry = {"path": str(clip.path), "name": clip.name, "episode": clip.episode}
+        if not (result := results.result_of(clip)):
+            status = "failed" if clip in failures else "not_run"
+            entries.append({**entry, "status": status, "error": failures.get(clip)})
             continue
-        run = run or _describe_run(study, result["policies"])
-        scores = _empty_scores(study)
+        run = run or _describe_run(evaluation, result["policies"])
+        scores = _empty_scores(evaluation)
         for each in (scores, total):
             each.merge(result["sums"])
         entries.append(
@@ -39,8 +39,8 @@ def summarize(
                 **entry,
                 "status": "scored",
                 "error": None,
-                "folder": results.folder_of(recording).relative_to(results.folder).as_posix(),
-                "version": recording.version,
+                "folder": results.folder_of(clip).relative_to(results.folder).as_posix(),
+                "version": clip.version,
                 **{key: result[key] for key in _COPIED},
                 "scores": scores.summary(),
                 "mae_by_policy": [errors.total()["mae"] for errors in scores.errors],
@@ -49,7 +49,7 @@ def summarize(
     scored = [entry for entry in entries if entry["status"] == "scored"]
     policies = [
         {**total.of_policy(index), "difference": total.difference(index)}
-        for index in range(len(study.policies))
+        for index in range(len(evaluation.policies))
     ]
     return {
         "format": FORMAT,
@@ -57,27 +57,27 @@ def summarize(
         "plan": results.plan,
         "run": run,
         "observations": sum(entry["observations"] for entry in scored),
-        "dropped": sum(tally["count"] for entry in scored for tally in entry["dropped"]),
+        "dropped": sum(each["count"] for entry in scored for each in entry["dropped"]),
         "scores": {**total.summary(), "policies": policies} if scored else None,
-        "coverage": _coverage(study, scored) if scored else None,
+        "coverage": _coverage(evaluation, scored) if scored else None,
         "ranking": _ranking(scored),
         "bags": entries,
     }
 
 
-def _empty_scores(study: Study) -> Scores:
-    return Scores(study.layout.names, study.horizon, len(study.policies))
+def _empty_scores(evaluation: Evaluation) -> Scores:
+    return Scores(evaluation.layout.names, evaluation.horizon, len(evaluation.policies))
 
 
-def _describe_run(study: Study, as_run: Sequence[Json]) -> Json:
+def _describe_run(evaluation: Evaluation, as_run: Sequence[Json]) -> Json:
     return {
-        "source": "dataset" if study.dataset else "bags",
-        "joints": study.layout.names,
-        "spaces": [space.name.lower() for space in study.layout.spaces],
-        "units": study.units,
-        "horizon": study.horizon,
-        "step_s": study.step,
-        "period_s": study.period,
+        "source": evaluation.first.recording_kind,
+        "joints": evaluation.layout.names,
+        "spaces": [space.name.lower() for space in evaluation.layout.spaces],
+        "units": evaluation.units,
+        "horizon": evaluation.horizon,
+        "step_s": evaluation.step,
+        "period_s": evaluation.period,
         "policies": [
             {
                 **facts,
@@ -85,19 +85,21 @@ def _describe_run(study: Study, as_run: Sequence[Json]) -> Json:
                 "fingerprint": policy.info.fingerprint,
                 "training_step": policy.training_step,
             }
-            for policy, facts in zip(study.policies, as_run, strict=True)
+            for policy, facts in zip(evaluation.policies, as_run, strict=True)
         ],
     }
 
 
-def _coverage(study: Study, scored: Sequence[Json]) -> Json:
+def _coverage(evaluation: Evaluation, scored: Sequence[Json]) -> Json:
     """A column that an `ignore` output takes is never commanded, so it is not missed."""
-    names = study.layout.names
+    names = evaluation.layout.names
     counts = np.array(
         [[e["scores"]["hold_still"]["by_joint"][name]["count"] for name in names] for e in scored]
     )
-    shares = counts.sum(axis=0) / (study.horizon * sum(each["observations"] for each in scored))
-    outputs = study.plan.outputs.values()
+    shares = counts.sum(axis=0) / (
+        evaluation.horizon * sum(each["observations"] for each in scored)
+    )
+    outputs = evaluation.plan.outputs.values()
     ignored = {name for output in outputs if output.type == "ignore" for name in output.joints}
     absent = zip(names, (counts == 0).any(axis=0), strict=True)
     return {

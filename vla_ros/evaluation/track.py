@@ -11,7 +11,7 @@ from vla_ros.sensing.timeline import Timeline
 
 
 class Track:
-    """Linear between samples, but unknown (NaN) across a dropout, and beyond `tolerance` of it."""
+    """Interpolates linearly. In a dropout, a value beyond `tolerance` of a sample is NaN."""
 
     def __init__(self, longest_gap: int, tolerance: int, turn: float = 0.0) -> None:
         """`turn` is the period of a value that wraps around."""
@@ -23,7 +23,7 @@ class Track:
         self._samples.add(stamp, (value, False))
 
     def replace_from(self, stamp: int, stamps: Sequence[int], values: Sequence[float]) -> None:
-        """A new plan takes over at `stamp`. The old one is followed up to there."""
+        """Start a new plan at `stamp`. The old one is followed up to there."""
         samples = self._samples
         keep = bisect.bisect_left(samples.stamps, stamp)
         if 0 < keep < len(samples) and samples.values[keep][1]:

@@ -1,45 +1,58 @@
-"""A recording's topics and messages, streamed from however many files it has."""
+"""A bag's topics and messages, streamed from however many files it has."""
 
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Generator, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Container, Generator, Iterator
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
 
-import zstandard
-
-from vla_ros.core.errors import BagError
+from vla_ros.core.errors import BagError, SettingsError
 from vla_ros.core.units import message_ns, to_seconds
 from vla_ros.core.user_files import user_path
 from vla_ros.recordings.bag_files import storage_files
 from vla_ros.recordings.message_types import CLOCK, deserialize
-from vla_ros.recordings.storage import ros1
-from vla_ros.recordings.storage.base import Record, Storage
-from vla_ros.recordings.storage.rosbag2 import McapFile, SqliteFile
+from vla_ros.recordings.recording import Clip, Recording, version_of
+from vla_ros.recordings.storage.base import BagTopic, Record
+from vla_ros.recordings.storage.files import Storage, open_storage
 from vla_ros.recordings.stream import Arrival, topics_of
 
-_ZSTD = b"\x28\xb5\x2f\xfd"
 
-
-class Bag:
+class Bag(Recording):
     """A ROS 2 bag (a folder or one storage file) or a ROS 1 bag, as a `MessageStream`.
 
-    Topic names start with a slash. `duration` is in seconds.
+    Its files are opened on first use. Topic names start with a slash. `duration` is in seconds.
     """
 
     def __init__(self, path: str | Path) -> None:
         self.path = user_path(path)
         self.warnings: list[str] = []
-        """What is missing or damaged. Reading may add to it."""
-        self._scratch = tempfile.TemporaryDirectory(prefix="vla_ros_bag_")
-        try:
-            self._files = self._open_files()
-        except BaseException:
-            self.close()
-            raise
-        self.topics = {name: each for _, file in self._files for name, each in file.topics.items()}
-        self.start_ns = min(file.start for _, file in self._files)
-        self.duration = to_seconds(max(file.end for _, file in self._files) - self.start_ns)
+        """What is missing or damaged. Reading adds to it."""
+        self._cleanup = ExitStack()
+
+    @cached_property
+    def topics(self) -> dict[str, BagTopic]:
+        return {name: each for _, file in self._files for name, each in file.topics.items()}
+
+    @cached_property
+    def start_ns(self) -> int:
+        return self._files[0][1].start
+
+    @cached_property
+    def duration(self) -> float:
+        return to_seconds(max(file.end for _, file in self._files) - self.start_ns)
+
+    def clips(
+        self, episodes: Container[int] | None, cameras: Collection[str]
+    ) -> tuple[list[Clip], list[str]]:
+        if episodes is not None:
+            raise SettingsError(
+                f"--episodes is for data sets, and {self.path} has no meta/info.json. Remove it."
+            )
+        files: list[Path] = []
+        with suppress(BagError, OSError):  # reading it reports the cause
+            files = storage_files(self.path)[0]
+        return [Clip(self.path, None, version_of(files))], []
 
     def serialized(self, topics: Collection[str]) -> Iterator[Record]:
         """Yield the undecoded messages of these topics, in order of receive time."""
@@ -50,7 +63,7 @@ class Bag:
             was_cut_off = file.cut_off
             for topic, received, data in file.records(topics):
                 latest = max(latest, received)  # a recorder's threads write a little out of order
-                yield Record(topic, latest, _uncompressed(data))
+                yield Record(topic, latest, data)
             if file.cut_off and not was_cut_off:
                 self._warn_of_damage(name, latest - self.start_ns)
 
@@ -59,7 +72,9 @@ class Bag:
         simulated = "/clock" in topics_of(self, [CLOCK])
         clock, unreadable = 0, Counter[str]()
         try:
-            for topic, received, data in self.serialized({*topics, *["/clock"] * simulated}):
+            for topic, received, data in self.serialized(
+                {*topics, "/clock"} if simulated else topics
+            ):
                 try:
                     message = deserialize(data, self.topics[topic].message_type)
                 except Exception:  # the generated decoders raise whatever the bytes lead to
@@ -75,26 +90,22 @@ class Bag:
                 self.warnings.append(f"{count} messages on {topic} are not valid {kind}.")
 
     def close(self) -> None:
-        self._scratch.cleanup()
+        self._cleanup.close()
 
-    def __enter__(self) -> "Bag":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _open_files(self) -> list[tuple[str, Storage]]:
+    @cached_property
+    def _files(self) -> list[tuple[str, Storage]]:
         try:
             if not self.path.exists():
                 raise BagError(f"The bag {self.path} does not exist.")
             paths, self.warnings = storage_files(self.path)
         except OSError as error:
             raise BagError(f"Cannot read the bag {self.path}: {error.strerror}.") from None
+        scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="vla_ros_bag_"))
         files, faults = [], []
         for path in paths:
             try:
-                file = _open_storage(path, Path(self._scratch.name))
-            except Exception as error:  # ours, the system's, and those of a header's parser
+                file = open_storage(path, Path(scratch))
+            except (BagError, OSError) as error:
                 cause = getattr(error, "strerror", None) or str(error).rstrip(".")
                 faults.append(f"Cannot read {path}: {cause}.")
                 continue
@@ -116,34 +127,3 @@ class Bag:
             f"{name} is cut off or damaged, and is read as far as it goes: "
             f"{max(0.0, to_seconds(readable_ns)):.1f} s into the bag."
         )
-
-
-def _open_storage(path: Path, scratch: Path) -> Storage:
-    """Choose the reader by the file's first bytes. Temporary copies go under `scratch`."""
-    with path.open("rb") as file:
-        start = file.read(64)
-    if start.startswith(_ZSTD):
-        unpacked = Path(tempfile.mkdtemp(dir=scratch), path.stem)
-        # What comes before damage is kept, and then read as any file that is cut off.
-        with path.open("rb") as source, unpacked.open("wb") as out, suppress(zstandard.ZstdError):
-            zstandard.ZstdDecompressor().copy_stream(source, out)
-        return _open_storage(unpacked, scratch)
-    if start.startswith(b"\x89MCAP"):
-        return McapFile(path)
-    if start.startswith(b"SQLite format 3"):
-        return SqliteFile(path, scratch)
-    if start.startswith(ros1.MAGIC):
-        return ros1.Ros1File(path)
-    if start.startswith(b"version https://git-lfs"):
-        raise BagError("it is a Git LFS pointer. Run `git lfs pull` in its folder")
-    if not start:
-        raise BagError("it is empty. Copy or record it again")
-    raise BagError("it is not an MCAP, sqlite3 or ROS 1 (format 2.0) recording")
-
-
-def _uncompressed(message: bytes) -> bytes:
-    """Undo per-message zstd, recognized by its magic number, with which no CDR message starts."""
-    if message.startswith(_ZSTD):
-        with suppress(zstandard.ZstdError):
-            return zstandard.ZstdDecompressor().decompressobj().decompress(message)
-    return message

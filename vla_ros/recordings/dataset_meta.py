@@ -70,10 +70,11 @@ def _may_be_gripper(feature: Feature, column: int) -> bool:
 
 
 def info_file(path: str | Path) -> Path | None:
-    """A data set's info.json, given its folder, its meta folder or that file."""
+    """Find a data set's info.json, given its folder, its meta folder or that file."""
     given = user_path(path)
     places = [given / "meta" / "info.json", given / "info.json"]
-    places += [given] * (given.suffix == ".json")
+    if given.suffix == ".json":
+        places.append(given)
     try:
         return next((place for place in places if place.is_file()), None)
     except OSError:
@@ -81,7 +82,7 @@ def info_file(path: str | Path) -> Path | None:
 
 
 def is_dataset(path: str | Path) -> bool:
-    """Whether it has meta/info.json. A bag's folder may have an info.json of its owner's."""
+    """Tell a LeRobot data set by meta/info.json. A bag's folder may have another info.json."""
     file = info_file(path)
     return file is not None and file.absolute().parent.name == "meta"
 

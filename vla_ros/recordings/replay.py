@@ -22,7 +22,7 @@ _MAX_GAP = to_ns(600)
 
 
 def sensor_topics(settings: PolicyNodeSettings, info: PolicyInfo) -> dict[str, tuple[str, ...]]:
-    """The topics that an observation needs, with the types that each may have."""
+    """Return the topics that an observation needs, with the types that each may have."""
     needed: dict[str, tuple[str, ...]] = {
         resolve_topic(settings.camera_settings(name).topic): IMAGES for name in settings.cameras
     }
@@ -74,15 +74,14 @@ class Replay:
         self._sensors = sensor_topics(settings, info)
         self._task_topic = resolve_topic(settings.task_topic)
         has_topic = self._task_topic in topics_of(stream, [STRING])
-        self.topics = [*self._sensors, *[self._task_topic] * has_topic]
-        others = [] if has_topic else likely_task_topics(stream)
+        self.topics = [*self._sensors, self._task_topic] if has_topic else [*self._sensors]
         self.task_hint = ""
         """Set where the stream seems to have a task on a topic that is not being read."""
-        if others:
+        if not has_topic and (others := likely_task_topics(stream)):
             self.task_hint = f"To take the task from {listing(others)}, set `task_topic` to it."
         self.observations = 0
         self.needs_task = True
-        self.stream = 1
+        self.stream_id = 1
         """Counts up with a new task or a clock jump, where the node would start a new stream."""
         self.dropped = Tallies()
         """Periods that passed without an observation, because something was wrong."""
@@ -117,11 +116,13 @@ class Replay:
     def task_problem(self) -> Problem | None:
         if self.observer.has_task:
             return None
-        detail = f"there is no task. Set `task`, or `allow_empty_task`. {self.task_hint}"
+        detail = (
+            f"there is no task. Pass `-p task:=...`, or set `allow_empty_task`. {self.task_hint}"
+        )
         return Problem(self._task_topic, "no_task", detail.strip())
 
     def rejected(self) -> list[Tally]:
-        """The messages that the Observer could not use."""
+        """Count the messages that the Observer could not use."""
         # A frame that fails only when it is decoded shows nowhere but in its topic's count.
         counts = self.observer.measurements(self._now)
         for topic in self._sensors:
@@ -132,7 +133,7 @@ class Replay:
         return self._rejected.commonest_first()
 
     def why_nothing(self) -> str:
-        """The likeliest cause of there having been no observation at all."""
+        """Name the likeliest reason why no observation was made."""
         causes = [*self.dropped.commonest_first(), *self._problems(self._now), *self.rejected()]
         return str(causes[0]) if causes else "it ends before every sensor has sent a message."
 
@@ -158,5 +159,6 @@ class Replay:
         self.observer.set_task(task, self._now)
 
     def _start_stream(self, reason: str, now: int) -> None:
-        self.stream += bool(self.observations)
+        if self.observations:
+            self.stream_id += 1
         self._pacer.restart()

@@ -26,7 +26,7 @@ class Video:
         self._key_time, self._key_interval = math.inf, 0.0
 
     def frame_at(self, seconds: float) -> Array:
-        """RGB uint8 [H, W, 3]. Raises BagError where the file has no such frame."""
+        """Return RGB uint8 [H, W, 3]. Raises BagError where the file has no such frame."""
         try:
             self._advance(seconds)
         except (av.FFmpegError, StopIteration, OverflowError, ValueError):

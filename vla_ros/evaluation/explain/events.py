@@ -23,9 +23,9 @@ class Event:
     end: float
     level: Level
     lane: str
-    """Its row in the timeline."""
+    """The row of the timeline that shows it."""
     subject: str
-    """Equal for events that are the same thing happening again."""
+    """Events that are the same thing happening again have the same subject."""
     text: str
     count: int = 1
 
@@ -111,7 +111,7 @@ class Silences:
         self._last = time
 
     def dropouts(self, end: float) -> Iterator[tuple[float, float]]:
-        """Each one's start and end. One that lasts until the recording's `end` has that end."""
+        """Yield each dropout's start and end. The last may stop at the recording's `end`."""
         if self._last is None or (usual := self._periods.percentile(50)) is None:
             return
         gaps = sorted((start, start + gap) for gap, start in self._longest)

@@ -43,7 +43,7 @@ def render_explanation(log: RunLog) -> str:
         name=log.bag.path.name,
         overview=list(overview(log)),
         story=list(story(log)),
-        notes=list(dict.fromkeys([*log.bag.warnings, *log.notes])),
+        notes=log.warnings,
         timeline=_timeline(log, events),
         scenes=scenes,
         latency=_latency_chart(log) if log.chunks else None,
@@ -106,7 +106,7 @@ def _joint_charts(log: RunLog) -> Iterator[Chart]:
 
 
 def _scenes(log: RunLog, events: Sequence[Event]) -> Iterator[Json]:
-    """The faults with their frames, and the first of each other problem that is far from those."""
+    """Yield the faults with their frames, and the first of each other problem far from those."""
     chosen = [event for event in events if event.level == Level.ERROR][:_MAX_SCENES]
     for event in sorted(events, key=lambda event: (event.lane != SENSORS, event.start)):
         is_new = all(
@@ -132,7 +132,7 @@ def _scenes(log: RunLog, events: Sequence[Event]) -> Iterator[Json]:
 
 
 def _nearest_frames(log: RunLog, times: Sequence[float]) -> dict[tuple[str, float], Arrival]:
-    """A second pass, since a fault is known only after the frames before it have gone by."""
+    """Read the bag again, since a fault is known only after the frames before it have gone by."""
     nearest: dict[tuple[str, float], Arrival] = {}
     for arrival in log.bag.messages(log.cameras) if times and log.cameras else ():
         if arrival.elapsed > max(times) + 1:

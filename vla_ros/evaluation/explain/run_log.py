@@ -57,7 +57,7 @@ class RunLog:
 
     def __init__(self, bag: Bag, settings: PolicyNodeSettings) -> None:
         self.bag, self._settings = bag, settings
-        self.events, self.notes = Events(), list[str]()
+        self.events, self._notes = Events(), list[str]()
         self.tasks: list[Span] = []
         self.modes: list[Span] = []
         self.commands: dict[str, Curve] = {}
@@ -75,8 +75,12 @@ class RunLog:
         self.cameras = self._find_cameras()
         self._read()
 
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self.bag.warnings, *self._notes]))
+
     def measured(self, name: str) -> Curve | None:
-        """What the robot reported for a commanded column, if that is a joint's."""
+        """Return what the robot reported for a commanded column, if that is a joint's."""
         space = self.spaces.get(name, Space.JOINT_POSITION)
         field = "velocity" if space == Space.JOINT_VELOCITY else "position"
         given = self._settings.joint_settings(name)
@@ -88,9 +92,9 @@ class RunLog:
     def _one_topic(self, kind: str, gives: str) -> list[str]:
         topics, name = sorted(topics_of(self.bag, [kind])), kind.rpartition("/")[2]
         if not topics:
-            self.notes.append(f"The bag has no {name} topic, which would show {gives}.")
+            self._notes.append(f"The bag has no {name} topic, which would show {gives}.")
         elif len(topics) > 1:
-            self.notes.append(f"Of its {name} topics, {listing(topics[1:])} is left out.")
+            self._notes.append(f"Of its {name} topics, {listing(topics[1:])} is left out.")
         return topics[:1]
 
     def _find_joint_topics(self) -> list[str]:
@@ -203,9 +207,8 @@ class RunLog:
     def _count(self, time: float, extras: dict[str, str]) -> None:
         """The counts in the first message are from before the recording."""
         counters = Counter({key: int(text) for key, text in extras.items() if text.isdecimal()})
-        for key, count in (
-            counters - (counters if self._counters is None else self._counters)
-        ).items():
+        before = counters if self._counters is None else self._counters
+        for key, count in (counters - before).items():
             if key.startswith("refused_"):
                 text = f"Chunks were refused as {key.removeprefix('refused_')}."
                 self._event(time, Level.WARN, REFUSALS, text, count)
@@ -297,7 +300,7 @@ class RunLog:
 
 
 def _is_policy_failure(status: Any) -> bool:
-    """Whether a status of the policy node, or its heartbeat, tells of that and of nothing else."""
+    """Tell whether a status or heartbeat of the policy node reports that its policy has failed."""
     values = {each.key: each.value for each in status.values}
     in_heartbeat = (values.get("policy_ok"), values.get("sensors_ok")) == ("false", "true")
     is_failing = status.level == Level.ERROR and not status.message.startswith("Loading.")

@@ -12,15 +12,19 @@ _MAX_LINES = 16
 
 
 def describe_event(event: Event) -> str:
-    facts = [f"{event.count} times"] * (event.count > 1)
-    facts += [f"until {event.end:.1f} s"] * (event.count != 1 and event.end - event.start > 0.1)
+    facts = [f"{event.count} times"] if event.count > 1 else []
+    if event.count != 1 and event.end - event.start > 0.1:
+        facts.append(f"until {event.end:.1f} s")
     return f"{event.text.rstrip('.')} ({', '.join(facts)})." if facts else event.text
 
 
 def overview(log: RunLog) -> Iterator[tuple[str, str]]:
-    """Labelled totals."""
+    """Yield the run's totals, each with its label."""
     faults = sum(event.level == Level.ERROR for event in log.events.in_order())
-    yield "run", f"{log.bag.duration:.1f} s, with {faults or 'no'} fault{'s' * (faults != 1)}"
+    yield (
+        "run",
+        f"{log.bag.duration:.1f} s, with {faults or 'no'} fault{'' if faults == 1 else 's'}",
+    )
     if log.modes:
         seconds: dict[str, float] = {}
         for span in log.modes:
@@ -30,6 +34,12 @@ def overview(log: RunLog) -> Iterator[tuple[str, str]]:
     if log.chunks:
         p50, most = (figure(log.latencies.percentile(each), 1000) for each in (50, 100))
         yield "policy", f"{log.chunks} chunks, in {p50} ms each and at most {most} ms"
+
+
+def terminal_rows(log: RunLog) -> Iterator[tuple[str, str]]:
+    """A recorded task or reason must not move the terminal's cursor."""
+    for label, text in [*overview(log), *story(log)]:
+        yield label, "".join(each if each.isprintable() else " " for each in text)
 
 
 def without_echoes(events: Sequence[Event]) -> list[Event]:
@@ -50,23 +60,26 @@ def without_echoes(events: Sequence[Event]) -> list[Event]:
 
 
 def story(log: RunLog) -> Iterator[tuple[str, str]]:
-    """Every fault, and one line for each other subject. Of too many, the gravest are kept."""
+    """Yield every fault, and a line for each other subject. The least important may be left out."""
     alike: dict[object, list[Event]] = {}
     for index, event in enumerate(without_echoes(log.events.in_order())):
         alike.setdefault(index if event.level == Level.ERROR else event.subject, []).append(event)
     for events in alike.values():
         if events[0].lane == SENSORS:  # the longest dropout, but otherwise the first event
             events.sort(key=lambda event: event.start - event.end)
-    told = sorted(alike.values(), key=lambda events: _gravity(events[0]))
+    told = sorted(alike.values(), key=lambda events: _importance(events[0]))
     for event, *others in sorted(told[:_MAX_LINES], key=lambda events: events[0].start):
         times = listing((f"{other.start:.1f} s" for other in others), 3)
-        yield f"{event.start:.2f} s", describe_event(event) + f" Also at {times}." * bool(others)
+        yield (
+            f"{event.start:.2f} s",
+            describe_event(event) + (f" Also at {times}." if others else ""),
+        )
     if more := len(told[_MAX_LINES:]):
         yield "", f"The page's list of events has {more} more."
 
 
-def _gravity(event: Event) -> tuple[int, bool, float]:
-    """A sorting key. A task counts as much as a warning, since it says what was being tried.
+def _importance(event: Event) -> tuple[int, bool, float]:
+    """Return a sorting key. A task counts as much as a warning, since it says what was tried.
 
     Diagnostics come last among warnings, and of those the briefest.
     """

@@ -1,1 +1,1 @@
-"""One reader per kind of storage file. Each reads a damaged file as far as it goes."""
+"""The readers of the files in which a bag stores its messages."""

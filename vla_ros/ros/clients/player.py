@@ -4,7 +4,7 @@ import importlib
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rclpy.duration import Duration
 from rclpy.node import Node
@@ -14,13 +14,11 @@ from rosgraph_msgs.msg import Clock
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.recordings.bag import Bag
+from vla_ros.recordings.dataset_topics import DatasetTopics
 from vla_ros.recordings.playable import TopicFilter
 from vla_ros.recordings.storage.base import BagTopic
 from vla_ros.ros.messages import time_message
 from vla_ros.ros.process import plain_node
-
-if TYPE_CHECKING:
-    from vla_ros.recordings.dataset_topics import DatasetTopics
 
 _CLOCK = "/clock"
 _CLOCK_PERIOD = 0.01
@@ -32,7 +30,7 @@ class _Player:
     def __init__(
         self,
         node: Node,
-        bag: "Bag | DatasetTopics",
+        bag: Bag | DatasetTopics,
         topics: Sequence[str],
         interrupted: Callable[[], bool],
     ) -> None:
@@ -82,7 +80,7 @@ class _Player:
 
 
 def play(
-    bag: "Bag | DatasetTopics",
+    bag: Bag | DatasetTopics,
     topic_filter: TopicFilter,
     rate: float,
     loop: bool,

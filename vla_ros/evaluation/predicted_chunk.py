@@ -12,33 +12,35 @@ from vla_ros.core.observation import Array
 
 
 @dataclass(eq=False)
-class Moment:
+class PredictedChunk:
     """Actions are in the recording's units. `stamp` is in nanoseconds, and `latency` in seconds."""
 
-    stream: int
+    stream_id: int
     stamp: int
     time: float
     """Seconds into the recording."""
     task: str
     latency: float
     predicted: Array
-    """[horizon, columns]."""
+    """The policy's actions, [horizon, columns]."""
     still: Array
     """The baseline, [columns]."""
     recorded: Array
-    """[horizon, columns]. NaN where the recording has no value."""
+    """The recorded actions, [horizon, columns], with NaN where there are none."""
     frames: dict[str, list[Array]] = field(default_factory=dict)
     """Each camera's history at the model's input size, RGB uint8 [H, W, 3]. It is not stored."""
 
     def write(self, file: BinaryIO) -> None:
         values = np.vstack([self.still, self.predicted, self.recorded]).astype("<f8")
-        labels = [self.stream, self.stamp, self.time, self.task, self.latency]
+        labels = [self.stream_id, self.stamp, self.time, self.task, self.latency]
         file.write(msgpack.packb([*labels, len(self.still), values.tobytes()]))
 
 
-def read_moments(path: Path) -> Iterator[Moment]:
+def read_chunks(path: Path) -> Iterator[PredictedChunk]:
     with path.open("rb") as file:
-        for stream, stamp, time, task, latency, width, data in msgpack.Unpacker(file):
+        for stream_id, stamp, time, task, latency, width, data in msgpack.Unpacker(file):
             values = np.frombuffer(data, "<f8").reshape(-1, width)
             predicted, recorded = np.split(values[1:], 2)
-            yield Moment(stream, stamp, time, task, latency, predicted, values[0], recorded)
+            yield PredictedChunk(
+                stream_id, stamp, time, task, latency, predicted, values[0], recorded
+            )

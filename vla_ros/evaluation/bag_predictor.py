@@ -13,11 +13,12 @@ from vla_ros.core.observation import Observation
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.evaluation.metrics import Json
-from vla_ros.evaluation.moment import Moment
-from vla_ros.evaluation.plan import Study
-from vla_ros.evaluation.trial import Trial
+from vla_ros.evaluation.plan import PlannedPolicy
+from vla_ros.evaluation.predicted_chunk import PredictedChunk
+from vla_ros.evaluation.predictor import Predictor
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.message_types import ACTION_CHUNK
+from vla_ros.recordings.recording import Clip
 from vla_ros.recordings.replay import Replay, sensor_topics
 from vla_ros.recordings.stream import Arrival, missing_topics, resolve_topic, topics_of
 from vla_ros.runtime.base_policy import Policy
@@ -25,30 +26,33 @@ from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.sensing.timeline import is_clock_jump
 
 
-class BagTrial(Trial):
+class BagPredictor(Predictor):
     """Observes with the node's own code. Actions are in ROS units."""
 
-    def __init__(self, bag: Bag, study: Study, index: int) -> None:
-        super().__init__(study, index, bag.duration)
-        self._bag, plan = bag, study.plan
-        settings, info, layout = self._planned.settings, self._planned.info, self._planned.layout
+    def __init__(
+        self, bag: Bag, clip: Clip, planned: PlannedPolicy, horizon: int, period: float
+    ) -> None:
+        super().__init__(clip, planned, horizon, period, bag.duration)
+        self._bag, plan = bag, planned.plan
+        settings, info, layout = planned.settings, planned.info, planned.layout
         self._truth = GroundTruth(settings, layout, plan.actions, list(plan.outputs.values()))
         if fault := missing_topics(bag, self._truth.topics | sensor_topics(settings, info)):
             raise BagError(" ".join([f"{bag.path}: {fault}", *bag.warnings]))
         if plan.start > bag.duration:
             raise BagError(f"{bag.path} lasts {bag.duration:.1f} s. Give an earlier --start.")
-        self._replay = Replay(bag, settings, info, study.period, plan.start)
+        self._replay = Replay(bag, settings, info, period, plan.start)
         self._dropped = self._replay.dropped
         has_task_topic = resolve_topic(settings.task_topic) in self._replay.topics
         self._chunk_topics = [] if has_task_topic else topics_of(bag, [ACTION_CHUNK])[:1]
-        self._waiting: deque[Moment] = deque()
+        self._waiting: deque[PredictedChunk] = deque()
 
-    def _moments(self, policy: Policy) -> Iterator[Moment]:
-        bag, truth, plan = self._bag, self._truth, self._study.plan
+    def _chunks(self, policy: Policy) -> Iterator[PredictedChunk]:
+        bag, truth, plan = self._bag, self._truth, self._plan
         max_age, latest = to_ns(plan.settings.max_age), 0
         # The first chunk is published after its observation, whose task it still tells.
-        with closing(bag.messages(self._chunk_topics)) as chunks:
-            any(map(self._take_task, chunks if self._chunk_topics else ()))
+        if self._chunk_topics:
+            with closing(bag.messages(self._chunk_topics)) as recorded:
+                any(map(self._take_task, recorded))
         topics = {*self._replay.topics, *truth.topics, *self._chunk_topics}
         with closing(bag.messages(topics)) as arrivals:
             for arrival in arrivals:
@@ -70,7 +74,7 @@ class BagTrial(Trial):
         yield from self._completed()
 
     def _take_task(self, chunk: Arrival) -> bool:
-        """Returns whether this chunk had a task."""
+        """Use a recorded chunk's task, and return whether it had one."""
         if chunk.message.horizon and chunk.message.task:
             with suppress(SettingsError):
                 check_task(chunk.message.task)
@@ -83,9 +87,9 @@ class BagTrial(Trial):
         if not (prediction := self._predict(policy, observation)):
             return
         measured = self._replay.observer.last_measured
-        predicted = self._planned.layout.to_ros(prediction.actions, measured)[: self._study.horizon]
-        moment = Moment(
-            stream=self._replay.stream,
+        predicted = self._planned.layout.to_ros(prediction.actions, measured)[: self._horizon]
+        chunk = PredictedChunk(
+            stream_id=self._replay.stream_id,
             stamp=observation.stamp_ns,
             time=arrival.elapsed - to_seconds(arrival.now - observation.stamp_ns),
             task=observation.task,
@@ -95,17 +99,17 @@ class BagTrial(Trial):
             recorded=np.full(predicted.shape, np.nan),
             frames=as_the_model_sees(observation, policy.info),
         )
-        self._waiting.append(moment)
+        self._waiting.append(chunk)
 
-    def _completed(self, now: int | None = None) -> Iterator[Moment]:
+    def _completed(self, now: int | None = None) -> Iterator[PredictedChunk]:
         """Yield the predictions whose ground truth is complete at `now`, or all if it is None."""
-        horizon = self._study.horizon
+        horizon = self._horizon
         while self._waiting:
             if now is not None and now < self._truth.complete_at(self._waiting[0].stamp, horizon):
                 return
-            moment = self._waiting.popleft()
-            moment.recorded = self._truth.chunk(moment.stamp, horizon)
-            yield moment
+            chunk = self._waiting.popleft()
+            chunk.recorded = self._truth.chunk(chunk.stamp, horizon)
+            yield chunk
 
     def _notes(self, count: int, *, has_truth: bool) -> Json:
         bag, replay = self._bag, self._replay

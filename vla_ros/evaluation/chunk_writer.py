@@ -6,9 +6,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.metrics import Json
-from vla_ros.evaluation.moment import Moment
-from vla_ros.evaluation.plan import Study
+from vla_ros.evaluation.predicted_chunk import PredictedChunk
 from vla_ros.evaluation.step_table import compared_label
 from vla_ros.recordings.mcap_writer import McapWriter
 from vla_ros.recordings.message_types import JOINT_STATE, new_header, new_message, serialize
@@ -17,46 +17,50 @@ from vla_ros.robot.chunk_layout import Inference
 _PREFIX = "/vla_eval"
 
 
-class ChunkRecording:
+class ChunkWriter:
     """Writes each observation's chunks, and the predicted and recorded joint curves."""
 
-    def __init__(self, file: BinaryIO, study: Study, policies: Sequence[Json]) -> None:
-        self._layout, self._policies, self._step = study.layout, policies, study.layout.step
-        self._in_ros_units = not study.dataset
+    def __init__(self, file: BinaryIO, evaluation: Evaluation, policies: Sequence[Json]) -> None:
+        self._layout, self._policies, self._step = (
+            evaluation.layout,
+            policies,
+            evaluation.layout.step,
+        )
+        self._in_ros_units = evaluation.first.in_ros_units
         further = (f"{_PREFIX}/{compared_label(index)}" for index in range(1, len(policies)))
         self._prefixes = [_PREFIX, *further]
         self._writer = McapWriter(file)
-        self._last: Sequence[Moment] = ()
+        self._last: Sequence[PredictedChunk] = ()
         self._sequence = 0
 
-    def add(self, moments: Sequence[Moment]) -> None:
-        goes_on = bool(self._last) and self._last[0].stream == moments[0].stream
+    def add(self, chunks: Sequence[PredictedChunk]) -> None:
+        goes_on = bool(self._last) and self._last[0].stream_id == chunks[0].stream_id
         self._sequence = self._sequence + 1 if goes_on else 0
-        self._write_played_rows(until=moments[0].stamp)
-        self._last = moments
-        for prefix, policy, moment in zip(self._prefixes, self._policies, moments, strict=True):
+        self._write_played_rows(until=chunks[0].stamp)
+        self._last = chunks
+        for prefix, policy, chunk in zip(self._prefixes, self._policies, chunks, strict=True):
             family, placement = policy["family"], policy["placement"]
-            inference = Inference(family, placement, policy["precision"], moment.latency)
-            chunk = replace(
-                self._layout.chunk(moment.stamp, moment.task, moment.predicted, inference),
-                stream_id=moment.stream,
+            inference = Inference(family, placement, policy["precision"], chunk.latency)
+            whole = replace(
+                self._layout.chunk(chunk.stamp, chunk.task, chunk.predicted, inference),
+                stream_id=chunk.stream_id,
                 sequence=self._sequence,
                 control_ready=self._in_ros_units,
             )
-            self._write(f"{prefix}/action_chunk", chunk.stamp, chunk.to_message(new_message))
+            self._write(f"{prefix}/action_chunk", whole.stamp, whole.to_message(new_message))
 
     def finish(self) -> None:
         self._write_played_rows(until=0)
         self._writer.finish()
 
     def _write_played_rows(self, until: int) -> None:
-        """Of the last chunk, those before the next one takes over: one curve per joint."""
+        """Write the last chunk's rows up to the next chunk, which gives one curve per joint."""
         if not self._last:
             return
         start, names = self._last[0].stamp, list(self._layout.names)
         curves = {f"{_PREFIX}/recorded": self._last[0].recorded}
-        for prefix, moment in zip(self._prefixes, self._last, strict=True):
-            curves[f"{prefix}/predicted"] = moment.predicted
+        for prefix, chunk in zip(self._prefixes, self._last, strict=True):
+            curves[f"{prefix}/predicted"] = chunk.predicted
         for row in range(len(self._last[0].recorded)):
             stamp = start + row * self._step
             if row and start < until <= stamp + self._step // 2:

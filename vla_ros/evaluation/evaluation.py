@@ -1,0 +1,71 @@
+"""A plan with its checkpoints read, and fitted to the recordings."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+
+from vla_ros.core.errors import SettingsError
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.evaluation.bag_predictor import BagPredictor
+from vla_ros.evaluation.episode_predictor import DatasetPolicy, EpisodePredictor
+from vla_ros.evaluation.plan import Plan, PlannedPolicy
+from vla_ros.evaluation.policies import policy_names
+from vla_ros.evaluation.predictor import Predictor
+from vla_ros.recordings.dataset_meta import DatasetMeta
+from vla_ros.recordings.recording import Clip, Recording
+from vla_ros.settings.policy import PolicySettings
+
+
+class Evaluation:
+    """The policies, and the columns, horizon and period that they share.
+
+    `meta` is that of the recordings. Here alone it decides whether they are replayed or indexed.
+    """
+
+    def __init__(
+        self, plan: Plan, infos: Sequence[PolicyInfo], meta: DatasetMeta | None = None
+    ) -> None:
+        self.plan = plan
+        fitted: Callable[..., PlannedPolicy] = PlannedPolicy
+        self._predictor: Callable[..., Predictor] = BagPredictor
+        if meta:
+            fitted, self._predictor = functools.partial(DatasetPolicy, meta), EpisodePredictor
+        self.policies: list[PlannedPolicy] = []
+        names = policy_names(plan.policies)
+        for name, settings, info in zip(names, plan.policies, infos, strict=True):
+            try:
+                self.policies.append(fitted(name, plan, settings, info))
+            except SettingsError as error:
+                raise SettingsError(f"{name}: {error}" if plan.compared else str(error)) from None
+        self.first = first = self.policies[0]
+        self.layout, self.step = first.layout, first.settings.step
+        self.units, self.turns = first.units, first.turns
+        for other in self.policies:
+            if (other.layout.names, other.layout.spaces) != (self.layout.names, self.layout.spaces):
+                raise SettingsError(
+                    f"{other.name} gives other actions than {first.name}. Evaluate each on its own."
+                )
+        self.warnings = list(dict.fromkeys(text for p in self.policies for text in p.warnings))
+        self.horizon = min(info.horizon for info in infos)
+        steps = plan.stride or first.info.history_gap or max(1, first.info.rows_to_play // 2)
+        fixed = 0.0 if plan.stride else plan.settings.inference_period
+        self.period = fixed or steps * self.step
+        """Seconds between observations. The history gap lets cached frames be used again."""
+
+    def predictor(self, index: int, recording: Recording, clip: Clip) -> Predictor:
+        """Prepare to run a policy on a clip. Raises BagError if the clip cannot be scored."""
+        return self._predictor(recording, clip, self.policies[index], self.horizon, self.period)
+
+    def key(self, index: int) -> str:
+        """Hash all that one policy's predictions depend on, beside the plan's options."""
+        policy, usual = self.policies[index], PolicySettings()
+        info, layout = policy.info, policy.layout
+        own = {k: v for k, v in vars(policy.settings.policy).items() if v != getattr(usual, k)}
+        columns = [
+            (c.name, c.scale, c.offset, c.periodic) for c in (*layout.state, *layout.actions)
+        ]
+        used = self.plan.outputs.values() if self.plan.actions else ()
+        outputs = [(o.type, o.topic, o.joints, o.axes) for o in used]
+        model = (info.fingerprint, info.horizon, info.flow_steps, info.delta_mask, info.cameras)
+        facts = (own, model, columns, outputs, self.horizon, self.period)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
