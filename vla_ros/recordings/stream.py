@@ -27,8 +27,10 @@ class Arrival(NamedTuple):
 class MessageStream(Protocol):
     """A bag, a data set as messages, or the live ROS graph."""
 
-    topics: dict[str, BagTopic]
     warnings: list[str]
+
+    @property
+    def topics(self) -> dict[str, BagTopic]: ...
 
     def messages(self, topics: Collection[str]) -> Iterator[Arrival]: ...
 

@@ -137,8 +137,8 @@ class SqliteFile(Storage):
 
     magic = b"SQLite format 3"
     repair = (
-        "Repair a copy of the bag: `sqlite3 FILE .recover | sqlite3 NEW_FILE`, put the new file in "
-        "its place, and run `ros2 bag reindex`"
+        "Salvage it with `sqlite3 FILE .dump | sed s/^ROLLBACK/COMMIT/ | sqlite3 NEW_FILE`, put "
+        "the new file in its place, and run `ros2 bag reindex`"
     )
 
     def _reader(self) -> Any:
