@@ -293,6 +293,18 @@ def test_a_trial_in_which_the_policy_never_ran_takes_no_verdict(demo, tmp_path):
     assert json.loads(result.stdout) == {"checkpoints": [], "unjudged": 1}
 
 
+def test_trials_in_a_dry_run_say_so_and_store_no_verdict(demo, tmp_path):
+    words = ["trials", *demo.options, "--out", tmp_path, "--task", RED, "--json"]
+    assert demo.executor.set("dry_run", True).successful
+    try:
+        demo.executor.enable_when_ready()
+        result = demo.command(*words, input="\ny")
+    finally:
+        assert demo.executor.set("dry_run", False).successful
+    assert (result.returncode, "This is a dry run" in result.stderr) == (1, True), result.stderr
+    assert json.loads(result.stdout)["checkpoints"] == []
+
+
 @pytest.mark.slow
 def test_trials_take_their_verdicts_from_keys(demo, tmp_path):
     words = ["trials", *demo.options, "--out", tmp_path, "--task", RED, "--count", 3]

@@ -1,5 +1,6 @@
 """The unmodified openpi-client against `vla-ros serve`."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -128,6 +129,13 @@ def test_histories_are_kept_per_connection(internvla, packs, connect):
     assert check(one, [SCENE, RIGHT], 15 * 10**8) == 0.5
     one.infer({"endpoint": "reset"})
     assert check(one, [LEFT], 2 * 10**9) == 0
+
+
+def test_the_server_ends_in_order_when_its_terminal_closes(packs, tmp_path):
+    with Server(tmp_path, packs.settings("pi0/tiny")) as server:
+        server.process.popen.send_signal(signal.SIGHUP)
+        assert server.process.popen.wait(30) == 0
+        assert "Traceback" not in server.process.log
 
 
 def test_openvla_a_renamed_camera_and_sigterm(packs, tmp_path, connect):

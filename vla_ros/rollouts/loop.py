@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from vla_ros.core.errors import VlaError
+from vla_ros.core.report import DRY_RUN
 from vla_ros.rollouts.log import Trial, TrialLog
 
 
@@ -128,8 +129,7 @@ class TrialLoop:
             raise KeyboardInterrupt
         if ending.dry_run:
             raise self._error(
-                "This is a dry run, in which the arm does not move, so no verdict is taken. Set "
-                "the executor's `dry_run` to false."
+                f"{DRY_RUN} No trial can be judged until the executor's `dry_run` is false."
             )
 
     def _error(self, cause: str, kind: type[VlaError] = VlaError) -> VlaError:

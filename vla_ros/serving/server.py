@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from vla_ros.core.errors import SettingsError
+from vla_ros.core.signals import STOP_SIGNALS
 from vla_ros.serving.access import Access
 from vla_ros.serving.application import make_application
 from vla_ros.serving.cameras import CameraNames
@@ -70,8 +71,9 @@ async def _run(
     on_ready: Callable[[], None],
 ) -> None:
     watching = asyncio.ensure_future(engine.watch())
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, watching.cancel)
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as SIGHUP is under `nohup`
+            asyncio.get_running_loop().add_signal_handler(number, watching.cancel)
     runner = web.AppRunner(
         application,
         access_log=None,

@@ -101,6 +101,7 @@ class RosTrialRobot:
             result.reason,
             result.elapsed_s,
             played=self._client.has_played,
+            dry_run=result.dry_run,
             interrupted=self._client.interrupted(),
         )
 
