@@ -66,7 +66,8 @@ FAULTS = {
     "not finite": {**GOOD, "state": np.full(14, np.inf)},
     "no `prompt`": {**GOOD, "prompt": None},
     "the limit is 4096": {**GOOD, "prompt": "x" * 5000},
-    "`guidance` must be": {**GOOD, "guidance": {"leftover": 1, "delay": "soon"}},
+    "`guidance` must be": {**GOOD, "guidance": {"leftover": 1, "when": 0}},
+    "`delay` must be": {**GOOD, "guidance": {"leftover": np.zeros((1, 14)), "delay": "soon"}},
 }
 
 

@@ -13,6 +13,7 @@ from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.settings.policy import PolicySettings
 
 UNRECORDED_BY_JOINT_POLICIES = (
+    "joint names and their order (`joints`)",
     "the control rate (`control_rate`)",
     "the units of joints and grippers (`units`, `joint.NAME.scale`)",
     "whether actions are joint targets or end-effector deltas (`action_space`)",

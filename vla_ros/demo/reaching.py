@@ -9,15 +9,16 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.user_files import user_path
 from vla_ros.demo import reach
+from vla_ros.demo.film import Film
+from vla_ros.demo.referee import summarize
+from vla_ros.demo.ros.reaching import ReachingDemo, reaching_demo
+from vla_ros.rollouts.topics import recorded_topics
 from vla_ros.settings.parameter_file import read_parameters, read_settings
-
-if TYPE_CHECKING:
-    from vla_ros.demo.ros.reaching import ReachingDemo
 
 _INTRODUCTION = """\
 A simulated arm sends two cameras and its joints over ROS 2 (domain {domain}, this machine only) to
@@ -34,10 +35,6 @@ In another terminal, after `export ROS_DOMAIN_ID={domain} ROS_AUTOMATIC_DISCOVER
 
 def run(arguments: argparse.Namespace, domain: str, say: Callable[[str], None]) -> dict[str, Any]:
     """Run the episodes, print progress through `say`, and return the `--json` report."""
-    from vla_ros.demo.film import Film
-    from vla_ros.demo.referee import summarize
-    from vla_ros.rollouts.topics import recorded_topics
-
     parameters = _write_parameters(arguments)
     values = read_parameters(str(parameters), arguments.param)
     topics = recorded_topics(values, "vla_executor")
@@ -85,9 +82,7 @@ def _write_parameters(arguments: argparse.Namespace) -> Path:
     return path
 
 
-def _start(arguments: argparse.Namespace, file: Path) -> "AbstractContextManager[ReachingDemo]":
-    from vla_ros.demo.ros.reaching import reaching_demo
-
+def _start(arguments: argparse.Namespace, file: Path) -> AbstractContextManager[ReachingDemo]:
     return reaching_demo(
         file, arguments.param, arguments.seed, swap_red_and_blue=arguments.swap_red_blue
     )

@@ -12,7 +12,6 @@ from vla_ros.runtime.remote.wire import printable
 _STATE_KEYS = ("state", "observation/state", "observation.state")
 _DROID_STATE_KEYS = ("observation/joint_position", "observation/gripper_position")
 _MAX_CAMERAS, _MAX_NAME_LENGTH = 16, 200
-_GUIDANCE_NUMBERS = ("delay", "horizon", "max_weight")
 
 
 def find_images(message: Mapping[Any, Any]) -> dict[str, Any]:
@@ -81,19 +80,12 @@ def find_guidance(message: Mapping[Any, Any]) -> Guidance | None:
     if (fields := message.get("guidance")) is None:
         return None
     try:
-        guidance = Guidance(**fields)
+        return Guidance(**fields)  # `make_request` checks the values
     except TypeError:
-        guidance = None
-    if (
-        not guidance
-        or not isinstance(guidance.schedule, str)
-        or not all(isinstance(getattr(guidance, name), int | float) for name in _GUIDANCE_NUMBERS)
-    ):
         raise ObservationError(
             "`guidance` must be a map of the array `leftover` and, optionally, the text "
-            f"`schedule` and the numbers {listing(_GUIDANCE_NUMBERS)}."
-        )
-    return guidance
+            "`schedule` and the numbers `delay`, `horizon` and `max_weight`."
+        ) from None
 
 
 def _is_image(value: Any) -> bool:

@@ -6,7 +6,6 @@ import random
 
 from vla_ros.cli import options
 from vla_ros.core.errors import SettingsError
-from vla_ros.demo import reaching
 
 EXAMPLE = "--episodes 20 --seed 7 -p real_time_chunking:=never"
 
@@ -49,20 +48,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _refuse_unused_options(arguments)
-    if arguments.robot_only:
-        from vla_ros.demo.ros.robot import run_robot_alone
+    from vla_ros.demo import reaching
+    from vla_ros.demo.ros import robot, switching
 
-        run_robot_alone(arguments.seed, arguments.ros_args)
+    if arguments.robot_only:
+        robot.run_robot_alone(arguments.seed, arguments.ros_args)
         return 0
     domain = _enter_own_domain()
     if arguments.serve:
         reaching.serve(arguments, domain)
         return 0
-    if arguments.switching:
-        from vla_ros.demo.ros.switching import run as run_demo
-    else:
-        run_demo = reaching.run
-    report = run_demo(arguments, domain, (lambda text: None) if arguments.json else _say)
+    say = (lambda text: None) if arguments.json else lambda text: print(text, flush=True)
+    report = (switching if arguments.switching else reaching).run(arguments, domain, say)
     if arguments.json:
         options.print_json(report)
     return 0
@@ -75,10 +72,6 @@ def _refuse_unused_options(arguments: argparse.Namespace) -> None:
         if (value := getattr(arguments, name)) and value != parser.get_default(name):
             where = f"with --{mode}" if mode else "without --robot-only"
             raise SettingsError(f"--{name} has no effect {where}. Remove it.".replace("_", "-"))
-
-
-def _say(text: str) -> None:
-    print(text, flush=True)
 
 
 def _seed(text: str) -> int:

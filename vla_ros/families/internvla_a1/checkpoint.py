@@ -85,7 +85,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Inte
         robot_units=True,
         statistics=f"{stats_file} ({robot})" if robot else str(stats_file),
         tokenizer=tokenizer_source(settings.tokenizer, folder, named),
-        untold=("joint names and their order (`joints`)", *UNRECORDED_BY_JOINT_POLICIES),
+        untold=UNRECORDED_BY_JOINT_POLICIES,
         warnings=tuple(warnings),
     )
     depth = re.search(r"_(\d+)l$", str(config.get("qwen3_vl_variant")))

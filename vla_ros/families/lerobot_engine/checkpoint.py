@@ -18,8 +18,13 @@ from vla_ros.checkpoints.formats.lerobot.interface import (
     read_interface,
     with_trained_cameras,
 )
-from vla_ros.checkpoints.formats.lerobot.old_format import BUFFERS, old_processors
-from vla_ros.checkpoints.formats.lerobot.processors import ACTION, STATE, Processors, StatisticsFile
+from vla_ros.checkpoints.formats.lerobot.processors import (
+    ACTION,
+    BUFFERS,
+    STATE,
+    Processors,
+    StatisticsFile,
+)
 from vla_ros.checkpoints.formats.lerobot.tensor_names import canonical_name, looks_like_v04
 from vla_ros.checkpoints.normalization import Normalizer, RobotScaling, Statistics
 from vla_ros.checkpoints.tensor_files import TensorFiles
@@ -76,7 +81,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
     _refuse_unrunnable(folder, config, kind)
     tensors = read_tensors(folder, settings, canonical_name)
     is_old = kind.resnet and any(name.startswith(BUFFERS) for name in tensors)
-    processors = old_processors(folder, config) if is_old else Processors.read(folder)
+    processors = Processors.read_old(folder, config) if is_old else Processors.read(folder)
     if not settings.trust_remote_code:
         _refuse_code(config["type"], kind, processors)
     robot = read_interface(config, processors, settings, default_tokenizer="")

@@ -75,7 +75,7 @@ class OtherServer(Dialect):
             robot_units=self._has_units,
             statistics="the server's" if self._has_units else "unknown",
             tokenizer="the server's",
-            untold=("joint names and their order (`joints`)", *UNRECORDED_BY_JOINT_POLICIES),
+            untold=UNRECORDED_BY_JOINT_POLICIES,
             image_size=self._image_size(),
             warnings=(_ASSUMED_CAMERAS,) if assumes_cameras else (),
         )

@@ -66,7 +66,6 @@ def read_interface(
     as_trained = mask == recorded and not settings.stats
     names = config.get("action_feature_names") or relative.get("action_names") or ()
     named = preprocessor.config("tokenizer_processor").get("tokenizer_name") or default_tokenizer
-    order = () if names else ("joint names and their order (`joints`)",)
     cameras = _cameras(config, preprocessor)
     scaling = AlohaScaling if settings.openpi_conventions == "aloha" else RobotScaling
     return RobotInterface(
@@ -81,7 +80,7 @@ def read_interface(
             "tokenizer": named
             and tokenizer_source(settings.tokenizer, preprocessor.path.parent, named),
             "action_names": tuple(names) if len(names) == width else (),
-            "untold": (*order, *UNRECORDED_BY_JOINT_POLICIES),
+            "untold": UNRECORDED_BY_JOINT_POLICIES[1:] if names else UNRECORDED_BY_JOINT_POLICIES,
             "warnings": tuple(warnings),
         },
     )

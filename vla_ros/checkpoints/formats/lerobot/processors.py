@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 
 from vla_ros.checkpoints.files import read_json, read_statistics_json
@@ -16,6 +16,7 @@ from vla_ros.core.errors import CheckpointError, listing
 STATE, ACTION = "observation.state", "action"
 PREPROCESSOR, POSTPROCESSOR = "policy_preprocessor.json", "policy_postprocessor.json"
 NORMALIZER, UNNORMALIZER = "normalizer_processor", "unnormalizer_processor"
+BUFFERS = ("normalize_inputs.buffer_", "normalize_targets.buffer_", "unnormalize_outputs.buffer_")
 
 
 class Pipeline:
@@ -43,12 +44,44 @@ class Pipeline:
         return _in_safetensors(self.path.parent / state_file) if state_file else {}
 
 
+class _OldPipeline(Pipeline):
+    """The one step that a policy had built in before LeRobot 0.4, when weights held statistics."""
+
+    def __init__(self, folder: Path, config: dict[str, Any], step: str) -> None:
+        norm_map = config["normalization_mapping"]
+        steps = [{"registry_name": step, "config": {"norm_map": norm_map}}]
+        super().__init__(folder / "model.safetensors", steps)
+        self._features = list(config["input_features"])
+
+    def statistics(self) -> Mapping[str, Statistics]:
+        # A buffer's name has underscores for dots, so only the feature's name can lead to it.
+        buffers = {name: BUFFERS[0] + name.replace(".", "_") for name in self._features}
+        buffers[ACTION] = BUFFERS[2] + ACTION
+        with safe_open(self.path, "np") as file:
+            keys = [key.rpartition(".") for key in file.offset_keys()]
+            found = {
+                name: {
+                    last: file.get_tensor(f"{stem}.{last}")
+                    for stem, _, last in keys
+                    if stem == buffer
+                }
+                for name, buffer in buffers.items()
+            }
+        return {
+            name: Statistics(each, f"{name} in {self.path}") for name, each in found.items() if each
+        }
+
+
 @dataclass(frozen=True)
 class Processors:
     """A checkpoint's two pipelines."""
 
     before: Pipeline
     after: Pipeline
+
+    @classmethod
+    def read_old(cls, folder: Path, config: dict[str, Any]) -> "Processors":
+        return cls(*(_OldPipeline(folder, config, step) for step in (NORMALIZER, UNNORMALIZER)))
 
     @classmethod
     def read(cls, folder: Path) -> "Processors":
