@@ -12,8 +12,8 @@ from support.recordings import as_in_training, episode, without, write_ros2
 from support.robots import JOINTS, picture, robot_parameters
 from support.sensors import Sensors, example_parameters
 from vla_ros import Observation
+from vla_ros.checks.spread import Spread
 from vla_ros.sensing.resize import as_the_model_sees
-from vla_ros.setup.survey import Spread
 
 
 @pytest.fixture

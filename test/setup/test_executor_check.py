@@ -57,11 +57,11 @@ def test_a_mistake_is_an_error(changes, words):
     ("section", "key", "levels"),
     [
         ("vla_executor", "ros__parameters", []),
-        ("vla_excutor", "ros__parameters", ["error"]),
-        ("vla_policy", "ros__parameters", ["error"]),
-        ("executor", "ros__parameters", ["error"]),
-        ("vla_executor_left", "ros__parameters", ["warning"]),
-        ("vla_executor", "ros_parameters", ["error"]),
+        ("vla_excutor", "ros__parameters", ["ERROR"]),
+        ("vla_policy", "ros__parameters", ["ERROR"]),
+        ("executor", "ros__parameters", ["ERROR"]),
+        ("vla_executor_left", "ros__parameters", ["WARN"]),
+        ("vla_executor", "ros_parameters", ["ERROR"]),
     ],
 )
 def test_outputs_in_a_section_that_no_executor_reads(tmp_path, section, key, levels):
@@ -71,7 +71,7 @@ def test_outputs_in_a_section_that_no_executor_reads(tmp_path, section, key, lev
         section: {key: {"output.arm.type": "position"}},
     }
     (file := tmp_path / "robot.yaml").write_text(yaml.safe_dump(content))
-    assert [each.level for each in Sections(file, "vla_executor").findings()] == levels
+    assert [each.level.name for each in Sections(file, "vla_executor").findings()] == levels
 
 
 def test_other_parameters_in_a_section_that_no_node_reads(tmp_path):

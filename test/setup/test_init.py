@@ -15,6 +15,7 @@ from support.messages import SECOND, START
 from support.recordings import STEP, as_in_training, episode, write_ros2
 from support.robots import JOINTS, picture, policy_info
 from vla_ros import VlaError
+from vla_ros.checks.spread import Spread
 from vla_ros.checks.training import Distribution, Training
 from vla_ros.recordings.dataset_meta import read_meta
 from vla_ros.robot.urdf import UrdfJoint
@@ -25,7 +26,7 @@ from vla_ros.setup.draft_file import Entry, render_draft, unconfirmed_guesses
 from vla_ros.setup.guess_cameras import match_cameras
 from vla_ros.setup.guess_joints import match_names, order_joints
 from vla_ros.setup.guess_units import JointRanges, unit_entries
-from vla_ros.setup.survey import Spread, Survey
+from vla_ros.setup.survey import Survey
 
 TASK = 'say "yes": # 杯子\nunits: radians'
 
@@ -107,6 +108,17 @@ def test_a_draft_from_a_messy_bag_passes_check_and_marks_its_guesses(init, cli, 
     ]
     assert unconfirmed_guesses(file) == marked
     assert cli("check", "--params-file", file, "--bag", "bag").code == 0
+
+
+def test_the_published_urdf_is_saved_but_replaces_no_edited_one(init, cli, packs, tmp_path):
+    urdf = write_urdf(tmp_path / "arm.urdf").read_text()
+    drafted, file = init([("/robot_description", START, String(data=urdf)), *messy_recording()])
+    saved = tmp_path / "robot.urdf"
+    assert (drafted["urdf"], saved.read_text()) == (str(saved), urdf)
+    saved.write_text(edited := urdf.replace('upper="3"', 'upper="2"'))
+    words = [*overrides(packs.settings("pi05/tiny")), "--bag", "bag", "--out", file, "--force"]
+    assert cli("init", *words).code == 0
+    assert saved.read_text() == edited != urdf
 
 
 def test_ros_reads_a_draft_as_we_do(init, graph):

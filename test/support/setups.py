@@ -11,8 +11,8 @@ from support.robots import policy_info
 from vla_ros.core.policy_info import with_training
 from vla_ros.recordings.dataset_meta import DatasetMeta, Feature
 from vla_ros.recordings.message_types import IMAGES, JOINT_STATE, STRING
-from vla_ros.recordings.source import Arrival
 from vla_ros.recordings.storage.base import BagTopic
+from vla_ros.recordings.stream import Arrival
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup.check import check_setup
 from vla_ros.setup.training_data import TrainingData
@@ -84,10 +84,10 @@ class Setup:
             self.parameters,
         )
         said = {}
-        for each in report.findings:
-            if each.level != "ok":
-                key = each.level, each.subject
-                said[key] = f"{said.get(key, '')} {each.message}".strip()
+        for each in report.as_json("")["findings"]:
+            if each["level"] != "ok":
+                key = each["level"], each["subject"]
+                said[key] = f"{said.get(key, '')} {each['message']}".strip()
         return said
 
 

@@ -11,7 +11,7 @@ _TOOL_WORDS = {"ee", "eef", "tcp", "tool", "effector", "cartesian", "pose"}
 
 
 def meanings(names: Sequence[str], joints: Sequence[str]) -> list[str]:
-    """For each name, one of the four constants above, or "" if it does not tell.
+    """Give each name one of the four constants above, or "" if it does not tell.
 
     The robot's own `joints` may be called anything, as `tool_roll`, `delta_1` or a gantry's `x`
     are. Only their suffix tells.
@@ -40,12 +40,12 @@ def meanings(names: Sequence[str], joints: Sequence[str]) -> list[str]:
 
 
 def plain(name: str) -> str:
-    """A joint's name without the parts that a driver or a data set adds."""
+    """Strip a joint's name of the parts that a driver or a data set adds."""
     return name.lower().removesuffix(".pos").removesuffix("_joint").removeprefix("main_")
 
 
 def find_joint(trained: str, names: Sequence[str]) -> str | None:
-    """The one of `names` that a training name stands for, perhaps behind a prefix."""
+    """Find the one of `names` that a training name stands for, perhaps behind a prefix."""
     own = plain(trained)
     exact = [each for each in names if plain(each) == own]
     matches = exact or [each for each in names if plain(each).endswith(f"_{own}")]

@@ -1,19 +1,23 @@
 """Compare a robot's description with the training data. The node and `check` both do.
 
-Nothing here needs a message from the robot. `state_range` has the checks that do.
+Nothing here needs a message from the robot. `state_range` has the checks that do. Each mismatch is
+a `Finding` whose kind is the value of `ignore_checks` that accepts it. One that is an error is a
+contradiction: the set-up cannot be right, so chunks are not control_ready.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from vla_ros.checks import column_names
+from vla_ros.checks.agreement import actions_follow_state, is_same_rate
 from vla_ros.checks.training import Training
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import listing
-from vla_ros.core.observation import Array
+from vla_ros.core.finding import Finding
 from vla_ros.core.policy_info import PolicyInfo, camera_keys, short_camera_name
+from vla_ros.core.status import Level
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.columns import JOINT, Column
 from vla_ros.robot.urdf import UrdfJoint
@@ -27,33 +31,28 @@ _CONTRADICTED = {
     column_names.DELTA: (Space.JOINT_POSITION,),
     column_names.POSITION: _RATES,
 }
-_SAG = 0.02  # rad or m that a joint may lie from its target, even if it never moves
 _BEYOND_LIMITS = 0.1  # of a joint's travel, for a calibration that differs from the URDF
 
 
-@dataclass(frozen=True)
-class Mismatch:
-    """One way in which the set-up differs from training."""
-
-    kind: str
-    """The value of `ignore_checks` that accepts it."""
-    text: str
-    is_contradiction: bool = True
-    """Whether the set-up cannot be right, so that chunks are not control_ready."""
-
-    def __str__(self) -> str:
-        override = f" If you are sure, add `{self.kind}` to `ignore_checks`."
-        return self.text + override * self.is_contradiction
+def judge(mismatch: Finding, ignored: Collection[str]) -> Finding:
+    """Make a mismatch a warning if `ignore_checks` has its kind, or else say how to do that."""
+    if mismatch.kind in ignored:
+        message = f"{mismatch.message} `ignore_checks` accepts this."
+        return replace(mismatch, message=message, level=Level.WARN)
+    if mismatch.is_error:
+        message = f"{mismatch.message} If you are sure, add `{mismatch.kind}` to `ignore_checks`."
+        return replace(mismatch, message=message)
+    return mismatch
 
 
 def find_mismatches(
     settings: PolicyNodeSettings, info: PolicyInfo, layout: ChunkLayout, training: Training
-) -> list[Mismatch]:
+) -> list[Finding]:
     found = list(_cameras(settings, info, training))
     rate = settings.control_rate
-    if rate and training.rate and not np.isclose(rate, training.rate, rtol=0.02):
+    if rate and training.rate and not is_same_rate(rate, training.rate):
         text = f"`control_rate` is {rate:g} Hz, but the data set has {training.rate:g}."
-        found.append(Mismatch("rate", text))
+        found.append(Finding("", "rate", text))
     if layout.gaps:  # the columns' spaces and units are not known yet
         return found
     stated = {name for name, each in settings.action.items() if each.space}
@@ -66,16 +65,16 @@ def find_mismatches(
         *_meanings("action_space", layout.actions, training.action_names, joints, stated),
         *_targets(layout, training),
         *_rates(layout, training),
-        *limit_mismatches(settings, layout.state, training, layout.urdf),
+        *_limits(settings, layout.state, training, layout.urdf),
     ]
 
 
-def limit_mismatches(
+def _limits(
     settings: PolicyNodeSettings,
     state: Sequence[Column],
     training: Training,
     urdf: Mapping[str, UrdfJoint],
-) -> Iterator[Mismatch]:
+) -> Iterator[Finding]:
     """The robot made the training data, so in ROS units it must lie within the URDF's limits."""
     if not training.state:
         return
@@ -100,29 +99,16 @@ def limit_mismatches(
             if column.space == Space.GRIPPER:
                 text += " A gripper's width is twice one finger's position."
             is_inside = joint.lower - margin <= mean <= joint.upper + margin
-            yield Mismatch("limits", text, is_contradiction=not is_inside)
-
-
-def unlike_targets(mean: Array, spread: Array, their_mean: Array, their_spread: Array) -> Array:
-    """Per column, whether a state with this mean and deviation cannot have followed the actions."""
-    typical = max(float(np.median(spread)), _SAG)
-    # Actions that all centre on zero are suspect already, so less leeway is needed then.
-    is_centred = len(mean) > 2 and (abs(their_mean) < their_spread / 4).all()
-    leeway = np.maximum(spread, 2 * _SAG) if is_centred else 1.5 * np.maximum(spread, typical)
-    elsewhere = abs(their_mean - mean) > leeway
-    ratio = their_spread / np.maximum(spread, 1e-9)
-    is_moving = spread > typical / 2
-    is_rescaled = is_centred and is_moving.any() and not 1 / 2 < np.median(ratio[is_moving]) < 2
-    factor = 2 if is_rescaled else 3
-    return elsewhere | (is_moving & ((ratio < 1 / factor) | (ratio > factor)))
+            yield Finding("", "limits", text, Level.WARN if is_inside else Level.ERROR)
 
 
 def _cameras(
     settings: PolicyNodeSettings, info: PolicyInfo, training: Training
-) -> Iterator[Mismatch]:
+) -> Iterator[Finding]:
     given, trained = camera_keys(info, settings.cameras), training.cameras
     if trained and (untrained := [key for key in given if key not in trained]):
-        yield Mismatch(
+        yield Finding(
+            "",
             "cameras",
             f"The slot of {listing(map(short_camera_name, untrained))} was empty in training. In "
             f"`cameras`, use only: {listing(map(short_camera_name, trained))}.",
@@ -130,16 +116,17 @@ def _cameras(
     elif missing := [key for key in trained if key not in given]:
         names = listing(map(short_camera_name, missing))
         text = f"The policy was also trained with the camera {names}. Add it to `cameras`."
-        yield Mismatch("cameras", text, is_contradiction=False)
+        yield Finding("", "cameras", text, Level.WARN)
 
 
-def _order(parameter: str, columns: Sequence[Column], trained: Sequence[str]) -> Iterator[Mismatch]:
+def _order(parameter: str, columns: Sequence[Column], trained: Sequence[str]) -> Iterator[Finding]:
     """Only names that have changed places count: a driver may number its joints from 0."""
     names = [column.name for column in columns]
     matches = [column_names.find_joint(name, names) for name in trained[: len(names)]]
     moved = {i: names.index(name) for i, name in enumerate(matches) if name and name != names[i]}
     if moved and sorted(moved) == sorted(moved.values()):
-        yield Mismatch(
+        yield Finding(
+            "",
             "names",
             f"`{parameter}` has {listing(names[index] for index in moved)} in another order than "
             f"training, which had: {listing(trained)}.",
@@ -152,13 +139,14 @@ def _meanings(
     trained: Sequence[str],
     joints: Sequence[str],
     stated: set[str],
-) -> Iterator[Mismatch]:
+) -> Iterator[Finding]:
     """A column whose own space is `stated` is exempt."""
     for column, name, meaning in zip(
         columns, trained, column_names.meanings(trained, joints), strict=False
     ):
         if column.space in _CONTRADICTED.get(meaning, ()) and column.name not in stated:
-            yield Mismatch(
+            yield Finding(
+                "",
                 "names",
                 f"Training called a column {name}, which stands for {meaning}, but it is taken as "
                 f"the {column.space.name.lower()} of {column.name}. Correct `{parameter}`; see "
@@ -167,7 +155,7 @@ def _meanings(
             return
 
 
-def _targets(layout: ChunkLayout, training: Training) -> Iterator[Mismatch]:
+def _targets(layout: ChunkLayout, training: Training) -> Iterator[Finding]:
     """The robot followed its position targets, so they are distributed as the state is."""
     measured = {column.source: index for index, column in enumerate(layout.state)}
     pairs = [
@@ -180,20 +168,21 @@ def _targets(layout: ChunkLayout, training: Training) -> Iterator[Mismatch]:
     state = training.state.in_ros_units(layout.state)
     action = training.action.in_ros_units(layout.actions)
     ours, theirs = np.array(pairs).T
-    unfit = unlike_targets(
+    unfit = ~actions_follow_state(
         state.mean[theirs], state.deviation[theirs], action.mean[ours], action.deviation[ours]
     )
     if not unfit.any():
         return
     first, its_state = ours[unfit][0], theirs[unfit][0]
-    is_centred = (abs(training.action.mean) <= training.action.deviation)[ours].all()
+    is_centered = (abs(training.action.mean) <= training.action.deviation)[ours].all()
     advice = (
-        "They centre on zero, as deltas and velocities do. Set `delta_mask` if the state must be "
+        "They center on zero, as deltas and velocities do. Set `delta_mask` if the state must be "
         "added to them, or correct `action_space`."
-        if is_centred
+        if is_centered
         else "Check `action_space`, the order of `action_names`, and `action.NAME.scale`."
     )
-    yield Mismatch(
+    yield Finding(
+        "",
         "actions",
         f"The actions for {listing(layout.names[index] for index in ours[unfit])} are taken as "
         f"positions, but in training the state did not follow them: {layout.names[first]} was at "
@@ -202,8 +191,8 @@ def _targets(layout: ChunkLayout, training: Training) -> Iterator[Mismatch]:
     )
 
 
-def _rates(layout: ChunkLayout, training: Training) -> Iterator[Mismatch]:
-    """An arm goes back and forth, so its velocities and deltas centre near zero."""
+def _rates(layout: ChunkLayout, training: Training) -> Iterator[Finding]:
+    """An arm goes back and forth, so its velocities and deltas center near zero."""
     action, state = training.action, training.state
     measured = {column.source for column in layout.state}  # as a wheel's, which may turn one way
     rates = [
@@ -214,13 +203,15 @@ def _rates(layout: ChunkLayout, training: Training) -> Iterator[Mismatch]:
     if not action or len(rates) < 2:
         return
     mean, deviation = action.mean[rates], action.deviation[rates]
-    is_off_centre = ((abs(mean) > 2 * deviation) & (deviation > 0)).sum() >= 2
-    follows = False
+    is_off_center = ((abs(mean) > 2 * deviation) & (deviation > 0)).sum() >= 2
+    # Only statistics that nearly equal the state's prove that the actions are positions.
+    equals_state = False
     if state and max(rates) < len(layout.state):
         distance = np.hypot(mean - state.mean[rates], deviation - state.deviation[rates])
-        follows = bool(np.median(distance / np.maximum(state.deviation[rates], 1e-9)) < 0.2)
-    if is_off_centre or follows:
-        yield Mismatch(
+        equals_state = bool(np.median(distance / np.maximum(state.deviation[rates], 1e-9)) < 0.2)
+    if is_off_center or equals_state:
+        yield Finding(
+            "",
             "actions",
             f"The actions for {listing(layout.names[index] for index in rates)} are taken as "
             "velocities or deltas, but in training they were distributed as positions are. "

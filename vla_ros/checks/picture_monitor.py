@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from vla_ros.core.chunk import Space
+from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Array, Observation
+from vla_ros.core.status import Level
 from vla_ros.core.units import to_ns
 from vla_ros.robot.columns import TOOL_QUANTITIES, Column
-from vla_ros.sensing.problem import Problem
 
 _SAMPLES = 64  # pixels that are read along a frame's longer side, at least
 _FLAT = 3.0  # grey levels of deviation, which sensor noise alone reaches
 _FROZEN_AFTER = to_ns(1.0)
-_CAMERA_LAG = to_ns(0.3)  # by which a picture may show a motion later than the joints do
-_MOTION = {"rad": 0.05, "m": 0.01}  # that a camera which sees the arm cannot miss
+_CAMERA_LAG = to_ns(0.3)  # a picture may show a motion this much later than the joints do
+_MOTION = {"rad": 0.05, "m": 0.01}  # a camera that sees the arm cannot miss this much motion
 _ASPECT_TOLERANCE = 0.05
 
 
@@ -41,7 +42,7 @@ class PictureMonitor:
         self._explained_at = 0
         """When the arm's rest last explained why the picture stands still."""
         self._is_noisy = self._has_shown_colour = self._should_differ = False
-        self.problems: list[Problem] = []
+        self.problems: list[Finding] = []
 
     @property
     def is_blind(self) -> bool:
@@ -73,7 +74,7 @@ class PictureMonitor:
             self._explained_at = stamp
         self._has_shown_colour = self._has_shown_colour or np.ptp(pixels, axis=0).max() > 1
         found = [*self._content_faults(stamp), *self._shape_faults(*frame.shape[:2])]
-        self.problems = [Problem(self._topic, kind, detail) for kind, detail in found]
+        self.problems = [Finding(self._topic, kind, detail, Level.WARN) for kind, detail in found]
 
     def _content_faults(self, stamp: int) -> Iterator[tuple[str, str]]:
         if self._pixels.std(axis=(1, 2)).max() < _FLAT:

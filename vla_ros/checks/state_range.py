@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vla_ros.checks.mismatches import Mismatch
 from vla_ros.checks.training import Distribution, Training
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import listing
+from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Array
+from vla_ros.core.status import Level
 from vla_ros.robot.columns import Column
 
 UNUSUAL, FAR = 1.0, 4.0
-"""Values of `StateRange.excess`."""
+"""The values of `StateRange.excess` at which a state is unusual, and far from training."""
 
 _DEGREES = 180 / math.pi
 # The deviation of a sensor at rest, in ROS units. A few ticks of a hobby servo are 0.005 rad.
@@ -21,7 +22,7 @@ _ANGLE_NOISE, _OTHER_NOISE = 0.005, 0.0005
 
 
 class StateRange:
-    """Where the training data had each state column. Arrays are [width], in the policy's units."""
+    """The range of each state column in training. Arrays are [width], in the policy's units."""
 
     def __init__(self, columns: Sequence[Column], known: Distribution, in_percent: bool) -> None:
         self.columns, self._in_percent, width = columns, in_percent, len(columns)
@@ -48,7 +49,7 @@ class StateRange:
         return cls(columns, training.state, training.in_percent)
 
     def excess(self, index: int, values: Array | float) -> float:
-        """How far values lie outside a column's training range, in about its deviations."""
+        """Measure how far values lie outside a column's training range, in its deviations."""
         beyond = np.maximum(self.low[index] - values, values - self.high[index])
         return float(max(np.max(beyond), 0.0) / self._unit[index])
 
@@ -56,8 +57,8 @@ class StateRange:
         """Take note of a state, for `unit_mismatch`. Its unknown values are NaN."""
         self._reach = float(np.nanmax([self._reach, *abs(state[self._angles])]))
 
-    def compare(self, state: Array) -> Iterator[Mismatch]:
-        """What is wrong with the newest state."""
+    def compare(self, state: Array) -> Iterator[Finding]:
+        """Yield what is wrong with the newest state."""
         self.note(state)
         if mismatch := self.unit_mismatch():
             yield mismatch  # all else would follow from this
@@ -66,9 +67,9 @@ class StateRange:
                 f"The state of {listing(far)} is far outside the training data. Move the robot to "
                 "a pose of training, or find the cause with `vla-ros check`."
             )
-            yield Mismatch("state", text, is_contradiction=False)
+            yield Finding("", "state", text, Level.WARN)
 
-    def unit_mismatch(self) -> Mismatch | None:
+    def unit_mismatch(self) -> Finding | None:
         """The range alone misses radians fed to statistics in degrees: they only look constant."""
         if not self._angles:
             return None
@@ -94,4 +95,4 @@ class StateRange:
             )
         else:
             return None
-        return Mismatch("units", text)
+        return Finding("", "units", text)

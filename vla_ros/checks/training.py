@@ -26,7 +26,7 @@ class Distribution:
 
     @classmethod
     def of(cls, statistics: Mapping[str, ArrayLike], width: int) -> "Distribution | None":
-        """From `mean` and `std`, and `min` and `max`, where they are finite and this wide."""
+        """Take `mean` and `std`, and also `min` and `max`, if they are finite and this wide."""
         arrays = {name: np.asarray(values, np.float64) for name, values in statistics.items()}
         known = {n: a for n, a in arrays.items() if a.shape == (width,) and np.isfinite(a).all()}
         if not width or not {"mean", "std"} <= known.keys():
@@ -47,17 +47,17 @@ class Distribution:
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """Values are in the policy's units. Whatever is empty, 0 or None is unknown."""
+    """The training data, in the policy's units. Whatever is empty, 0 or None is unknown."""
 
     state: Distribution | None = None
     action: Distribution | None = None
-    """Of the model's output, so of deltas in the columns that `delta_mask` marks."""
+    """It describes the model's output, which is a delta in the columns that `delta_mask` marks."""
     state_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
     cameras: Mapping[str, str] = field(default_factory=dict)
     """The policy's cameras that got frames, each with its key in the data set or else ""."""
     frame_sizes: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    """By the policy's camera, the height and width (pixels)."""
+    """The height and width of each camera's frames (pixels)."""
     rate: float = 0.0
     in_percent: bool = False
     """Whether joints are known to be in percent of their calibrated range."""
@@ -105,7 +105,7 @@ class Training:
 
 
 def _leeway(state: Distribution) -> Array:
-    """How far the mean of another selection of the same episodes may lie."""
+    """Return how far the mean of another selection of the same episodes may lie."""
     return state.deviation + np.median(state.deviation) + 1e-6
 
 
@@ -116,7 +116,7 @@ def _feature(known: Distribution | None, names: tuple[str, ...]) -> Feature:
 
 
 def _dataset_cameras(info: PolicyInfo, dataset: DatasetMeta) -> dict[str, str]:
-    """Pair the policy's cameras with the data set's. Empty where that is not certain."""
+    """Pair the policy's cameras with the data set's, or none where that is not certain."""
     found = {key: matching_cameras(key, dataset.cameras) for key in info.cameras}
     named = {key: matches[0] for key, matches in found.items() if len(matches) == 1}
     family = find_family(info.family)

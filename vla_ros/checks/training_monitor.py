@@ -1,11 +1,15 @@
 """The policy node's running comparison of its set-up and its inputs with the training data."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 
-from vla_ros.checks.mismatches import Mismatch, find_mismatches
+from vla_ros.checks.mismatches import find_mismatches, judge
 from vla_ros.checks.picture_monitor import PictureMonitor
 from vla_ros.checks.state_range import StateRange
 from vla_ros.checks.training import Training
+from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Observation
 from vla_ros.core.policy_info import PolicyInfo, camera_keys
 from vla_ros.robot.chunk_layout import ChunkLayout
@@ -13,35 +17,40 @@ from vla_ros.settings.node import PolicyNodeSettings
 
 
 class TrainingMonitor:
-    """Its mismatches leave out the kinds in `ignore_checks`."""
+    """Keeps the mismatches with training, except for the kinds in `ignore_checks`."""
 
     def __init__(self, settings: PolicyNodeSettings, info: PolicyInfo, layout: ChunkLayout) -> None:
-        self._settings, training = settings, Training.gather(info)
+        self._settings, self._layout, training = settings, layout, Training.gather(info)
         self._range = None if layout.gaps else StateRange.of(layout.state, training)
         self._pictures = picture_monitors(settings, info, layout, training)
-        self._static = find_mismatches(settings, info, layout, training)
-        self._of_state: list[Mismatch] = []
+        self._of_setup = self._unless_ignored(find_mismatches(settings, info, layout, training))
+        self._of_state: list[Finding] = []
 
     @property
-    def contradictions(self) -> list[Mismatch]:
-        """Why chunks must not be control_ready."""
-        found = self._heeded([*self._static, *self._of_state])
-        return [each for each in found if each.is_contradiction]
+    def contradictions(self) -> list[Finding]:
+        """The mismatches that keep chunks from being control_ready."""
+        return [each for each in (*self._of_setup, *self._of_state) if each.is_error]
 
     @property
-    def setup_warnings(self) -> list[Mismatch]:
-        return [each for each in self._heeded(self._static) if not each.is_contradiction]
+    def setup_warnings(self) -> list[str]:
+        """All that is wrong with the set-up, starting with why chunks are not control_ready."""
+        layout = self._layout
+        gaps = [f"{'; '.join(layout.gaps)}."] if layout.gaps else []
+        return [
+            *(f"Chunks are not control_ready: {each}" for each in (*gaps, *self.contradictions)),
+            *layout.warnings,
+            *(str(each) for each in self._of_setup if not each.is_error),
+        ]
 
     @property
-    def sensor_warnings(self) -> list[Mismatch]:
-        """About the last observation."""
-        of_pictures = [
-            Mismatch("cameras", str(problem), is_contradiction=False)
+    def sensor_warnings(self) -> list[Finding]:
+        """The warnings about the last observation."""
+        of_pictures = self._unless_ignored(
+            replace(problem, kind="cameras")
             for monitor in self._pictures.values()
             for problem in monitor.problems
-        ]
-        found = self._heeded([*of_pictures, *self._of_state])
-        return [each for each in found if not each.is_contradiction]
+        )
+        return [each for each in (*of_pictures, *self._of_state) if not each.is_error]
 
     @property
     def is_blind(self) -> bool:
@@ -61,16 +70,16 @@ class TrainingMonitor:
             monitor.note(observation, camera, is_driven=is_driven)
         if self._range:
             newest = np.atleast_2d(np.asarray(observation.state))[-1]
-            self._of_state = list(self._range.compare(newest))
+            self._of_state = self._unless_ignored(self._range.compare(newest))
 
-    def _heeded(self, found: list[Mismatch]) -> list[Mismatch]:
-        return [each for each in found if each.kind not in self._settings.ignore_checks]
+    def _unless_ignored(self, found: Iterable[Finding]) -> list[Finding]:
+        return [judge(each, ()) for each in found if each.kind not in self._settings.ignore_checks]
 
 
 def picture_monitors(
     settings: PolicyNodeSettings, info: PolicyInfo, layout: ChunkLayout, training: Training
 ) -> dict[str, PictureMonitor]:
-    """By the names in `cameras`."""
+    """Make a monitor for each name in `cameras`."""
     return {
         name: PictureMonitor(
             settings.camera_settings(name).topic, layout.state, training.frame_sizes.get(key, ())

@@ -1,9 +1,8 @@
-"""All that the policy node does, without ROS: messages in, chunks and health out."""
+"""The policy node's loop, without ROS: messages come in, and chunks go out."""
 
 import contextlib
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,11 +13,10 @@ from vla_ros.checks.training_monitor import TrainingMonitor
 from vla_ros.core.chunk import Chunk, Stream
 from vla_ros.core.errors import SettingsError, VlaError
 from vla_ros.core.observation import Observation
-from vla_ros.core.placement import Placement
 from vla_ros.core.report import ExecutorReport
 from vla_ros.core.status import Level, Status
-from vla_ros.core.throttle import Throttle
 from vla_ros.core.units import to_seconds
+from vla_ros.pipeline.diagnostics import Reporter
 from vla_ros.pipeline.scheduler import Scheduler
 from vla_ros.robot.chunk_layout import ChunkLayout, Inference
 from vla_ros.robot.columns import Source
@@ -29,11 +27,6 @@ from vla_ros.sensing.observer import CLOCK_JUMP, Observer
 from vla_ros.settings.node import PolicyNodeSettings
 
 _LOOK_PERIOD = 0.2  # seconds between the looks that a blind policy takes at its cameras
-_STARTUP_GRACE = 2.0  # seconds that discovery may take, without warnings of silent topics
-_BLIND = (
-    "The policy is blind: every camera is flat or frozen. If that is as it should be, add "
-    "`cameras` to `ignore_checks`."
-)
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +41,11 @@ class _Pending:
 
 
 class Pipeline:
-    """Stores messages from the start, and infers while active. Times are ROS time."""
+    """Stores messages from the start, and infers while active.
+
+    `now` is ROS time in nanoseconds. `steady` reads the clock for timeouts and latencies, in
+    seconds. A simulator that runs in lock-step passes its own.
+    """
 
     def __init__(
         self,
@@ -56,7 +53,10 @@ class Pipeline:
         supervisor: Supervisor,
         resolve: Callable[[str], str] = str,
         other_encodings: Decoder | None = None,
+        *,
+        steady: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._steady, self._reporter = steady, Reporter(supervisor, steady)
         self.supervisor, self._resolve, self._other_encodings = supervisor, resolve, other_encodings
         self._robot_description = ""
         self._fit_to_policy(settings)
@@ -66,13 +66,9 @@ class Pipeline:
         self._stream: Stream | None = None
         self._pending: _Pending | None = None
         self.observation: Observation | None = None
-        """The last one that the policy was given."""
+        """The last observation that the policy was given."""
         self._outbox: list[Chunk] = []
-        self._timings: dict[str, float] = {}
-        self._published: deque[float] = deque(maxlen=10)
-        self._chunks, self._next_look = 0, 0.0
-        self._last_problem: tuple[Level, str] | None = None
-        self._throttle, self._created, self._was_unhealthy = Throttle(), time.monotonic(), False
+        self._next_look = 0.0
 
     def _fit_to_policy(self, settings: PolicyNodeSettings) -> None:
         """Build all that depends on the checkpoint."""
@@ -90,7 +86,7 @@ class Pipeline:
             info.history_gap,
             info.flow_steps,
         )
-        for warning in self._setup_warnings():
+        for warning in self._monitor.setup_warnings:
             logger.warning(warning)
 
     @property
@@ -104,7 +100,7 @@ class Pipeline:
     def deactivate(self, now: int, reason: str = "deactivated") -> None:
         if self._stream:
             self._outbox += self._stream.cancel(now, reason)
-        self._stream, self._last_problem = None, None
+        self._stream, self._reporter.last_problem = None, None
 
     def close(self) -> None:
         """Free the buffered frames, which reference cycles would keep until a full collection."""
@@ -132,18 +128,18 @@ class Pipeline:
         with contextlib.suppress(SettingsError):  # the executor reports it, and does not move
             self.layout.compare_urdf(read_urdf(content, "robot_description"))
             if self.layout.gaps:
-                self._warn("robot_description", self._not_ready()[0])
+                self._reporter.warn("robot_description", self._monitor.setup_warnings[0])
 
     def feed(self, topic: str, message: Any, now: int) -> None:
         if problem := self._observer.feed(topic, message, now):
-            self._warn((problem.source, problem.kind), str(problem))
+            self._reporter.warn_of(problem)
 
     def note_published(self, seconds: float) -> None:
         """Record how long it took to build and publish a chunk."""
-        self._timings["publish"] = seconds
+        self._reporter.timings["publish"] = seconds
 
     def note_report(self, report: ExecutorReport) -> None:
-        self._scheduler.note_report(report, time.monotonic())
+        self._scheduler.note_report(report, self._steady())
 
     def step(self, now: int) -> list[Chunk]:
         """Call after every message, and whenever the supervisor wakes. Returns what to publish."""
@@ -153,8 +149,8 @@ class Pipeline:
             self._change_checkpoint(now)
         if outcome and self._pending and self._pending.stream is self._stream:
             if isinstance(outcome, VlaError):
-                self._last_problem = (Level.ERROR, str(outcome))
-                self._warn(type(outcome), str(outcome))
+                self._reporter.last_problem = (Level.ERROR, str(outcome))
+                self._reporter.warn(type(outcome), str(outcome))
             else:
                 self._outbox.append(self._make_chunk(outcome, self._pending, now))
         if self._monitor.is_blind:
@@ -165,65 +161,18 @@ class Pipeline:
         return chunks
 
     def sensor_status(self, now: int) -> Status:
-        """The sensors' diagnostics. It also logs their problems, so call it regularly."""
-        problems = self._observer.problems(now)
-        if self.active and self._past_startup:
-            for problem in problems:
-                self._warn((problem.source, problem.kind), str(problem))
-            if self._was_unhealthy and not problems and self._throttle.allows("recovered"):
-                logger.info("The sensors are healthy again.")
-            self._was_unhealthy = bool(problems)
-        blindness = [_BLIND] if self._monitor.is_blind else []
-        doubts = self._monitor.sensor_warnings if self.active or blindness else []
-        level = Level.ERROR if problems or blindness else Level.WARN if doubts else Level.OK
-        message = " | ".join(map(str, [*problems, *blindness, *doubts])) or "OK"
-        return Status(level, message, self._observer.measurements(now))
+        """Return the sensors' diagnostics. This also logs their problems, so call it regularly."""
+        return self._reporter.sensor_status(self._observer, self._monitor, now, active=self.active)
 
     def policy_status(self) -> Status:
-        """The policy's diagnostics: its faults, placement and latency per stage."""
-        supervisor, policy = self.supervisor, self.supervisor.policy
-        running = supervisor.accepted
-        is_remote = Placement.parse((policy or running).placement).is_remote
-        notes = [self._last_problem] if self._last_problem else []
-        if supervisor.fault or not policy:
-            notes.append((Level.WARN if policy else Level.ERROR, supervisor.fault or "Loading."))
-        if supervisor.switching:
-            wanted, same_model = supervisor.wanted, supervisor.wanted.model == running.model
-            target = wanted.placement if same_model else wanted.checkpoint
-            notes.append((Level.OK, f"Switching to {target}."))
-        if self.active and self.paused:
-            notes.append((Level.OK, "Paused until a task is set."))
-        elif self.active and not self._observer.has_task:
-            notes.append((Level.WARN, "Waiting for a task. Set `task`, or publish one."))
-            if self._past_startup:
-                self._warn("task", notes[-1][1])
-        notes += [(Level.WARN, warning) for warning in self._setup_warnings()]
-        notes += [(Level.WARN, warning) for warning in (policy.warnings if policy else ())]
-        elapsed = time.monotonic() - self._published[0] if self._published else 0.0
-        values = {
-            "state": "active" if self.active else "inactive",
-            "policy": (policy or supervisor).info.family,
-            "checkpoint": "" if is_remote else running.checkpoint,
-            "switching": supervisor.switching,
-            "placement": policy.placement if policy else "",
-            "precision": policy.precision if policy else "",
-            "device": policy.device if policy else "",
-            "cosmos_device": policy.cosmos_device if policy else "",
-            "worker_pid": policy.pid if policy else 0,
-            "pacing": "stop_and_go" if self._scheduler.stop_and_go else "continuous",
-            "restarts": supervisor.restarts,
-            "stream_id": self._stream.id if self._stream else 0,
-            "chunks": self._chunks,
-            "chunk_rate_hz": (len(self._published) - 1) / elapsed if elapsed else 0.0,
-            **{f"{stage}_ms": 1000 * seconds for stage, seconds in self._timings.items()},
-        }
-        notes.sort(key=lambda note: -note[0])
-        level = notes[0][0] if notes else Level.OK
-        return Status(level, " | ".join(text for _, text in notes) or "OK", values)
-
-    @property
-    def _past_startup(self) -> bool:
-        return time.monotonic() - self._created > _STARTUP_GRACE
+        """Return the policy's diagnostics: its faults, placement and latency per stage."""
+        return self._reporter.policy_status(
+            self._monitor,
+            stream_id=self._stream.id if self._stream else None,
+            paused=self.paused,
+            has_task=self._observer.has_task,
+            stop_and_go=self._scheduler.stop_and_go,
+        )
 
     def _change_checkpoint(self, now: int) -> None:
         """Start a new stream. The buffers stay, or the executor would fault on silent sensors."""
@@ -249,26 +198,25 @@ class Pipeline:
 
     def _look(self, now: int) -> None:
         """See whether the pictures are back. This needs no task, so it works in a pause too."""
-        if time.monotonic() >= self._next_look and (observation := self._observer.observe(now)):
-            self._next_look = time.monotonic() + _LOOK_PERIOD
+        if self._steady() >= self._next_look and (observation := self._observer.observe(now)):
+            self._next_look = self._steady() + _LOOK_PERIOD
             self._monitor.note(observation)
 
     def _observe(self, stream: Stream, now: int) -> None:
-        start = time.monotonic()
+        start = self._steady()
         not_before = self._scheduler.not_before(start)
         if not_before is None:
             return
         if observation := self._observer.observe(now, not_before):
             self._monitor.note(observation, is_driven=self._scheduler.is_driving(start))
             for mismatch in (*self._monitor.sensor_warnings, *self._monitor.contradictions):
-                self._warn(mismatch, str(mismatch))
+                self._reporter.warn(mismatch, str(mismatch))
             if self._monitor.is_blind:
-                self._warn(_BLIND, _BLIND)
                 return
             guidance = self._scheduler.begin(observation.stamp_ns, start)
             if not (self.supervisor.policy and self.supervisor.policy.info.flow_steps):
-                guidance = None  # another project's server has taken over
-            seconds = time.monotonic() - start
+                guidance = None  # another project's server has replaced the policy
+            seconds = self._steady() - start
             timing, measured = self._observer.last_timing, self._observer.last_measured
             self._pending = _Pending(stream, timing, measured, seconds, bool(guidance))
             self.supervisor.submit(observation, guidance)
@@ -276,9 +224,7 @@ class Pipeline:
 
     def _make_chunk(self, result: Result, pending: _Pending, now: int) -> Chunk:
         stamp, prediction, settings = result.observation.stamp_ns, result.prediction, self.settings
-        self._timings = {"observe": pending.observe_seconds, **prediction.timings}
-        self._published.append(steady := time.monotonic())
-        self._chunks += 1
+        steady = self._steady()
         timing = self._scheduler.finish(stamp, prediction.timings["total"], now, steady)
         warnings = list(prediction.warnings)
         if timing.valid_until < now and settings.pacing == "continuous":
@@ -286,16 +232,15 @@ class Pipeline:
                 f"A chunk took {to_seconds(now - stamp):.2f} s, and has expired when it is "
                 "published. Set `pacing` to auto, or use a faster `placement` or `precision`."
             )
-            self._warn("late", warnings[-1])
-        self._last_problem = (Level.WARN, " | ".join(warnings)) if warnings else None
+            self._reporter.warn("late", warnings[-1])
+        timings = {"observe": pending.observe_seconds, **prediction.timings}
+        self._reporter.note_chunk(timings, warnings)
         extras = {
             "guided": str(pending.guided).lower(),
             **{name: f"{seconds:.4f}" for name, seconds in pending.timing.items()},
         }
         actions = self.layout.to_ros(prediction.actions[: timing.rows], pending.measured)
-        inference = Inference(
-            result.family, result.placement, result.precision, self._timings["total"]
-        )
+        inference = Inference(result.family, result.placement, result.precision, timings["total"])
         chunk = self.layout.chunk(stamp, result.observation.task, actions, inference)
         chunk = replace(
             chunk,
@@ -308,16 +253,3 @@ class Pipeline:
         chunk = pending.stream.number(chunk)
         self._scheduler.note_sent(chunk, prediction.actions, now, steady)
         return chunk
-
-    def _not_ready(self) -> list[str]:
-        """Why chunks are not control_ready. Empty if they are."""
-        gaps = [f"{'; '.join(self.layout.gaps)}."] if self.layout.gaps else []
-        reasons = [*gaps, *self._monitor.contradictions]
-        return [f"Chunks are not control_ready: {reason}" for reason in reasons]
-
-    def _setup_warnings(self) -> list[str]:
-        return [*self._not_ready(), *self.layout.warnings, *map(str, self._monitor.setup_warnings)]
-
-    def _warn(self, key: object, message: str) -> None:
-        if self._throttle.allows(key):
-            logger.warning(message)

@@ -35,7 +35,7 @@ class Timing:
 class _Sent:
     chunk: Chunk
     actions: Array
-    """[rows, action width], in the checkpoint's units."""
+    """The shape is [rows, action width], in the checkpoint's units."""
     began: int
     steady: float
 
@@ -76,7 +76,7 @@ class Scheduler:
         self._observed_at_rest = True
 
     def inherit(self, other: "Scheduler") -> None:
-        """Take over what the scheduler of the previous policy knew of the executor."""
+        """Keep what the scheduler of the previous policy knew of the executor."""
         self._report, self._reported_at = other._report, other._reported_at
         self._moved_until = other._moved_until
 
@@ -98,7 +98,7 @@ class Scheduler:
         return bool(report and report.moving and not report.dry_run)
 
     def not_before(self, steady: float) -> int | None:
-        """The earliest stamp for the next observation, or None while none may be taken."""
+        """Return the earliest stamp for the next observation, or None while none may be taken."""
         report, last = self._fresh_report(steady), self._sent[-1] if self._sent else None
         if report and last and report.received != last.key and steady - last.steady < _ACK_TIMEOUT:
             return None
@@ -129,7 +129,7 @@ class Scheduler:
         return None
 
     def finish(self, stamp: int, inference_seconds: float, now: int, steady: float) -> Timing:
-        """The timing of the chunk for the observation last begun."""
+        """Return the timing of the chunk for the observation last begun."""
         self._pacer.record_latency(inference_seconds)
         self._latencies.append(now - stamp)
         report = self._fresh_report(steady)

@@ -98,12 +98,12 @@ def _parse_scalar(text: str) -> Any:
 
 
 def parameter(default: Any, description: str, **rules: Any) -> Any:
-    """A dataclass field that is also a ROS parameter. `rules` are those of `Declaration`."""
+    """Make a dataclass field that is also a ROS parameter. `rules` are those of `Declaration`."""
     return dataclasses.field(default=default, metadata={"description": description, **rules})
 
 
 def declarations(settings_class: type) -> dict[str, Declaration]:
-    """The `parameter` fields of a settings dataclass, by name."""
+    """Return the `parameter` fields of a settings dataclass, by name."""
     return _read_declarations(settings_class)
 
 

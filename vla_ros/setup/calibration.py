@@ -17,12 +17,12 @@ class CalibratedJoint:
     """The range that LeRobot maps to -100..100, or for a gripper to 0..100."""
 
     travel: float
-    """Its length (rad)."""
+    """The length of the range (rad)."""
     is_inverted: bool
 
 
 def read_calibration(path: str | Path) -> dict[str, CalibratedJoint]:
-    """By the motor's name."""
+    """Return each motor's range by its name."""
     try:
         content = read_json(user_path(path))
     except CheckpointError as error:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from vla_ros.checks import column_names
-from vla_ros.checks.mismatches import unlike_targets
+from vla_ros.checks.agreement import actions_follow_state
 from vla_ros.checks.training import Training
-from vla_ros.core.errors import BagError, listing
+from vla_ros.core.errors import listing
 from vla_ros.core.policy_info import (
     OTHER_SERVER_FAMILY,
     PolicyInfo,
@@ -15,9 +15,6 @@ from vla_ros.core.policy_info import (
     describe_state_width,
     short_camera_name,
 )
-from vla_ros.recordings.message_types import IMAGES, JOINT_STATE
-from vla_ros.recordings.replay import likely_task_topics
-from vla_ros.recordings.source import Source, describe_topics, topics_of
 from vla_ros.robot import columns
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.building import build_settings
@@ -29,28 +26,10 @@ from vla_ros.setup.guess_cameras import colour_topics, match_cameras
 from vla_ros.setup.guess_outputs import Controller, output_entry
 from vla_ros.setup.guess_units import JointRanges, unit_entries
 from vla_ros.setup.sections import has_outputs
-from vla_ros.setup.survey import Survey, description_topics
+from vla_ros.setup.survey import Survey
 
 # In Hz. Joints that come faster have their driver's rate, and not the data's.
 _USUAL_RATES = (5.0, 10.0, 15.0, 20.0, 25.0, 30.0, 50.0, 60.0)
-
-
-def survey_source(source: Source, seconds: float) -> Survey:
-    """Collect statistics of the image, joint state and task topics for up to `seconds`."""
-    survey = Survey(source)
-    sensors = topics_of(source, [*IMAGES, JOINT_STATE])
-    for arrival in source.messages(
-        [*sensors, *likely_task_topics(source), *description_topics(source)]
-    ):
-        if arrival.elapsed > seconds:
-            break
-        survey.add(arrival)
-    if survey.topics.keys().isdisjoint(sensors):
-        raise BagError(
-            "No image or joint state arrived, so nothing can be drafted. Start the robot's "
-            f"drivers, or give a recording of them as --bag. Topics: {describe_topics(source)}."
-        )
-    return survey
 
 
 class Draft:
@@ -204,25 +183,24 @@ class Draft:
             return Entry("action_space", "joint_velocity", "By the names in training.", True)
         if {column_names.CARTESIAN, column_names.DELTA} & {*meanings}:
             doubt = f"Training called the actions {listing(self._training.action_names)}."
-        elif action and self._training.state:
-            doubt = "In training, the actions did not follow the state." * self._is_apart()
+        elif self._actions_are_no_targets():
+            doubt = "In training, the actions did not follow the state."
+        elif info.family == OTHER_SERVER_FAMILY and not (action and self._training.state):
+            doubt = "The server does not say. openpi's DROID policies give velocities."
         else:
-            is_foreign = info.family == OTHER_SERVER_FAMILY
-            doubt = "The server does not say. openpi's DROID policies give velocities." * is_foreign
-        if not doubt:
             note = "Or joint_velocity, or end_effector_delta."
             return Entry("action_space", "joint_position", note, guessed=True)
         note = f"joint_position, joint_velocity or end_effector_delta. {doubt} See docs/columns.md."
         return Entry("action_space", None, note, guessed=True)
 
-    def _is_apart(self) -> bool:
+    def _actions_are_no_targets(self) -> bool:
         """Whether actions as wide as the state are clearly no targets for it."""
         state, action = self._training.state, self._training.action
         if not state or not action or len(state.mean) != len(action.mean):
             return False
         arm = slice(-1)  # the last column is usually a gripper's, which may have a unit of its own
         known = (state.mean, state.deviation, action.mean, action.deviation)
-        return len(state.mean) > 1 and bool(unlike_targets(*(x[arm] for x in known)).any())
+        return len(state.mean) > 1 and not actions_follow_state(*(x[arm] for x in known)).all()
 
     def _state_topics(self, joints: list[str]) -> Entry:
         chosen = list(dict.fromkeys(self._measured[joint] for joint in joints))
@@ -252,7 +230,7 @@ class Draft:
     def _conversions(
         self, joints: list[str], grippers: list[str], renamed: dict[str, dict[str, str]]
     ) -> Iterator[Entry]:
-        """`units`, and one `joint` entry with both the scales and the twin arms' sources."""
+        """Yield `units`, and one `joint` entry with both the scales and the twin arms' sources."""
         scales = Entry("joint", None)
         for entry in unit_entries(joints, grippers, self._training, self._ranges):
             if entry.name == "joint" and renamed:

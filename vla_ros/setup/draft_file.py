@@ -39,7 +39,7 @@ def render_draft(entries: list[Entry]) -> str:
 
 
 def unconfirmed_guesses(path: Path) -> list[str]:
-    """The names of the parameters that are still marked GUESS in a file."""
+    """Return the names of the parameters that are still marked GUESS in a file."""
     return _MARK.findall(path.read_text(encoding="utf-8", errors="replace"))
 
 

@@ -16,7 +16,7 @@ _SLOTS = {"image0": "top", "image1": "wrist left", "image2": "wrist right"}
 
 
 def colour_topics(survey: Survey) -> list[str]:
-    """One topic per camera, with grey ones last."""
+    """Choose one topic for each camera, and put the grey ones last."""
     usable = {name: topic.frame for name, topic in survey.topics.items() if topic.frame}
     single = [n for n in usable if not (n.endswith("/compressed") and n[:-11] in usable)]
     return sorted(single, key=lambda name: (" mono" in usable[name], natural_order(name)))

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from vla_ros.checks.column_names import find_joint
 from vla_ros.recordings.bag_files import natural_order
+from vla_ros.recordings.stream import is_named_like_a_command
 from vla_ros.robot.columns import Source, is_gripper_name
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.setup.survey import Survey
 
 _NOT_AN_ARM = re.compile(r"wheel|caster|laser|lidar", re.IGNORECASE)
-_COMMANDS = re.compile(r"leader|master|command|cmd|target|desired|teleop|action", re.IGNORECASE)
 # From the base to the tip, for arms whose joints have names and no numbers.
 _ALONG_THE_ARM = ("waist", "pan", "shoulder", "upper", "elbow", "forearm", "wrist")
 
@@ -34,7 +34,7 @@ def measured_joints(survey: Survey) -> dict[str, str]:
 def twin_arms(survey: Survey) -> dict[str, str]:
     """Map a prefix, such as `left_`, to each of the topics that carry the same joint names.
 
-    The prefix is what tells a topic's name from the others. Empty where there are no such topics.
+    The prefix is what tells a topic's name from the others. Most robots have no such topics.
     """
     topics = sorted(_state_topics(survey), key=lambda name: (_side(name), natural_order(name)))
     joints = [set(survey.topics[topic].joints) for topic in topics]
@@ -54,7 +54,7 @@ def twin_arms(survey: Survey) -> dict[str, str]:
 
 
 def match_names(trained: Sequence[str], measured: Sequence[str]) -> list[str] | None:
-    """The robot's column for each training name, or None unless every match is unique."""
+    """Return the robot's column for each training name, or None unless every match is unique."""
     found = []
     for name in trained:
         source = Source.named(name)
@@ -98,7 +98,7 @@ def order_joints(measured: Sequence[str], urdf: Mapping[str, UrdfJoint], width: 
 def _state_topics(survey: Survey) -> list[str]:
     """Command-like topics are used only if there is no other."""
     topics = [name for name, topic in survey.topics.items() if topic.joints]
-    return [name for name in topics if not _COMMANDS.search(name)] or topics
+    return [name for name in topics if not is_named_like_a_command(name)] or topics
 
 
 def _side(name: str) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 
 from vla_ros.core.errors import listing
 from vla_ros.executor.feedback import ControllerStatus
-from vla_ros.recordings.source import Source
+from vla_ros.recordings.stream import MessageStream
 from vla_ros.setup.draft_file import Entry
-from vla_ros.setup.executor_check import LiveSource
+from vla_ros.setup.executor_check import LiveStream
 from vla_ros.setup.guess_units import JointRanges
 
 _GRIP_FORCE, _GRIP_TORQUE = 20.0, 1.0  # N and N m; a gentle grip, for the user to confirm
@@ -23,12 +23,12 @@ class Controller:
     status: ControllerStatus
 
 
-def find_controllers(source: Source) -> list[Controller]:
-    """Active ones first, and among those the trajectory controllers. A bag has none."""
-    if not isinstance(source, LiveSource):
+def find_controllers(stream: MessageStream) -> list[Controller]:
+    """List the active ones first, and among those the trajectory controllers. A bag has none."""
+    if not isinstance(stream, LiveStream):
         return []
-    topics = source.command_topics()
-    statuses = source.probe({topic: (topic, kind, "") for topic, kind in topics.items()})
+    topics = stream.command_topics()
+    statuses = stream.probe({topic: (topic, kind, "") for topic, kind in topics.items()})
     found = [Controller(topics[topic], status) for topic, status in sorted(statuses.items())]
     return sorted(found, key=lambda c: (c.status.inactive, "JointTrajectory" not in c.interface))
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from vla_ros.checks.column_names import find_joint
+from vla_ros.checks.spread import Spread
 from vla_ros.checks.training import Distribution, Training
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.robot.columns import Source
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.setup.calibration import LAST_TICK, CalibratedJoint
 from vla_ros.setup.draft_file import Entry
-from vla_ros.setup.survey import Spread
 
 Range = tuple[float, float]
 
@@ -35,12 +35,12 @@ class JointRanges:
         return (joint.lower, joint.upper) if 0 < joint.upper - joint.lower < 1e6 else None
 
     def travel(self, name: str) -> Range | None:
-        """The URDF's limits, or else the range that the joint was seen to move through."""
+        """Return the URDF's limits, or else the range that the joint was seen to move through."""
         seen = self.seen.get(name)
         return self.limits(name) or ((seen.low, seen.high) if seen and seen.deviation else None)
 
     def calibrated(self, columns: Sequence[str], grippers: Sequence[str]) -> dict[str, Range]:
-        """The ROS positions that are each motor's lowest and highest percent.
+        """Return the ROS positions that are each motor's lowest and highest percent.
 
         An arm joint's zero is the middle of its range, as in LeRobot's degrees. A gripper's range
         starts at its lower limit.
@@ -109,7 +109,7 @@ def _units(state: Distribution, arm: list[int]) -> Entry:
 
 
 def _gripper_range(state: Distribution, column: int, name: str, robot: JointRanges) -> Range | None:
-    """What the robot's travel is in the training data, if that is clearly in another unit."""
+    """Return the gripper's travel in the training data, if that is clearly in another unit."""
     if not (travel := robot.travel(name)):
         return None
     high = state.high[column]

@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from vla_ros.core.errors import closest, listing
+from vla_ros.core.finding import Finding
+from vla_ros.core.status import Level
 from vla_ros.settings.building import all_declarations
 from vla_ros.settings.parameter_file import NODE_NAME, path_in_file, read_sections, stray_keys
-from vla_ros.setup.finding import ERROR, WARNING, Finding
 
 _WILDCARDS = ("**", "*")
 
 
 class Sections:
-    """`executor` is the executor's node name. `for_executor` has the parameters that it gets."""
+    """The sections of one file. `for_executor` has the parameters that the node `executor` gets."""
 
     def __init__(self, path: Path, executor: str) -> None:
         self._path, self._sections = path, read_sections(path)
@@ -33,26 +34,26 @@ class Sections:
             message = (
                 f"ROS refuses values that are not under `ros__parameters`: {listing(stray, 5)}."
             )
-            yield Finding(ERROR, "parameters", message)
+            yield Finding.error("parameters", message)
         for node in self._sections:
             name, ours = _last_part(node), (NODE_NAME, self._executor)
             # A name that only extends one of ours, as `vla_policy_left` does, is a renamed node's.
             if not name.startswith(ours) and (meant := closest(name, ours, 0.85)):
                 message = f"No node reads the section `{name}`. Did you mean `{meant}`?"
-                yield Finding(ERROR, "parameters", message)
+                yield Finding.error("parameters", message)
             elif node in self._unread:
                 message = (
                     f"`output` is in the section `{name}`, which {self._executor} does not read. "
                     "Move it under `/**`, or set `executor_node` to the executor's name."
                 )
                 is_renamed = name.startswith(self._executor)
-                yield Finding(WARNING if is_renamed else ERROR, "parameters", message)
+                yield Finding("parameters", "", message, Level.WARN if is_renamed else Level.ERROR)
             elif name not in (*_WILDCARDS, *ours) and _are_ours(self._sections[node]):
                 message = (
                     f"Neither {NODE_NAME} nor {self._executor} reads the section `{name}`. Unless "
                     "you start a node under that name, move its parameters under `/**`."
                 )
-                yield Finding(WARNING, "parameters", message)
+                yield Finding.warning("parameters", message)
 
 
 def has_outputs(parameters: Mapping[str, Any]) -> bool:

@@ -1,13 +1,14 @@
-"""Running statistics of a source's topics: rate, gaps, stamp age and joint positions."""
+"""Running statistics of a stream's topics: rate, gaps, stamp age and joint positions."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from vla_ros.core.errors import ObservationError
+from vla_ros.checks.spread import Spread
+from vla_ros.core.errors import BagError, ObservationError
 from vla_ros.core.units import to_seconds
 from vla_ros.recordings.message_types import IMAGES, JOINT_STATE, STRING
-from vla_ros.recordings.source import Arrival, Source, topics_of
+from vla_ros.recordings.replay import likely_task_topics
+from vla_ros.recordings.stream import Arrival, MessageStream, describe_topics, topics_of
 from vla_ros.sensing.images import decode_image
 from vla_ros.sensing.jpeg import is_damaged_jpeg
 from vla_ros.sensing.topic_monitor import header_stamp
@@ -18,39 +19,16 @@ _DESCRIPTION = "/robot_description"
 
 
 @dataclass
-class Spread:
-    """Running statistics of finite numbers, by Welford's method."""
-
-    count: int = 0
-    mean: float = 0.0
-    low: float = math.inf
-    high: float = -math.inf
-    _squares: float = 0.0
-
-    def add(self, value: float) -> None:
-        if abs(value) < 1e30:  # not NaN either
-            self.count += 1
-            distance = value - self.mean
-            self.mean += distance / self.count
-            self._squares += distance * (value - self.mean)
-            self.low, self.high = min(self.low, value), max(self.high, value)
-
-    @property
-    def deviation(self) -> float:
-        return math.sqrt(self._squares / self.count) if self.count else 0.0
-
-
-@dataclass
 class TopicSurvey:
     """One topic's statistics. `gaps` are the seconds between arrivals, and `rate` is in Hz."""
 
     messages: int = 0
     gaps: Spread = field(default_factory=Spread)
     skew: Spread = field(default_factory=Spread)
-    """Seconds from a stamp to the message's arrival, where the stamp is not zero."""
+    """The seconds from a stamp to the message's arrival, where the stamp is not zero."""
     joints: dict[str, Spread] = field(default_factory=dict)
     frame: str = ""
-    """Size and encoding, once a frame has been decoded."""
+    """The size and the encoding, once a frame has been decoded."""
     frame_fault: str = ""
     damaged: int = 0
     """How many of the messages are JPEGs that have lost data."""
@@ -62,19 +40,19 @@ class TopicSurvey:
         return 1 / self.gaps.mean if self.gaps.mean else 0.0
 
 
-def description_topics(source: Source) -> list[str]:
-    """robot_description, if the source has it, or else that of its only robot in a namespace."""
-    found = [name for name in topics_of(source, [STRING]) if name.endswith(_DESCRIPTION)]
+def description_topics(stream: MessageStream) -> list[str]:
+    """Find robot_description, or else that of the stream's only robot in a namespace."""
+    found = [name for name in topics_of(stream, [STRING]) if name.endswith(_DESCRIPTION)]
     return [name for name in found if name == _DESCRIPTION or len(found) == 1]
 
 
 class Survey:
     """Accumulates a `TopicSurvey` for each topic."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, stream: MessageStream) -> None:
+        self._stream = stream
         self.topics: dict[str, TopicSurvey] = defaultdict(TopicSurvey)
-        self._descriptions = description_topics(source)
+        self._descriptions = description_topics(stream)
         self.description = ""
         """The URDF from robot_description, if one has come."""
 
@@ -86,7 +64,7 @@ class Survey:
         if 0 < topic.last_arrival <= now:
             topic.gaps.add(to_seconds(now - topic.last_arrival))
         topic.messages, topic.last_arrival = topic.messages + 1, now
-        kind = self._source.topics[arrival.topic].message_type
+        kind = self._stream.topics[arrival.topic].message_type
         if kind == STRING:
             topic.has_text |= bool(message.data)
         elif now and header_stamp(message):
@@ -105,3 +83,21 @@ class Survey:
             else:
                 encoding = message.format if hasattr(message, "format") else message.encoding
                 topic.frame = f"{width}x{height} {encoding.strip()}"
+
+
+def survey_stream(stream: MessageStream, seconds: float) -> Survey:
+    """Collect statistics of the image, joint state and task topics for up to `seconds`."""
+    survey = Survey(stream)
+    sensors = topics_of(stream, [*IMAGES, JOINT_STATE])
+    for arrival in stream.messages(
+        [*sensors, *likely_task_topics(stream), *description_topics(stream)]
+    ):
+        if arrival.elapsed > seconds:
+            break
+        survey.add(arrival)
+    if survey.topics.keys().isdisjoint(sensors):
+        raise BagError(
+            "No image or joint state arrived, so nothing can be drafted. Start the robot's "
+            f"drivers, or give a recording of them as --bag. Topics: {describe_topics(stream)}."
+        )
+    return survey

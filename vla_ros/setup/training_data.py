@@ -28,7 +28,7 @@ class TrainingData:
 
     @classmethod
     def find(cls, info: PolicyInfo, given: str | None) -> "TrainingData":
-        """The `given` one, or else the one that train_config.json names. Nothing is downloaded."""
+        """Take the `given` one, or the one that train_config.json names. Nothing is downloaded."""
         if given:
             return cls(given, _fitting_meta(given, info))
         if not (path := _named_by_checkpoint(info)):
@@ -39,7 +39,7 @@ class TrainingData:
             return cls(warnings=[f"The data set in train_config.json is not used. {error}"])
 
     def frames(self, training: Training) -> dict[str, list[Array]]:
-        """By the policy's camera, RGB frames from all over a few episodes.
+        """Sample RGB frames for each of the policy's cameras, from all over a few episodes.
 
         The result is empty if only the meta folder has been downloaded.
         """
@@ -87,7 +87,7 @@ def _fitting_meta(path: str | Path, info: PolicyInfo) -> DatasetMeta:
 
 
 def _named_by_checkpoint(info: PolicyInfo) -> Path | None:
-    """Its folder during training, or else its place in LeRobot's cache."""
+    """Find the data set in its folder during training, or else in LeRobot's cache."""
     record = training_record(info)
     hub_home = Path(os.environ.get("HF_HOME", "~/.cache/huggingface"))
     cache = Path(os.environ.get("HF_LEROBOT_HOME", hub_home / "lerobot")).expanduser()

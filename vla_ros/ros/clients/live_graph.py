@@ -1,4 +1,4 @@
-"""The live ROS graph as a message source for `init` and `check`. It sends no commands."""
+"""The live ROS graph as a stream of messages for `init` and `check`. It sends no commands."""
 
 import functools
 import time
@@ -15,8 +15,8 @@ from std_msgs.msg import String
 
 from vla_ros.core.errors import SettingsError
 from vla_ros.executor.feedback import ControllerStatus
-from vla_ros.recordings.source import Arrival, resolve_topic
 from vla_ros.recordings.storage.base import BagTopic
+from vla_ros.recordings.stream import Arrival, resolve_topic
 from vla_ros.ros.executor.controller_probe import ControllerProbe
 from vla_ros.ros.executor.controllers import controller_node, endpoints
 from vla_ros.ros.messages import message_class
@@ -32,7 +32,7 @@ _TRAJECTORY, _ARRAY = "trajectory_msgs/msg/JointTrajectory", "std_msgs/msg/Float
 
 
 class LiveGraph:
-    """A `Source` that waits for discovery, and then yields messages for `seconds`."""
+    """A `MessageStream` that waits for discovery, and then yields messages for `seconds`."""
 
     def __init__(self, node: Node, seconds: float, interrupted: Callable[[], bool]) -> None:
         self._node, self._seconds, self._interrupted = node, seconds, interrupted
@@ -72,7 +72,7 @@ class LiveGraph:
         return [each.node_name for each in self._node.get_publishers_info_by_topic(topic)]
 
     def command_topics(self) -> dict[str, str]:
-        """The ROS type of each topic or action on which a controller may take commands."""
+        """Return the ROS type of each topic or action on which a controller may take commands."""
         found = {}
         for topic, _ in self._node.get_topic_names_and_types():
             types, _ = endpoints(self._node, topic)
@@ -83,7 +83,7 @@ class LiveGraph:
         return found
 
     def probe(self, outputs: Mapping[str, tuple[str, str, str]]) -> dict[str, ControllerStatus]:
-        """From each output's topic, ROS type and `controller` parameter, its controller's state.
+        """Ask for each output's controller's state, given its topic, ROS type and `controller`.
 
         No publisher is created, so a running executor sees no rival.
         """
@@ -112,7 +112,7 @@ class LiveGraph:
         self._executor.shutdown()
 
     def _gripper_action(self, feedback_topic: str) -> str:
-        """The type of the gripper action whose server publishes this topic, if one does."""
+        """Return the type of the gripper action whose server publishes this topic, if one does."""
         published = self.topics.get(feedback_topic)
         action = published.message_type.removesuffix("_FeedbackMessage") if published else ""
         return action if action.endswith("GripperCommand") else ""
@@ -123,7 +123,7 @@ class LiveGraph:
         self._executor.spin_once(timeout_sec=_TICK)
 
     def _published(self) -> dict[str, BagTopic]:
-        """Topics with their publishers' type, since a subscriber may have guessed another type."""
+        """List topics with their publishers' type, since a subscriber may have guessed another."""
         return {
             name: BagTopic(publishers[0].topic_type)
             for name, _ in self._node.get_topic_names_and_types()

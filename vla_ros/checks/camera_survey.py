@@ -1,28 +1,29 @@
 """Look for faults in the cameras' pictures, and compare their views with those of training."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from vla_ros.checks.mismatches import Mismatch
+from vla_ros.checks.mismatches import judge
 from vla_ros.checks.training import Training
 from vla_ros.checks.training_monitor import picture_monitors
+from vla_ros.core.finding import Finding, FindingCounts
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import PolicyInfo, camera_keys
-from vla_ros.recordings.replay import Tallies
-from vla_ros.recordings.source import resolve_topic
+from vla_ros.core.status import Level
+from vla_ros.recordings.stream import resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.settings.node import PolicyNodeSettings
-from vla_ros.setup.finding import Finding
 
 _THUMBNAIL = (16, 12)  # coarse enough that a moved object or arm changes little of it
 _MAX_THUMBNAILS = 500
 _FATAL = ("flat", "frozen", "turned")
-# On thumbnails [frames, height, width, 3].
+# Each works on thumbnails [frames, height, width, 3].
 _CORRECTIONS: dict[str, Callable[[Array], Array]] = {
     "turned by 180 degrees (`rotation`)": lambda views: views[:, ::-1, ::-1],
-    "mirrored horizontally (`flip`)": lambda views: views[:, :, ::-1],
+    "mirrored horizonfault (`flip`)": lambda views: views[:, :, ::-1],
     "mirrored vertically (`flip`)": lambda views: views[:, ::-1],
     "with red and blue exchanged (`swap_red_blue`)": lambda views: views[..., ::-1],
 }
@@ -39,15 +40,13 @@ class CameraSurvey:
         training: Training,
         trained: Mapping[str, Sequence[Array]],
     ) -> None:
-        self._settings, self._monitors = (
-            settings,
-            picture_monitors(settings, info, layout, training),
-        )
+        self._settings = settings
+        self._monitors = picture_monitors(settings, info, layout, training)
         self._keys = dict(zip(settings.cameras, camera_keys(info, settings.cameras), strict=True))
         self._frames = trained
         self._trained = {key: np.array([*map(_thumbnail, each)]) for key, each in trained.items()}
         self._seen: dict[str, list[Array]] = {name: [] for name in settings.cameras}
-        self._faults = {name: Tallies() for name in settings.cameras}
+        self._faults = {name: FindingCounts() for name in settings.cameras}
         self._observations = 0
 
     def add(self, observation: Observation) -> None:
@@ -60,7 +59,7 @@ class CameraSurvey:
                 self._seen[name].append(_thumbnail(observation.images[name][-1]))
 
     def nearest_in_training(self, observation: Observation) -> dict[str, list[Array]]:
-        """For each camera that has any, the one training frame that is most like its newest."""
+        """Find the training frame that is most like each camera's newest, if it has any."""
         found = {}
         for name, key in self._keys.items():
             if key in self._trained:
@@ -73,19 +72,20 @@ class CameraSurvey:
         for name in self._keys:
             topic = resolve_topic(self._settings.camera_settings(name).topic)
             for mismatch in (*self._picture_faults(name), *self._other_view(name)):
-                yield Finding.of(mismatch, self._settings.ignore_checks, topic)
+                yield judge(replace(mismatch, subject=topic), self._settings.ignore_checks)
 
-    def _picture_faults(self, name: str) -> Iterator[Mismatch]:
+    def _picture_faults(self, name: str) -> Iterator[Finding]:
         trained = self._trained.get(self._keys[name])
-        for tally in self._faults[name].commonest_first():
-            if tally.kind == "grey" and trained is not None and np.ptp(trained, axis=3).max() <= 1:
+        for fault in self._faults[name].commonest_first():
+            if fault.kind == "grey" and trained is not None and np.ptp(trained, axis=3).max() <= 1:
                 continue
-            text = f"In {tally.count} of {self._observations} observations, {tally.detail}"
-            is_lasting = tally.count > self._observations / 4
-            yield Mismatch("cameras", text, is_contradiction=tally.kind in _FATAL and is_lasting)
+            text = f"In {fault.count} of {self._observations} observations, {fault.message}"
+            is_lasting = fault.count > self._observations / 4
+            level = Level.ERROR if fault.kind in _FATAL and is_lasting else Level.WARN
+            yield Finding("", "cameras", text, level)
 
-    def _other_view(self, name: str) -> Iterator[Mismatch]:
-        """Only a warning, and only for a clear likeness: the scene may have changed since."""
+    def _other_view(self, name: str) -> Iterator[Finding]:
+        """Warn only of a clear likeness, because the scene may have changed since training."""
         key = self._keys[name]
         if key not in self._trained or not self._seen[name]:
             return
@@ -103,7 +103,7 @@ class CameraSurvey:
             candidates[f"It is more like training {words}."] = _distance(correct(views), own)
         text, distance = min(candidates.items(), key=lambda each: each[1])
         if distance < min(0.4, 0.6 * _distance(views, own) - 0.02):
-            yield Mismatch("cameras", text, is_contradiction=False)
+            yield Finding("", "cameras", text, Level.WARN)
 
 
 def _thumbnail(frame: Array) -> Array:
@@ -111,7 +111,7 @@ def _thumbnail(frame: Array) -> Array:
 
 
 def _distances(first: Array, second: Array) -> Array:
-    """One minus the correlation of each pair of thumbnails, which leaves out the exposure."""
+    """Return one minus the correlation of each pair of thumbnails, which ignores the exposure."""
 
     def standardized(views: Array) -> Array:
         rows = views.reshape(len(views), -1).astype(np.float64)
@@ -122,5 +122,5 @@ def _distances(first: Array, second: Array) -> Array:
 
 
 def _distance(views: Array, trained: Array) -> float:
-    """From each view to its nearest training frame, on average."""
+    """Return the mean distance from a view to its nearest training frame."""
     return float(_distances(views, trained).min(axis=1).mean())

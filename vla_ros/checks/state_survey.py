@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vla_ros.checks.mismatches import Mismatch
+from vla_ros.checks.mismatches import judge
+from vla_ros.checks.spread import Spread
 from vla_ros.checks.state_range import FAR, UNUSUAL, StateRange
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import listing
+from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Array
-from vla_ros.recordings.source import Arrival, resolve_topic
+from vla_ros.core.status import Level
+from vla_ros.recordings.stream import Arrival, resolve_topic
 from vla_ros.robot.columns import JOINT, Column, policy_state
 from vla_ros.sensing.state import StateReader
 from vla_ros.settings.node import PolicyNodeSettings
-from vla_ros.setup.finding import OK, WARNING, Finding
-from vla_ros.setup.survey import Spread
 
 _FROZEN = 0.05  # of the training data's standard deviation
 _FITS = 0.25  # of `StateRange.excess`
@@ -60,7 +61,7 @@ class StateSurvey:
 
 
 class StateComparison:
-    """`rows` has each column that was seen, by its index in the state."""
+    """Compares a survey with training. `rows` has each column that was seen, by its index."""
 
     def __init__(self, state: StateSurvey, trained: StateRange) -> None:
         self._trained, self._columns, self.rows = trained, state.columns, {}
@@ -80,9 +81,10 @@ class StateComparison:
 
     def findings(self, ignored: Collection[str]) -> list[Finding]:
         if units := self._trained.unit_mismatch():
-            return [Finding.of(units, ignored)]  # all else would follow from this
+            # All else would follow from this.
+            return [judge(replace(units, subject="units"), ignored)]
         found = [*self._out_of_range(ignored), *self._never_moved(), *self._too_still()]
-        return found or [Finding(OK, "state", "Its range and spread fit the training data.")]
+        return found or [Finding.ok("state", "Its range and spread fit the training data.")]
 
     def _ends(self, index: int) -> Array:
         return np.array([self.rows[index].low, self.rows[index].high])
@@ -98,10 +100,11 @@ class StateComparison:
                 + (f"It would fit {causes}. " if causes else "")
                 + "Check the pose, the order of `joints`, and its `scale` and `offset`."
             )
-            yield Finding.of(Mismatch("state", text, excess > FAR), ignored, row.name)
+            level = Level.ERROR if excess > FAR else Level.WARN
+            yield judge(Finding(row.name, "state", text, level), ignored)
 
     def _causes(self, index: int) -> Iterator[str]:
-        """The usual mistakes that would explain why a column is out of range."""
+        """Yield the usual mistakes that would explain why a column is out of range."""
         column, ends, trained = self._columns[index], self._ends(index), self._trained
 
         def fits(place: int, values: Array) -> bool:
@@ -134,24 +137,22 @@ class StateComparison:
                 f"Never moved in training, and has another value now: {names}. Normalization "
                 "magnifies even one encoder tick, so pass `stats` with a wider spread for it."
             )
-            yield Finding(WARNING, "state", message)
+            yield Finding.warning("state", message)
         elif still:
             names = listing(row.name for row in still.values())
-            yield Finding(OK, "state", f"Never moved in training, and has not now: {names}.")
+            yield Finding.ok("state", f"Never moved in training, and has not now: {names}.")
 
     def _too_still(self) -> Iterator[Finding]:
         moving = {i: row for i, row in self.rows.items() if not self._trained.is_still[i]}
         arm = [row for i, row in moving.items() if self._columns[i].space != Space.GRIPPER]
         if arm and (largest := max(row.spread_ratio for row in arm)) < _FROZEN:
-            yield Finding(
-                WARNING,
+            yield Finding.warning(
                 "spread",
                 f"No joint varies by more than {largest:.1%} of what it did in training. If the "
                 "arm moved, check `units`. If it did not, move it and check again.",
             )
         elif frozen := [row.name for index, row in moving.items() if self._seems_shrunk(index)]:
-            yield Finding(
-                WARNING,
+            yield Finding.warning(
                 "spread",
                 f"Under {_FROZEN:.0%} of the spread in training: {listing(frozen)}. For any that "
                 "moved, check `joint.NAME.scale`: a gripper in metres is the usual case.",

@@ -1,0 +1,87 @@
+"""Gather what a draft needs: the checkpoint, its training data, the topics and the URDF."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from vla_ros.checks.training import Training
+from vla_ros.core.errors import SettingsError
+from vla_ros.core.user_files import exists
+from vla_ros.recordings.stream import MessageStream
+from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
+from vla_ros.runtime.policy import describe_policy
+from vla_ros.settings.building import build_settings, find_declaration
+from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.setup.calibration import read_calibration
+from vla_ros.setup.draft import Draft
+from vla_ros.setup.draft_file import Entry
+from vla_ros.setup.guess_outputs import find_controllers
+from vla_ros.setup.survey import survey_stream
+from vla_ros.setup.training_data import TrainingData
+
+logger = logging.getLogger(__name__)
+
+
+def draft_parameters(
+    given: Mapping[str, Any],
+    open_stream: Callable[[], AbstractContextManager[MessageStream]],
+    *,
+    seconds: float,
+    dataset: str | None,
+    calibration: str | None,
+    out: Path | None,
+) -> tuple[list[Entry], dict[Path, str]]:
+    """Return the entries of the draft `out`, and the files to save beside it with their text.
+
+    `given` has the user's own parameters. Every file is read before the stream is opened, so that
+    a mistake in one shows at once.
+    """
+    settings = build_settings(PolicyNodeSettings, given)
+    info = describe_policy(settings.policy)
+    urdf = read_urdf_file(settings.urdf) if settings.urdf else {}
+    motors = read_calibration(calibration) if calibration else {}
+    data = TrainingData.find(info, dataset)
+    training = Training.gather(info, data.meta)
+    with open_stream() as stream:
+        survey, controllers = survey_stream(stream, seconds), find_controllers(stream)
+    for warning in (*info.warnings, *data.warnings, *training.warnings, *stream.warnings):
+        logger.warning(warning)
+    stated = {name: _file_value(name, value) for name, value in given.items() if value is not None}
+    files = {}
+    if survey.description and not settings.urdf:
+        urdf, file = _published_urdf(survey.description, out)
+        if file:
+            stated["urdf"], files[file] = str(file.absolute()), survey.description
+    return Draft(info, training, survey, stated, urdf, motors, controllers).entries(), files
+
+
+def _published_urdf(content: str, out: Path | None) -> tuple[dict[str, UrdfJoint], Path | None]:
+    """Return the joints in robot_description, and the file beside `out` to save it in, if any.
+
+    The policy node needs a file, since it takes no joint types or kinematics from the topic. A
+    file with other content is never replaced, because the user may have lowered its limits.
+    """
+    try:
+        joints = read_urdf(content, "robot_description")
+    except SettingsError as error:
+        logger.warning(f"{error} It is not used.")
+        return {}, None
+    file = out.with_suffix(".urdf") if out else None
+    if not file or file == out or (file.exists() and file.read_bytes() != content.encode()):
+        logger.warning(
+            "robot_description is not saved, so `urdf` stays unset. Give --urdf, or an --out that "
+            "has no .urdf file beside it yet."
+        )
+        return joints, None
+    return joints, file
+
+
+def _file_value(name: str, value: Any) -> Any:
+    """Convert a value to its declared type, and make an existing path absolute."""
+    if not (declaration := find_declaration(name)):
+        return value
+    value = declaration.coerce(value)
+    is_here = declaration.is_path and value and exists(Path(value))
+    return str(Path(value).absolute()) if is_here else value
