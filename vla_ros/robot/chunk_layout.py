@@ -46,7 +46,7 @@ class ChunkLayout:
         self.actions = _trained_actions(robot, info, self.names, self.state)
         self.spaces = tuple(column.space for column in self.actions)
         self.is_delta = info.delta_mask
-        """Per action column, whether the policy has added the state to it."""
+        """Whether the policy has added the state to each action column."""
         self.state_topics = Sensors(robot, self.state).topics
         """The message type of each topic that the state comes from, by its unresolved name."""
         self.urdf, self.warnings = robot.urdf, []
@@ -63,7 +63,7 @@ class ChunkLayout:
         return not self.gaps
 
     def to_ros(self, actions: Array, measured: Mapping[Source, float] | None = None) -> Array:
-        """Actions [rows, columns] in ROS units if control_ready, and otherwise unconverted.
+        """Convert actions [rows, columns] to ROS units, unless they are not control_ready.
 
         A continuous joint goes the short way from its `measured` position, and from row to row.
         """
@@ -87,7 +87,7 @@ class ChunkLayout:
         self.urdf = self.urdf or urdf
 
     def chunk(self, stamp: int, task: str, actions: Array, inference: Inference) -> Chunk:
-        """An unnumbered chunk of `to_ros` actions, whose first row is due at `stamp` (ns)."""
+        """Make an unnumbered chunk of `to_ros` actions, whose first row is due at `stamp` (ns)."""
         return Chunk(
             stamp=stamp,
             start=stamp,

@@ -38,7 +38,7 @@ class Source:
 
     @classmethod
     def named(cls, name: str) -> "Source":
-        """The source that a column's name stands for."""
+        """Return the source that a column's name stands for."""
         part, _, suffix = name.rpartition(".")
         if (kind := part_kind(part)) != JOINT and suffix in SENSORS[kind].quantities:
             return cls(kind, part, suffix)
@@ -76,7 +76,7 @@ class Column:
     name: str
     space: Space
     source: Source | None
-    """What measures it. None for an action that nothing does, such as an end-effector delta."""
+    """What measures it. It is None for an end-effector delta, which nothing measures."""
     scale: float = 1.0
     offset: float = 0.0
     unit: str = ""
@@ -98,13 +98,13 @@ class Column:
 
 
 def policy_state(columns: Sequence[Column], measured: Mapping[str, float]) -> Array:
-    """The state [width] in the policy's units, from ROS values by name. Absent ones are NaN."""
+    """Return the state [width] in the policy's units, from ROS values. Absent ones are NaN."""
     values = as_trained(columns, measured)
     return np.array([c.to_policy(value) for c, value in zip(columns, values, strict=True)])
 
 
 def as_trained(columns: Sequence[Column], measured: Mapping[str, float]) -> Array:
-    """The columns' ROS values. Where a pose has several, this takes the training data's."""
+    """Return the columns' ROS values. Where a pose has several, take the training data's."""
     values = np.array([measured.get(column.name, math.nan) for column in columns], np.float64)
     orientations: dict[tuple[str, Space], list[int]] = {}
     for index, column in enumerate(columns):

@@ -51,13 +51,13 @@ class Joint:
 
     @property
     def unit(self) -> float:
-        """What one radian of a tolerance is for this joint. For a gripper, its whole travel."""
+        """What one radian of a tolerance is for this joint. A gripper's is its whole travel."""
         if self.is_gripper and math.isfinite(self.travel):
             return self.travel
         return METRES_PER_RADIAN if self.kind == "prismatic" else 1.0
 
     def difference(self, first: float, second: float) -> float:
-        """first - second in multiples of `unit`, the short way round if there are no limits."""
+        """Return `first` - `second` in `unit`s, the short way round if there are no limits."""
         difference = first - second
         if self.kind == "continuous" and math.isinf(self.lower) and math.isinf(self.upper):
             difference = math.remainder(difference, math.tau)

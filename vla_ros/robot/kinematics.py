@@ -16,7 +16,7 @@ from vla_ros.robot.urdf import MOVABLE, Element, joint_kind, joint_numbers, pars
 class _Joint:
     kind: str
     origin: Array
-    """[4, 4], from the parent link to the joint at position 0."""
+    """The [4, 4] transform from the parent link to the joint at position 0."""
     axis: Array
     leader: str
     """The joint whose position moves this one: itself, or the one that it mimics."""
@@ -62,7 +62,7 @@ class KinematicChain:
         """The joints whose positions `pose` needs, by their names in the URDF."""
 
     def pose(self, positions: Mapping[str, float]) -> Array:
-        """The tool's [4, 4] transform in the base link, from finite positions in rad or m."""
+        """Return the tool's [4, 4] transform in the base link. Positions are in rad or m."""
         base, tool = np.eye(4), np.eye(4)
         for joint in self._to_base:
             base = base @ joint.transform(positions)

@@ -20,7 +20,7 @@ _SHORTEST_VECTOR = 1e-6
 
 
 def to_matrix(space: Space, values: ArrayLike) -> Array:
-    """The [3, 3] rotation matrix of one orientation, given in the order of ActionChunk.msg.
+    """Return the [3, 3] rotation matrix of one orientation, given in the order of ActionChunk.msg.
 
     A quaternion is normalized, and 6D values are orthonormalized. Raises ValueError for values
     that are no orientation: a wrong number of them, one that is not finite, or a zero vector.
@@ -44,7 +44,7 @@ def to_matrix(space: Space, values: ArrayLike) -> Array:
 
 
 def from_matrix(space: Space, matrix: ArrayLike) -> Array:
-    """The values of a [3, 3] rotation matrix in an orientation space.
+    """Return the values of a [3, 3] rotation matrix in an orientation space.
 
     A quaternion has w >= 0, and an axis-angle's angle is at most pi. Roll and yaw lie within
     +-pi, and pitch within +-pi/2.

@@ -57,7 +57,7 @@ def read_urdf_file(path: str | Path) -> dict[str, UrdfJoint]:
 
 
 def read_urdf(content: str | bytes, origin: str) -> dict[str, UrdfJoint]:
-    """In file order. Where a safety controller's soft limits are tighter, they are taken."""
+    """Return the joints in file order. A safety controller's soft limits apply too."""
     # Only the top level: <transmission> and <ros2_control> have <joint> elements of their own.
     joints = parse_urdf(content, origin).findall("joint")
     movable = (joint for joint in joints if joint_kind(joint) in MOVABLE)
@@ -65,7 +65,7 @@ def read_urdf(content: str | bytes, origin: str) -> dict[str, UrdfJoint]:
 
 
 def parse_urdf(content: str | bytes, origin: str) -> Element:
-    """The <robot> element, with tags and attribute names in lower case."""
+    """Return the <robot> element, with tags and attribute names in lower case."""
     if len(content) > MAX_URDF_BYTES:
         raise SettingsError(
             f"The URDF {origin} is over the limit of {MAX_URDF_BYTES >> 20} MiB. Refer to meshes "
@@ -114,7 +114,7 @@ def joint_kind(joint: Element) -> str:
 
 
 def joint_numbers(joint: Element, tag: str, attribute: str, origin: str, count: int) -> list[float]:
-    """The `count` numbers in an attribute of one of a joint's elements. Empty if it is absent."""
+    """Return the `count` numbers in an attribute of a joint's element, or none if it is absent."""
     element = joint.find(tag)
     if element is None or (text := element.get(attribute)) is None:
         return []

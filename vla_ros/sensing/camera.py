@@ -30,7 +30,7 @@ class Camera:
         )
         self._last_header = 0
         self.undecodable: Problem | None = None
-        """Set from a failed decode to the next good one, however many frames arrive between."""
+        """The last failure to decode a frame. It lasts until one is decoded again."""
 
     def stamp_restarted(self, message: Any) -> bool:
         """Whether the message's own stamp starts over, as in a looping bag."""
@@ -53,7 +53,7 @@ class Camera:
         return None
 
     def problem(self, now: int) -> Problem | None:
-        """Why this camera has no usable frame, if it has none."""
+        """Return why this camera has no usable frame, if it has none."""
         if fault := self.monitor.fault(now):
             return fault
         if not self.frames:
@@ -68,7 +68,7 @@ class Camera:
         return None
 
     def overflow(self, stamp: int) -> Problem | None:
-        """A problem if the memory limit has dropped frames that an observation at `stamp` needs."""
+        """Report if the memory limit has dropped frames that an observation at `stamp` needs."""
         frames = self.frames
         if not frames.is_full or not frames:
             return None
@@ -83,7 +83,7 @@ class Camera:
         return Problem(self.monitor.topic, "buffer_full", detail)
 
     def decode(self, index: int, now: int) -> Array | None:
-        """A buffered frame, corrected, as RGB uint8 [H, W, 3]. An unusable one is dropped."""
+        """Return a corrected frame as RGB uint8 [H, W, 3], or drop it if it is unusable."""
         try:
             pixels = decode_image(self.frames.values[index])
             pixels = correct_frame(pixels, self._corrections)

@@ -64,7 +64,7 @@ class ConflictWatch:
         self._returns.clear()
 
     def _distance(self, name: str, a: float, b: float) -> float:
-        """In radians, the short way round. Percent is near enough to degrees for this."""
+        """Return radians, the short way round. Percent is near enough to degrees for this."""
         # One joint may simply have made several turns. Two mean that the arm is in degrees.
         in_degrees = name in self._beyond_radians or len(self._beyond_radians - self._grippers) > 1
         if in_degrees:

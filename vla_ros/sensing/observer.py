@@ -99,7 +99,7 @@ class Observer:
             self._on_restart(NEW_TASK, now)
 
     def inherit(self, other: "Observer") -> None:
-        """Take over the task and the buffers of another policy's observer of the same sensors."""
+        """Copy the task and the buffers of another policy's observer of the same sensors."""
         self.task, self._now = other.task, other._now
         for name, camera in self._cameras.items():
             camera.frames.extend(other._cameras[name].frames)
@@ -128,7 +128,7 @@ class Observer:
         return camera.feed(message, now) if camera else self._state.feed(topic, message, now)
 
     def problems(self, now: int) -> list[Problem]:
-        """Why the sensors give no observation. Empty when they are healthy."""
+        """Return the reasons why there is no observation, which healthy sensors do not have."""
         self.advance(now)
         undecodable = [c.undecodable for c in self._cameras.values() if c.undecodable]
         found = self._stream_problems(now)
@@ -139,7 +139,7 @@ class Observer:
         return undecodable + [problem for problem in found if problem.source not in sources]
 
     def observe(self, now: int, not_before: int = 0) -> Observation | None:
-        """The newest observation, if its data is valid and none of its frames was used before."""
+        """Return the newest observation, if it is valid and none of its frames was used before."""
         self.advance(now)
         cameras = list(self._cameras.values())
         # This runs after every message, and mostly there is nothing new.
@@ -181,7 +181,7 @@ class Observer:
         return {**per_topic, **self.last_timing}
 
     def _policy_state(self, match: _Match) -> Array | None:
-        """[width], or [history, width] and oldest first, in the policy's units."""
+        """Return [width], or [history, width] with the oldest first, in the policy's units."""
         if not self._columns:
             return None
         states = [match.state]
@@ -205,7 +205,7 @@ class Observer:
         return found + self._state.problems(now)
 
     def _match(self, now: int) -> _Match | Problem:
-        """The newest set of frames that were taken together and have a state to go with them.
+        """Find the newest frames that were taken together and have a state to go with them.
 
         Only times that every stream has reached are tried. No later message can then be nearer,
         so the set does not depend on the order in which messages arrive.

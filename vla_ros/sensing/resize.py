@@ -29,7 +29,7 @@ def shrink(frame: Array, info: PolicyInfo, *, antialias: bool = False) -> Array:
 
 
 def as_the_model_sees(observation: Observation, info: PolicyInfo) -> dict[str, list[Array]]:
-    """Each camera's frames after the model's resizing: RGB uint8 [*image_size, 3]."""
+    """Return each camera's frames after the model's resizing: RGB uint8 [*image_size, 3]."""
 
     def fit(frame: Array) -> Array:
         if info.image_fit == "stretch_and_crop":

@@ -86,7 +86,7 @@ class StateSource:
         return max(timeline.stamps[0] for timeline in self._signals.values())
 
     def problems(self, now: int) -> list[Problem]:
-        """Why there is no current state. Empty when there is one."""
+        """Return the reasons why there is no current state, if there is none."""
         if found := self._faults(now):
             return found
         if missing := [name for name, timeline in self._signals.items() if not timeline]:

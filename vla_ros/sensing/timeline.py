@@ -50,7 +50,7 @@ class Timeline(Generic[Value]):
             self.add(stamp, value)
 
     def nearest(self, stamp: int) -> int:
-        """The index of the nearest value; of two equally near, the earlier."""
+        """Return the index of the nearest value, or of the earlier of two as near."""
         after = min(bisect.bisect_left(self.stamps, stamp), len(self.stamps) - 1)
         before = max(after - 1, 0)
         return before if stamp - self.stamps[before] <= self.stamps[after] - stamp else after

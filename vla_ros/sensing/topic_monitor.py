@@ -22,7 +22,7 @@ class TopicMonitor:
         self._arrivals.append(now)
 
     def stamp(self, message: Any, now: int) -> int | Problem:
-        """When the message was captured, or a problem if its stamp is zero or too far off."""
+        """Return when the message was captured, or why its stamp cannot be believed."""
         if not self._by_header:
             return now
         stamp = header_stamp(message)
@@ -52,7 +52,7 @@ class TopicMonitor:
         return problem
 
     def fault(self, now: int) -> Problem | None:
-        """What was wrong with the last message, while that message is recent."""
+        """Return what was wrong with the last message, while that message is recent."""
         return self._fault[0] if self._fault and now - self._fault[1] <= self._max_age else None
 
     def is_silent(self, now: int) -> bool:

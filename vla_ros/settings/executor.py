@@ -119,7 +119,7 @@ class ExecutorSettings(RobotSettings):
         limits=(0.0, 1.0),
     )
     blend_time: float = parameter(
-        0.2, "Minimum time over which a chunk takes over from the last (s).", limits=(0.01, 10.0)
+        0.2, "Minimum time over which a chunk blends into the last (s).", limits=(0.01, 10.0)
     )
     command_rate: float = parameter(
         100.0, "Rate of streamed commands and of all checks (Hz).", limits=(20.0, 1000.0)

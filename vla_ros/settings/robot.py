@@ -47,7 +47,7 @@ _UNSET = JointSettings()
 
 @dataclass(frozen=True)
 class RobotSettings:
-    """The description of the robot, which both nodes read from one file."""
+    """The parameters of the robot that both nodes read, from one file."""
 
     autostart: bool = parameter(False, "Configure and activate at start. It never enables motion.")
     joints: tuple[str, ...] = parameter(

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from vla_ros.core.chunk import Space
 from vla_ros.executor.outputs.output import Output, OutputKind
+from vla_ros.robot.codecs.array import ArrayCommand
+from vla_ros.robot.codecs.codec import CommandCodec
 
 
 @dataclass
@@ -13,10 +17,15 @@ class Brightness:
     def fill(self, message):
         message.data = self.value
 
+    @staticmethod
+    def read(message):
+        """The value has no name, so it is that of the output's one column."""
+        return ArrayCommand(np.array([message.data]))
+
 
 class Lamp(Output):
     def __init__(self, context):
-        super().__init__(context, [(Space.UNKNOWN,)])
+        super().__init__(context, [(Space.UNKNOWN, Space.GRIPPER)])
         self._brightest, self._playback, self._level = context.settings.high, None, 0.0
 
     def play(self, playback):
@@ -39,3 +48,4 @@ class Lamp(Output):
 
 
 KIND = OutputKind("lamp", Lamp, "std_msgs/msg/Float64", required=("high",), widths=(1,))
+CODEC = CommandCodec((KIND.interface,), Brightness.read)
