@@ -175,6 +175,13 @@ def test_deltas_are_not_compared_with_the_state(tmp_path, space, still):
     assert any("set `action_space`" in each for each in evaluation.warnings) == (not space)
 
 
+@pytest.mark.parametrize(("column", "space"), [(0, ""), (5, "joint_position")])
+def test_only_a_grippers_actions_may_lie_apart_from_its_state(tmp_path, column, space):
+    states, actions = motion(30)
+    write_v2(tmp_path, [(states, actions + 20 * np.eye(6)[column])], JOINTS)
+    assert scored(tmp_path)[0].first.settings.action_space == space
+
+
 def test_errors_are_in_the_data_sets_units(tmp_path):
     angles = np.full((4, 1), 179.0)
     write_v2(tmp_path, [(angles, angles)], ["turn"])

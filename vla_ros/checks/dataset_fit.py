@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from vla_ros.checks.mismatches import unlike_targets
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.policy_info import PolicyInfo, matching_cameras, short_camera_name
 from vla_ros.recordings.dataset_meta import DatasetMeta, Feature
 from vla_ros.robot.column_builder import END_EFFECTOR_DELTA
-from vla_ros.robot.columns import JOINT, Source
+from vla_ros.robot.columns import JOINT, Source, is_gripper_name
 from vla_ros.settings.node import ActionSettings, PolicyNodeSettings
 
 
 class DatasetFit:
-    """`settings` are the given ones, completed. Those that contradict the data set give `warnings`.
+    """Completes `settings` from a data set. Those that contradict it give `warnings`.
 
     `state_columns` and `action_columns` are the data set's column for each of `joints` and
     `action_names`. `cameras` has its key for each camera of the policy.
@@ -23,7 +24,7 @@ class DatasetFit:
     def __init__(self, meta: DatasetMeta, given: PolicyNodeSettings, info: PolicyInfo) -> None:
         self._meta, self._given, self._info = meta, given, info
         self.warnings: list[str] = []
-        if given.control_rate and not np.isclose(given.control_rate, meta.rate, rtol=0.01):
+        if given.control_rate and not np.isclose(given.control_rate, meta.rate, rtol=0.02):
             self.warnings.append(
                 f"`control_rate` is {given.control_rate:g}, but the data set has {meta.rate:g} "
                 "frames per second. If the policy was trained on it, correct `control_rate`."
@@ -33,7 +34,7 @@ class DatasetFit:
         space = given.action_space or info.action_space
         space = space or ("joint_position" if _actions_follow_state(meta) else "")
         names, self.action_columns = self._match_actions(joints, space)
-        # As of a mobile base's wheels beside an arm's positions.
+        # A mobile base's wheels may have velocities beside an arm's positions.
         velocities = {
             name: ActionSettings(space="joint_velocity")
             for name in names
@@ -82,7 +83,7 @@ class DatasetFit:
         return _all_columns(action, "action")
 
     def _stated_columns(self, parameter: str, names: Sequence[str], feature: Feature) -> list[int]:
-        """By name where the data set has the same names, and otherwise by position."""
+        """Match by name where the data set has the same names, and otherwise by position."""
         if (found := _find(names, feature)) and found != sorted(found):
             self.warnings.append(
                 f"`{parameter}` is in another order than the data set's {listing(feature.names)}. "
@@ -126,7 +127,7 @@ class DatasetFit:
 
 
 def _find(names: Sequence[str], feature: Feature) -> list[int]:
-    """The column of each name, with or without `.pos`. Empty unless all are there."""
+    """Return the column of each name, with or without `.pos`, or [] unless all are there."""
     known = [name.removesuffix(".pos") for name in feature.names]
     bare = [name.removesuffix(".pos") for name in names]
     return [known.index(name) for name in bare] if {*bare} <= {*known} else []
@@ -138,7 +139,7 @@ def _all_columns(feature: Feature, prefix: str) -> tuple[tuple[str, ...], list[i
 
 
 def _actions_follow_state(meta: DatasetMeta) -> bool:
-    """Whether actions are targets for the state. Names cannot tell: deltas often share them."""
+    """Tell whether actions are targets for the state. Deltas often share its names too."""
     state, action = meta.state, meta.action
     pairs = [
         (found[0], n) for n, name in enumerate(action.names) if (found := _find([name], state))
@@ -147,11 +148,14 @@ def _actions_follow_state(meta: DatasetMeta) -> bool:
         return bool(pairs)
     if not pairs and state.width == action.width:
         pairs = [(column, column) for column in range(state.width)]
-    if not pairs:
+        pairs = pairs[:-1] or pairs  # the last is usually a gripper's
+    # A gripper's command may have a unit of its own.
+    arm = [(i, n) for i, n in pairs if not (action.names and is_gripper_name(action.names[n]))]
+    if not (pairs := arm or pairs):
         return False
-    measured, commanded = (
-        np.array([each.statistics[key][list(columns)] for key in ("mean", "std")])
+    known = (
+        each.statistics[key][list(columns)]
         for each, columns in zip((state, action), zip(*pairs, strict=True), strict=True)
+        for key in ("mean", "std")
     )
-    mean, deviation = np.linalg.norm(measured, axis=1)
-    return bool(np.linalg.norm(commanded - measured) <= deviation / 2 + mean / 5)
+    return not unlike_targets(*known).any()

@@ -1,6 +1,5 @@
 """Replay a bag into a policy in a single pass. A prediction waits for its ground truth."""
 
-import dataclasses
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -15,7 +14,7 @@ from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.plan import PlannedPolicy
 from vla_ros.evaluation.predicted_chunk import PredictedChunk
-from vla_ros.evaluation.predictor import Predictor
+from vla_ros.evaluation.predictor import Predictor, finding_json
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.message_types import ACTION_CHUNK
 from vla_ros.recordings.recording import Clip
@@ -122,6 +121,6 @@ class BagPredictor(Predictor):
             raise BagError(f"{bag.path} has nothing to score against. {cause}")
         warnings = [*bag.warnings, missing, self._truth.describe_mixed(), replay.task_hint]
         return {
-            "rejected_messages": [dataclasses.asdict(tally) for tally in replay.rejected()],
+            "rejected_messages": list(map(finding_json, replay.rejected())),
             "warnings": list(filter(None, warnings)),
         }

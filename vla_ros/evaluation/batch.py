@@ -60,7 +60,6 @@ class Batch:
         self._failures: dict[Clip, str] = {}
         self._missing: dict[Clip, set[int]] = {}
         """The policies that have yet to run on each clip that is not scored."""
-        self._unfinished: set[Path] = set()
         self._done, self._total = 0, len(evaluation.policies) * len(self._clips)
         self._unit = "runs" if evaluation.plan.compared else evaluation.first.clip_kind
 
@@ -73,6 +72,7 @@ class Batch:
                 except BaseException:
                     self._stop(gates)
                     raise
+                self._results.discard_unfinished()
                 return self._write(gates)
         except OSError as error:
             raise VlaError(
@@ -88,25 +88,21 @@ class Batch:
         return None
 
     def begin(self, job: Job) -> Path:
-        self._unfinished.add(folder := self._results.predictions_folder(job))
-        return folders.begin(folder)
+        return folders.begin(self._results.predictions_folder(job))
 
     def show_progress(self, fraction_of_job: float) -> None:
         self._bar.update(self._done + min(max(fraction_of_job, 0), 0.99) - self._bar.n)
 
     def end(self, job: Job, failure: str) -> None:
         """Record a job as done or, if `failure` is not empty, its clip as failed."""
-        folder = self._results.predictions_folder(job)
         if failure:
             if job.policy:
                 failure += f" (with {self.evaluation.policies[job.policy].name})"
             self._failures.setdefault(job.clip, failure)
-            folders.abandon(folder)
         else:
-            folders.finish(folder)
+            folders.finish(self._results.predictions_folder(job))
             self._missing[job.clip].discard(job.policy)
             self._score_if_complete(job.clip)
-        self._unfinished.discard(folder)
         self._done += 1
         self.show_progress(0)
 
@@ -140,7 +136,7 @@ class Batch:
         stored = [
             results.predictions_folder(Job(index, clip)) for index in range(len(results.keys))
         ]
-        self._unfinished.add(final := results.folder_of(clip))
+        final = results.folder_of(clip)
         try:
             result = score_clip(self.evaluation, stored, folder := folders.begin(final))
             result["scored_from"] = results.scored_from(clip)
@@ -149,12 +145,9 @@ class Batch:
             del self._missing[clip]
         except (BagError, ArithmeticError, ValueError, struct.error) as error:  # absurd values
             self._failures[clip] = f"{clip} cannot be scored: {error}"
-            folders.abandon(final)
-        self._unfinished.discard(final)
 
     def _stop(self, gates: Sequence[Gate]) -> None:
-        for folder in self._unfinished:
-            folders.abandon(folder)
+        self._results.discard_unfinished()
         if self._done > len(self._failures):
             self._write(gates)
             logger.warning(

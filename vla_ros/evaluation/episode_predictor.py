@@ -8,6 +8,7 @@ import numpy as np
 from vla_ros.checks.dataset_fit import DatasetFit
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import BagError, SettingsError
+from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns
@@ -21,7 +22,6 @@ from vla_ros.recordings.dataset_meta import EPISODE_SPACING, DatasetMeta
 from vla_ros.recordings.recording import Clip
 from vla_ros.robot.columns import Source
 from vla_ros.runtime.base_policy import Policy
-from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.settings.node import PolicyNodeSettings
 
@@ -87,7 +87,7 @@ class EpisodePredictor(Predictor):
             except BagError as error:
                 self._warnings.append(f"It is scored as far as it goes. {error}")
                 return
-            if isinstance(observation, Problem):
+            if isinstance(observation, Finding):
                 self._dropped.add(observation)
             elif prediction := self._predict(policy, observation):
                 recorded = self._actions[row : row + horizon]
@@ -104,7 +104,7 @@ class EpisodePredictor(Predictor):
                     frames=as_the_model_sees(observation, policy.info),
                 )
 
-    def _observation(self, row: int) -> Observation | Problem:
+    def _observation(self, row: int) -> Observation | Finding:
         episode, info, settings = self._episode, self._planned.info, self._planned.settings
 
         def history(length: int) -> list[int]:
@@ -113,14 +113,14 @@ class EpisodePredictor(Predictor):
 
         task = episode.tasks[row] if episode.tasks[row].strip() else settings.task
         if not task.strip() and not settings.allow_empty_task:
-            return Problem(
+            return Finding(
                 "task", "no_task", "there is none. Pass `-p task:=...`, or set `allow_empty_task`."
             )
         state = None
         if info.state_width:
             state = self._states[history(info.state_history) if info.state_history > 1 else row]
             if not np.isfinite(state).all():
-                return Problem("state", "not_finite", f"a value at frame {row} is not finite.")
+                return Finding("state", "not_finite", f"a value at frame {row} is not finite.")
         images = {
             name: [episode.frame(key, earlier) for earlier in history(info.history)]
             for name, key in self._planned.cameras.items()

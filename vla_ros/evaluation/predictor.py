@@ -1,21 +1,19 @@
 """Run one policy over one clip, and store its predictions beside what was recorded."""
 
 import abc
-import dataclasses
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vla_ros.core.errors import PredictionError
+from vla_ros.core.finding import Finding, FindingCounts
 from vla_ros.core.observation import Observation, Prediction
 from vla_ros.evaluation.highlights import WorstMoments
 from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.plan import PlannedPolicy
 from vla_ros.evaluation.predicted_chunk import PredictedChunk
 from vla_ros.recordings.recording import Clip
-from vla_ros.recordings.replay import Tallies
 from vla_ros.runtime.base_policy import Policy
-from vla_ros.sensing.problem import Problem
 
 # Stored evaluations have these names.
 CHUNKS_FILE, NOTES_FILE = "moments.msgpack", "trial.json"
@@ -24,6 +22,16 @@ Progress = Callable[[float], None]
 """A callback that takes the fraction of a clip that is done."""
 
 _MAX_TASKS = 20
+
+
+def finding_json(found: Finding) -> Json:
+    """Give a finding the keys that summary.json has for it."""
+    return {
+        "source": found.subject,
+        "kind": found.kind,
+        "detail": found.message,
+        "count": found.count,
+    }
 
 
 class Predictor(abc.ABC):
@@ -37,7 +45,7 @@ class Predictor(abc.ABC):
     ) -> None:
         self._clip, self._planned, self._plan = clip, planned, planned.plan
         self._horizon, self._period, self._duration = horizon, period, duration
-        self._dropped = Tallies()
+        self._dropped = FindingCounts()
 
     def run(self, policy: Policy, folder: Path, on_progress: Progress) -> None:
         """Write `CHUNKS_FILE` and `NOTES_FILE` into the folder."""
@@ -57,7 +65,7 @@ class Predictor(abc.ABC):
             "duration_s": self._duration,
             "tasks": list(tasks),
             "observations": count,
-            "dropped": [dataclasses.asdict(tally) for tally in self._dropped.commonest_first()],
+            "dropped": list(map(finding_json, self._dropped.commonest_first())),
             "worst": worst.found,
             "policy": {
                 "checkpoint": planned.settings.checkpoint if planned.is_local else "the server's",
@@ -82,5 +90,5 @@ class Predictor(abc.ABC):
         try:
             return policy.predict(observation)
         except PredictionError as error:
-            self._dropped.add(Problem("policy", "bad_prediction", str(error)))
+            self._dropped.add(Finding("policy", "bad_prediction", str(error)))
             return None

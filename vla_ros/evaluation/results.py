@@ -57,6 +57,11 @@ class Results:
             self.write(_PLAN_FILE, json.dumps({**self.plan, "keys": self.keys}, indent=2))
             yield
 
+    def discard_unfinished(self) -> None:
+        for pattern in ("bags/*", "trials/*/*"):
+            for folder in list(self.folder.glob(pattern + _UNFINISHED)):
+                shutil.rmtree(folder, ignore_errors=True)
+
     def folder_of(self, clip: Clip) -> Path:
         """The hash of a clip's path separates those with the same name."""
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", clip.path.name)[:80]
@@ -113,19 +118,15 @@ class Results:
 
 
 def begin(folder: Path) -> Path:
-    """Make an empty folder to fill, and then to `finish` as `folder` or to `abandon`."""
-    abandon(folder)
-    folder.with_suffix(_UNFINISHED).mkdir(parents=True)
-    return folder.with_suffix(_UNFINISHED)
+    """Make an empty folder to fill, and then to `finish` as `folder`."""
+    shutil.rmtree(unfinished := folder.with_suffix(_UNFINISHED), ignore_errors=True)
+    unfinished.mkdir(parents=True)
+    return unfinished
 
 
 def finish(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)  # an outdated or unreadable result
     folder.with_suffix(_UNFINISHED).rename(folder)
-
-
-def abandon(folder: Path) -> None:
-    shutil.rmtree(folder.with_suffix(_UNFINISHED), ignore_errors=True)
 
 
 def _read(path: Path) -> Json | None:

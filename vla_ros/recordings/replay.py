@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vla_ros.core.errors import SettingsError, listing
+from vla_ros.core.finding import Finding, FindingCounts
 from vla_ros.core.input_limits import check_task
 from vla_ros.core.observation import Observation
 from vla_ros.core.policy_info import PolicyInfo
@@ -83,9 +84,9 @@ class Replay:
         self.needs_task = True
         self.stream_id = 1
         """Counts up with a new task or a clock jump, where the node would start a new stream."""
-        self.dropped = Tallies()
+        self.dropped = FindingCounts()
         """Periods that passed without an observation, because something was wrong."""
-        self._rejected = Tallies()
+        self._rejected = FindingCounts()
         self._now = 0
         self._deadline: int | None = None
 
@@ -97,7 +98,7 @@ class Replay:
         self._now = now
         if topic in self._sensors:
             if problem := self.observer.feed(topic, arrival.message, now):
-                self._rejected.add(problem)
+                self._rejected.add(_finding(problem))
         elif topic == self._task_topic:
             self._set_task(arrival.message)
         self.observer.advance(now)
@@ -113,23 +114,23 @@ class Replay:
         return observation
 
     @property
-    def task_problem(self) -> Problem | None:
+    def task_problem(self) -> Finding | None:
         if self.observer.has_task:
             return None
         detail = (
             f"there is no task. Pass `-p task:=...`, or set `allow_empty_task`. {self.task_hint}"
         )
-        return Problem(self._task_topic, "no_task", detail.strip())
+        return Finding(self._task_topic, "no_task", detail.strip())
 
-    def rejected(self) -> list[Tally]:
+    def rejected(self) -> list[Finding]:
         """Count the messages that the Observer could not use."""
         # A frame that fails only when it is decoded shows nowhere but in its topic's count.
         counts = self.observer.measurements(self._now)
         for topic in self._sensors:
-            known = sum(tally.count for tally in self._rejected.values() if tally.source == topic)
+            known = sum(each.count for each in self._rejected.values() if each.subject == topic)
             if (rest := int(counts[f"{topic} dropped"]) - known) > 0:
                 detail = "frames could not be decoded. Check the camera's cable and encoding."
-                self._rejected.add(Problem(topic, "bad_image", detail), rest)
+                self._rejected.add(Finding(topic, "bad_image", detail), rest)
         return self._rejected.commonest_first()
 
     def why_nothing(self) -> str:
@@ -145,16 +146,16 @@ class Replay:
                 self.dropped.add(problems[0])
             self._deadline += self._period
 
-    def _problems(self, now: int) -> list[Problem]:
+    def _problems(self, now: int) -> list[Finding]:
         of_task = [self.task_problem] if self.needs_task and self.task_problem else []
-        return self.observer.problems(now) or of_task
+        return [*map(_finding, self.observer.problems(now))] or of_task
 
     def _set_task(self, message: Any) -> None:
         task = message.data
         try:
             check_task(task)
         except SettingsError as error:
-            self._rejected.add(Problem(self._task_topic, "bad_task", str(error)))
+            self._rejected.add(Finding(self._task_topic, "bad_task", str(error)))
             task = ""  # as the node does
         self.observer.set_task(task, self._now)
 
@@ -162,3 +163,7 @@ class Replay:
         if self.observations:
             self.stream_id += 1
         self._pacer.restart()
+
+
+def _finding(problem: Problem) -> Finding:
+    return Finding(problem.source, problem.kind, problem.detail)
