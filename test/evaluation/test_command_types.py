@@ -15,7 +15,7 @@ from vla_ros.evaluation.commands import COMMAND_TYPES
 from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.executor.outputs import output_kinds
 from vla_ros.msg import ExecutorState
-from vla_ros.recordings.source import Arrival
+from vla_ros.recordings.stream import Arrival
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.ros.messages import type_name
 from vla_ros.settings.executor import OutputSettings

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from vla_ros.checks.mismatches import unlike_targets
+from vla_ros.checks.agreement import actions_follow_state, is_same_rate
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.policy_info import PolicyInfo, matching_cameras, short_camera_name
 from vla_ros.recordings.dataset_meta import DatasetMeta, Feature
@@ -24,7 +22,7 @@ class DatasetFit:
     def __init__(self, meta: DatasetMeta, given: PolicyNodeSettings, info: PolicyInfo) -> None:
         self._meta, self._given, self._info = meta, given, info
         self.warnings: list[str] = []
-        if given.control_rate and not np.isclose(given.control_rate, meta.rate, rtol=0.02):
+        if given.control_rate and not is_same_rate(given.control_rate, meta.rate):
             self.warnings.append(
                 f"`control_rate` is {given.control_rate:g}, but the data set has {meta.rate:g} "
                 "frames per second. If the policy was trained on it, correct `control_rate`."
@@ -32,7 +30,7 @@ class DatasetFit:
         self.cameras = self._match_cameras()
         joints, self.state_columns = self._match_state()
         space = given.action_space or info.action_space
-        space = space or ("joint_position" if _actions_follow_state(meta) else "")
+        space = space or ("joint_position" if _has_targets(meta) else "")
         names, self.action_columns = self._match_actions(joints, space)
         # A mobile base's wheels may have velocities beside an arm's positions.
         velocities = {
@@ -138,7 +136,7 @@ def _all_columns(feature: Feature, prefix: str) -> tuple[tuple[str, ...], list[i
     return feature.names or tuple(f"{prefix}_{column}" for column in columns), columns
 
 
-def _actions_follow_state(meta: DatasetMeta) -> bool:
+def _has_targets(meta: DatasetMeta) -> bool:
     """Tell whether actions are targets for the state. Deltas often share its names too."""
     state, action = meta.state, meta.action
     pairs = [
@@ -158,4 +156,4 @@ def _actions_follow_state(meta: DatasetMeta) -> bool:
         for each, columns in zip((state, action), zip(*pairs, strict=True), strict=True)
         for key in ("mean", "std")
     )
-    return not unlike_targets(*known).any()
+    return bool(actions_follow_state(*known).all())

@@ -1,6 +1,5 @@
 """The node's Observer, fed from a recording or the live graph, with counts of what it drops."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from vla_ros.core.errors import SettingsError, listing
@@ -34,28 +33,6 @@ def sensor_topics(settings: PolicyNodeSettings, info: PolicyInfo) -> dict[str, t
 def likely_task_topics(stream: MessageStream) -> list[str]:
     words = ("task", "instruction", "prompt")
     return [name for name in topics_of(stream, [STRING]) if any(w in name.lower() for w in words)]
-
-
-@dataclass
-class Tally:
-    """How often one kind of problem came up on one topic, and the first description of it."""
-
-    source: str
-    kind: str
-    detail: str
-    count: int = 0
-
-    def __str__(self) -> str:
-        return f"{self.source}: {self.detail}"
-
-
-class Tallies(dict[tuple[str, str], Tally]):
-    def add(self, problem: Problem, count: int = 1) -> None:
-        first = Tally(problem.source, problem.kind, problem.detail)
-        self.setdefault((problem.source, problem.kind), first).count += count
-
-    def commonest_first(self) -> list[Tally]:
-        return sorted(self.values(), key=lambda tally: -tally.count)
 
 
 class Replay:
