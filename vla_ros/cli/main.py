@@ -31,11 +31,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_LevelFormatter())
     logging.basicConfig(handlers=[handler])
+    on_terminal = bool(sys.stdout) and sys.stdout.isatty()
     try:
         try:
             return _run(list(sys.argv[1:] if argv is None else argv))
         finally:
-            print(end="", flush=True)  # so that a closed pipe raises here, and not at exit
+            if not on_terminal:  # which may have been closed by now
+                print(end="", flush=True)  # so that a closed pipe raises here, and not at exit
     except BrokenPipeError:
         # Python flushes stdout again at exit, which would print the same error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

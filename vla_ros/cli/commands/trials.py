@@ -68,8 +68,15 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.ros_args = ["--ros-args", "-p", "use_sim_time:=true", *arguments.ros_args]
     out = user_path(arguments.out)
     with open_log(out) as log, operating.connect(arguments) as client, ExitStack() as stack:
-        show = options.print_json if arguments.json else _print_rates
-        stack.callback(lambda: show(summarize(log.trials)))
+
+        @stack.callback
+        def show_rates() -> None:
+            try:
+                (options.print_json if arguments.json else _print_rates)(summarize(log.trials))
+            except OSError:
+                if not client.interrupted():  # or else its terminal has been closed
+                    raise
+
         judge: Judge
         if arguments.verdict_topic:
             judge = TopicJudge(client.node, arguments.verdict_topic)
