@@ -19,7 +19,7 @@ GROUPS: dict[str, type] = {
     for name, hint in typing.get_type_hints(node).items()
     if typing.get_origin(hint) is Mapping
 }
-"""For each group of parameters GROUP.NAME.KEY, the class that declares its keys."""
+"""The class that declares the keys of each group of parameters GROUP.NAME.KEY."""
 DECLARED_BY_ROS = ("use_sim_time", "qos_overrides", "start_type_description_service")
 
 _GUARD = re.compile(r"dead_?man|take_?over|dry_?run|workspace_m|^(speed|velocity)$")

@@ -20,7 +20,7 @@ class CheckReport:
     frames: dict[str, list[Array]] = field(default_factory=dict)
     """One observation, as the model would see it."""
     training_frames: dict[str, list[Array]] = field(default_factory=dict)
-    """For each of its cameras, the most similar of some frames of the data set."""
+    """The most similar of some frames of the data set, for each camera."""
 
     @property
     def passed(self) -> bool:
