@@ -9,6 +9,7 @@ import argparse
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,7 @@ import full_size
 from support.packs import Case, Packs, case_names
 from vla_ros import load_policy
 from vla_ros.core.errors import VlaError
-
-H100_TARGETS_MS = {"internvla_a1": 35, "pi0": 25, "pi05": 30, "smolvla": 15, "openvla": 70}
+from vla_ros.core.units import GIB
 
 
 def check_parity(family: str, placement: str) -> float:
@@ -41,11 +41,19 @@ def check_parity(family: str, placement: str) -> float:
 
 
 def time_chunks(keywords: dict[str, Any], runs: int) -> None:
+    """Print the time to load and warm up, the peak memory, and each stage's median and range."""
     observations = full_size.observations(keywords)
+    cameras = list(next(observations).images)
+    start = time.monotonic()
     with load_policy(**keywords) as policy:
-        policy.warm_up(list(next(observations).images), full_size.TASK)
+        loaded = time.monotonic()
+        policy.warm_up(cameras, full_size.TASK)
+        warm = time.monotonic()
         timings = [policy.predict(next(observations)).timings for _ in range(1 + runs)][1:]
         print(f"  {policy.device}, {policy.precision}, compile {keywords['compile']}")
+        print(f"  load {loaded - start:.1f} s, warm-up {warm - loaded:.1f} s")
+        memory = policy.worker_details().get("cuda", {}).get("peak_reserved", 0)
+        print(f"  peak GiB: GPU {memory / GIB:.1f}, host {policy.peak_memory() / GIB:.1f}")
         for warning in policy.warnings:
             print(f"  warning: {warning}")
     for stage in timings[0]:
@@ -63,8 +71,8 @@ def main() -> None:
     arguments = parser.parse_args()
     chosen = {name: getattr(arguments, name) for name in ("placement", "precision", "compile")}
     for family in arguments.families:
-        error, target = check_parity(family, arguments.placement), H100_TARGETS_MS[family]
-        print(f"{family}: parity within {error:.1e}; target {target} ms on an H100", flush=True)
+        error = check_parity(family, arguments.placement)
+        print(f"{family}: parity within {error:.1e}", flush=True)
         with full_size.seeded_pack(arguments, family) as keywords:
             time_chunks(keywords | chosen, arguments.runs)
 

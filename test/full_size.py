@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -12,8 +13,12 @@ from support.packs import Case, LocalPolicy, case_names, distance, pack_settings
 from vla_ros import load_policy
 from vla_ros.checkpoints.folders import locate_folder
 from vla_ros.demo.seeded_weights import materialize
+from vla_ros.worker.warm_up import warm_up
 
 pytestmark = pytest.mark.timeout(3600)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+FAMILIES = ["internvla_a1", "pi0", "pi05", "smolvla", "openvla"]
 
 
 @pytest.fixture
@@ -40,20 +45,48 @@ def cases(family, root):
     return {name: Case.read(f"{family}/full", name, root) for name in names}
 
 
-@pytest.mark.parametrize("family", ["internvla_a1", "pi0", "pi05", "smolvla", "openvla"])
-def test_actions(family, root, settings):
+@pytest.mark.parametrize("placement", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_actions(family, placement, root, settings):
     for name, case in cases(family, root).items():
-        with load_policy(**settings, **case.settings) as policy:
+        with load_policy(**{**settings, **case.settings, "placement": placement}) as policy:
+            if placement == "cuda":  # so that the case runs in graphs
+                policy.warm_up(list(case.observation.images), case.observation.task)
+                assert not policy.warnings
             prediction = policy.predict(case.observation, case.noise)
             error = case.check(prediction, family)
             seconds, peak = prediction.timings["total"], policy.peak_memory() / 2**30
         print(f"\n{family} {name}: off by {error:.1e}, {seconds:.1f} s, {peak:.1f} GiB")
 
 
+@needs_gpu
+@pytest.mark.parametrize("compile", [False, True], ids=["plain", "compiled"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_bfloat16_on_cuda(family, compile, root, settings):
+    case = max(cases(family, root).values(), key=lambda case: len(case.observation.images))
+    changes = {"placement": "cuda", "precision": "bfloat16", "compile": compile}
+    policy = LocalPolicy({**settings, **case.settings, **changes})
+    warm_up(policy.family, list(case.observation.images), case.observation.task)
+    assert not policy.backend.warnings
+    if family == "openvla":
+        logits, expected = policy.logits(case.observation), case.tensors["action_logits"]
+        same = int(np.cumprod(logits.argmax(1) == expected.argmax(1)).sum())
+        print(f"\n{family}: the first {same} of {len(logits)} tokens are the reference's")
+        error = (logits - expected)[: same + 1]
+    else:
+        expected = case.tensors["actions_normalized"]
+        normalized = policy.predict(case.observation, case.noise).normalized
+        error = normalized[:, : expected.shape[1]] - expected
+    print(f"\n{family}: off by {abs(error).max():.1e}, RMS {np.sqrt(np.mean(error**2)):.1e}")
+    case.check_bfloat16(policy)
+
+
+@pytest.mark.parametrize("placement", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("family", ["openvla"])
-def test_logits(family, root, settings):
+def test_logits(family, placement, root, settings):
     for name, case in cases(family, root).items():
-        logits = LocalPolicy({**settings, **case.settings}).logits(case.observation)
+        policy = LocalPolicy({**settings, **case.settings, "placement": placement})
+        logits = policy.logits(case.observation)
         error = distance(logits, case.tensors["action_logits"])
         print(f"\n{family} {name}: logits off by {error:.1e}")
         assert error <= 3e-4

@@ -6,15 +6,18 @@
 import os
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from support.packs import (
     FAMILY_PACKS,
     TINY_PACKS,
+    TOLERANCE,
     Case,
     LocalPolicy,
     case_names,
+    distance,
     first_case,
 )
 from support.recorders import emulate_cuda
@@ -55,6 +58,43 @@ def test_float32_matches_the_references(packs, pack):
         case.check(policy.predict(case.observation, case.noise), pack)
 
 
+@needs_gpu
+@pytest.mark.parametrize("pack", FAMILY_PACKS)
+def test_compiled_float32_matches_the_references(packs, pack):
+    case = first_case(pack)
+    settings = packs.settings(pack, placement="cuda", compile=True, **case.settings)
+    case.check(replaying(settings, case).predict(case.observation, case.noise), pack)
+
+
+@needs_gpu
+@pytest.mark.parametrize("pack", FAMILY_PACKS)
+def test_float32_matches_without_graphs(packs, pack):
+    case = first_case(pack)
+    policy = LocalPolicy(packs.settings(pack, placement="cuda", **case.settings))
+    for stage in policy.backend.stages.values():
+        stage.may_capture = False
+    case.check(policy.predict(case.observation, case.noise), pack)
+
+
+@pytest.mark.parametrize("compile", [False, pytest.param(True, marks=needs_gpu)])
+@pytest.mark.parametrize("pack", ["pi0/tiny", "smolvla/tiny"])
+def test_a_graph_captured_without_guidance_follows_it(packs, pack, compile):
+    case = Case.read(pack, "rtc")
+    policy = replaying(packs.settings(pack, placement="cuda", compile=compile), case)
+    guidance = case.guidance(policy.checkpoint.scaling)
+    case.check(policy.predict(case.observation, case.noise, guidance), pack)
+
+
+@needs_gpu
+def test_foresight_matches_the_reference(packs):
+    case = Case.read("internvla_a1/tiny", "three_cameras")
+    policy = replaying(packs.settings("internvla_a1/tiny", placement="cuda", foresight=True), case)
+    images = np.stack(list(policy.predict(case.observation, case.noise).foresight.values()))
+    expected = np.clip((case.tensors["foresight_stride7"] + 1) * 127.5, 0, 255)
+    error = distance(images[:, ::7, ::7].transpose(0, 3, 1, 2), expected)
+    assert error <= 0.5 + 127.5 * TOLERANCE  # half a grey level is the rounding to bytes
+
+
 @pytest.mark.parametrize(
     ("precision", "compile"),
     [("bfloat16", False), ("float16", False), pytest.param("bfloat16", True, marks=needs_gpu)],
@@ -91,10 +131,14 @@ def test_nothing_is_captured_after_warm_up(packs, pack):
 
 
 @needs_gpu
-@pytest.mark.parametrize("placement", ["cuda", "cuda+cpu", "cpu+cuda"])
-def test_placement_through_the_public_api(packs, placement):
-    case = Case.read("internvla_a1/tiny", "three_cameras")
-    with load_policy(**packs.settings("internvla_a1/tiny", placement=placement)) as policy:
-        policy.warm_up()
-        case.check(policy.predict(case.observation, case.noise), "internvla_a1/tiny")
+@pytest.mark.parametrize(
+    ("pack", "placement"),
+    [(pack, "cuda") for pack in FAMILY_PACKS]
+    + [("internvla_a1/tiny", placement) for placement in ("cuda+cpu", "cpu+cuda")],
+)
+def test_placement_through_the_public_api(packs, pack, placement):
+    case = first_case(pack)
+    with load_policy(**packs.settings(pack, placement=placement, **case.settings)) as policy:
+        policy.warm_up(list(case.observation.images))
+        case.check(policy.predict(case.observation, case.noise), pack)
         assert (policy.placement, policy.warnings) == (placement, [])
