@@ -1,5 +1,6 @@
 """What the executor does with what it knows of a controller, and of other commanders."""
 
+
 import numpy as np
 import pytest
 from trajectory_msgs.msg import JointTrajectory
@@ -100,7 +101,7 @@ def test_speed_scaling_stops_the_arm_and_nothing_is_left_to_run_afterwards(scali
 @KINDS
 def test_other_joints_are_refused(kind):
     rig = Rig(**kind)
-    rig.controller.names = ["a", "wrist"]
+    rig.order = rig.controller.names = ("a", "wrist")
     rig.run(0.01)
     assert "has the joints a, wrist, but its output has a, b" in rig.executor.enable()
 
@@ -178,3 +179,20 @@ def test_it_waits_for_a_listener_and_faults_when_that_goes(kind):
     rig.status.listening, seen = False, len(rig.sent)
     rig.run(1)
     assert (rig.report.mode, len(rig.sent)) == (Mode.FAULT, seen)
+
+
+@pytest.mark.parametrize("unknown", [["b"], ["a", "b"]])
+def test_a_reference_of_nan_is_unknown(unknown):
+    rig = Rig()
+    rig.unknown_references = unknown
+    rig.run(0.4)
+    rig.enable().offer([[0.4, -0.1]] * 30)
+    rig.run(2)
+    assert rig.position == pytest.approx([0.4, -0.1], abs=1e-3)
+    rig.check_limits()
+
+
+def test_a_controller_whose_state_cannot_be_read_refuses_enabling():
+    rig = Rig(plain=True)
+    rig.status.unreadable = True
+    assert "Install ros-$ROS_DISTRO-control-msgs, or set" in rig.executor.enable()

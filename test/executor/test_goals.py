@@ -91,7 +91,7 @@ def test_a_gripper_opens_only_at_the_pose_and_other_outputs_stay():
 
 
 def test_a_gripper_stays_closed_while_a_preempting_move_waits_for_its_controller():
-    changes = {"joints": [*JOINTS, "grip"], "pose.home.position": [1.2, -0.9, 0.9]}
+    changes = {"joints": [*JOINTS, "grip"], "pose.home.position": [1.2, -0.9, 0.04]}
     rig = Rig(base=ARM | HAND, **changes).enable()
     spaces = (Space.JOINT_POSITION, Space.JOINT_POSITION, Space.GRIPPER)
     rig.offer([[*row, 0.0] for row in ramp(rig.position)], names=(*JOINTS, "grip"), spaces=spaces)
@@ -170,3 +170,42 @@ def test_a_base_is_left_at_zero_for_the_person():
     rig.run(1)
     time, _, command = rig.sent[-1]
     assert (time - began <= 2 * 10**7, command.linear.any()) == (True, False)
+
+
+@pytest.mark.parametrize("levels", [(0.01, 0.04), (0.04, 0.01)])
+@pytest.mark.parametrize("position", [0.04, 0.025, 0.01])
+def test_a_poses_gripper_value_is_a_position(levels, position):
+    changes = {"joints": [*JOINTS, "grip"], "pose.home.position": [0.3, -0.3, position]}
+    changes |= dict(zip(("output.hand.low", "output.hand.high"), levels, strict=True))
+    rig = Rig(base=ARM | HAND, **changes).enable()
+    assert pursue(rig, PoseGoal(rig.executor, "home"), 10).outcome == "reached"
+    assert {command.values[0] for _, name, command in rig.sent if name == "hand"} == {position}
+
+
+def test_only_the_running_goals_chunks_are_played():
+    rig = Rig(position=(0, 0)).enable()
+    for running, owner, is_played in (
+        ("", "old", False),
+        ("new", "old", False),
+        ("new", "new", True),
+    ):
+        rig.executor.accept_chunks(running)
+        rig.offer(ramp((0, 0)), extras={"goal": owner})
+        assert (rig.report.mode == Mode.PLAYING) == is_played
+
+
+def test_a_dry_run_says_so_and_claims_no_arrival(caplog):
+    rig = Rig(dry_run=True, **HOME).enable()
+    goal = PoseGoal(rig.executor, "home")
+    outcome, reason, succeeded = goal.reported(pursue(rig, goal, 10))
+    assert (outcome, succeeded, rig.sent) == ("dry_run", False, [])
+    assert all("dry run" in text for text in (reason, rig.report.reason, caplog.text))
+
+
+def test_a_task_that_was_a_dry_run_in_part_says_so():
+    rig = Rig().enable()
+    goal = TaskGoal(rig.executor, "reach", SECOND, until_settled=False)
+    for dry_run in (True, False):
+        rig.executor.set_dry_run(dry_run)
+        assert not pursue(rig, goal, 0.2)
+    assert "dry run" in goal.reported(pursue(rig, goal, 1)).reason

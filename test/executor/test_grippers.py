@@ -148,3 +148,30 @@ def test_a_gripper_in_percent_does_not_hold_the_arm_back():
     rig.offer([[0.3, 100]])
     rig.run(1.5)
     assert rig.position == pytest.approx([0.3, 100], abs=1e-3)
+
+
+@pytest.mark.parametrize("is_measured", [True, False])
+def test_a_gripper_that_someone_has_opened_stays_open(is_measured):
+    rig = Rig(base=HAND).enable()
+    measured = rig.feedback.positions = {"grip": 0.01} if is_measured else {}
+    assert grip(rig, [0.1], 0.3) == {0.01}
+    rig.run(1)
+    rig.sent.clear()
+    rig.feedback.positions = dict.fromkeys(measured, 0.04)
+    rig.run(2)
+    rig.offer([0.5], names=("grip",), spaces=(Space.GRIPPER,), stream_id=1 if is_measured else 2)
+    rig.run(1)
+    assert not rig.sent
+    rig.offer([0.1], names=("grip",), spaces=(Space.GRIPPER,), stream_id=2)
+    rig.run(0.1)
+    assert rig.sent[0][2].values == [0.01]
+
+
+def test_a_controller_that_connects_after_the_chunk_gets_the_command():
+    rig = Rig(base=HAND).enable()
+    rig.feedback.controllers["hand"].listening = False
+    grip(rig, [0.1], 0.3)
+    rig.run(2)
+    rig.feedback.controllers["hand"].listening, connected = True, rig.now
+    rig.run(2)
+    assert connected < rig.sent[-1][0] < connected + SECOND // 2

@@ -55,10 +55,22 @@ def test_limits_from_a_urdf_and_the_tighter_parameter():
         ({"joint.A.type": "prismatic"}, "Did you mean `joint.a`"),
         (HAND | {"joint.grip.max_velocity": 1}, "cannot limit the velocity .* of grip"),
         ({"output.arm.max_linear_speed": 1}, "max_linear_speed` is not used by a trajectory"),
+        ({"deadman_button": 4}, "`deadman_button` has no effect without `deadman_topic`"),
+    ],
+)
+def test_a_safety_setting_without_effect_is_refused(changes, words):
+    with pytest.raises(VlaError, match=words):
+        Rig(**changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"output.arm.stamped": True}, "stamped` is not used by a trajectory"),
         ({"joint.b.min_position": -0.31, "joint.b.max_position": 0}, "joint.b.type: prismatic"),
     ],
 )
-def test_a_setting_without_effect_is_reported(changes, words):
+def test_a_doubtful_setting_is_reported(changes, words):
     assert Rig().executor.warnings == []
     (warning,) = Rig(**changes).executor.warnings
     assert re.search(words, warning)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support.chunks import CARTESIAN, SERVO
+from support.drives import TwistRig
 from support.executor_rig import Rig
 from support.messages import SECOND
 from vla_ros.core.report import Mode
@@ -20,7 +21,7 @@ def test_deltas_become_a_twist_that_ramps_and_ends_at_zero():
     assert twists[30] == pytest.approx(np.multiply(delta, 5))
     assert twists.sum(axis=0) * 0.01 == pytest.approx(np.multiply(delta, 3), rel=0.03)
     assert np.linalg.norm(np.diff(twists[:, :3], axis=0), axis=1).max() <= 1.0 * 0.01 + 1e-9
-    assert (len(twists), twists[-1].any(), rig.report.mode) == (110, False, Mode.WAITING)
+    assert (twists[-20:].any(), rig.report.mode) == (False, Mode.WAITING)
     assert {command.frame_id for _, _, command in rig.sent} == {"base"}
 
     rig.offer([[0.3, 0.4, 0, 9, 0, 0]], **CARTESIAN)
@@ -33,7 +34,7 @@ def test_deltas_become_a_twist_that_ramps_and_ends_at_zero():
 
 def twisting(**changes):
     """At 0.1 m/s, for a long time."""
-    rig = Rig(base=SERVO, **changes).enable()
+    rig = Rig(base=SERVO, max_following_error=5, **changes).enable()
     rig.offer([[0.02, 0, 0, 0, 0, 0]] * 50, **CARTESIAN)
     rig.run(0.3)
     return rig
@@ -108,3 +109,37 @@ def test_it_leaves_the_topic_to_another_publisher_while_it_waits():
     rig.run(1)
     assert (rig.sent[-1][0] < rig.now - SECOND // 2, rig.sent[-1][2].linear.any()) == (True, False)
     assert "/joystick can also publish" in rig.executor.warnings[0]
+
+
+def test_it_is_silent_at_rest_so_that_moveit_can_move_the_arm():
+    rig = TwistRig().enable()
+    rig.run(1)
+    assert not rig.sent
+    rig.offer([[0.5, 0, 0]] * 15)
+    while not rig.executor.has_stopped:
+        rig.run(0.01)
+    seen = len(rig.sent)
+    rig.move_by_hand([-0.5, 0.4, 0])
+    assert (len(rig.sent), rig.latched.any(), rig.report.mode) == (seen, False, Mode.WAITING)
+
+
+@pytest.mark.parametrize("halted", [True, False])
+def test_a_servo_that_has_halted_is_a_fault_however_short_the_chunks(halted):
+    rig = TwistRig().enable()
+    rig.blocked = halted
+    for _ in range(8):
+        rig.offer([[0.5, 0, 0]] * 6)
+        rig.run(0.8)
+        rig.feedback.all_joints["finger"] = rig.steady  # which shows nothing about the arm
+    assert ("No joint has moved" in rig.report.reason) == halted
+    assert (rig.report.mode == Mode.FAULT) == halted
+
+
+@pytest.mark.parametrize("controller", ["", "none"])
+def test_it_waits_for_joint_states_unless_told_to_go_without(controller):
+    rig = TwistRig(**{"output.arm.controller": controller})
+    rig.sensing, rig.feedback.all_joints = False, {}
+    rig.enable().offer([[1, 0, 0]] * 30)
+    rig.run(1.5)
+    assert ("Waiting for joint states" in rig.report.reason) == (controller == "")
+    assert rig.position[0] == pytest.approx(1 if controller else 0, abs=0.02)

@@ -191,3 +191,59 @@ def test_late_ticks_do_not_lengthen_the_braking():
     rig.executor.disable()
     rig.run(0.39, tick=3 * 10**7)
     assert not rig.sent[-1][2].linear.any()
+
+
+@pytest.mark.parametrize("gain", [0, -1, 0.1], ids=["stuck", "inverted", "misscaled"])
+@pytest.mark.parametrize("pause", ["chunk", "dead-man"])
+def test_a_following_error_adds_up_over_short_chunks(gain, pause):
+    rig = VelocityRig().enable()
+    rig.misreading = lambda true: gain * true
+    for _ in range(12):
+        rig.offer([[0.4, 0]] * 10)
+        rig.run(0.5)
+        rig.feedback.deadman_released = pause == "dead-man"
+        rig.run(0.4)
+        rig.feedback.deadman_released = False
+        rig.run(0.02)
+    assert (rig.report.mode, rig.position[0] < 1) == (Mode.FAULT, True)
+
+
+def test_many_tiny_motions_that_are_followed_add_up_to_no_error():
+    rig = VelocityRig(max_following_error=0.1).enable()
+    for _ in range(15):
+        rig.offer([[0.1, 0]] * 3)
+        rig.run(0.5)
+    assert (rig.report.mode, rig.position[0] > 0.12) == (Mode.WAITING, True)
+
+
+@pytest.mark.parametrize("kind", ["velocity", "base", "twist"])
+def test_a_zero_that_an_inactive_controller_has_missed_is_repeated_in_fault(kind):
+    rig = DRIVES[kind]((0, 0, 0)).enable()
+    rig.offer([[1, 0, 0]] * 90)
+    rig.run(0.5)
+    rig.switch_controller(active=False)
+    rig.run(2)
+    assert (rig.report.mode, rig.latched[0]) == (Mode.FAULT, pytest.approx(1))
+    rig.switch_controller(active=True)
+    rig.run(0.02)
+    assert not rig.latched.any()
+    rig.run(0.5)
+    seen = len(rig.sent)
+    rig.run(0.5)
+    assert len(rig.sent) == seen
+
+
+def test_a_zero_is_repeated_while_the_joints_move_or_cannot_be_seen():
+    rig = VelocityRig(plain=True).enable()
+    rig.offer([[1, 0]] * 90)
+    rig.run(0.5)
+    rig.executor.disable()
+    for position in np.linspace(0.6, 1.2, 200):
+        rig.run(0.01)
+        rig.position = np.array([position, 0])
+    rig.feedback.problem = "stale"
+    rig.run(1)
+    assert (rig.sent[-1][0], rig.sent[-1][2].values.any()) == (rig.now, False)
+    rig.feedback.problem = None
+    rig.run(1)
+    assert rig.sent[-1][0] < rig.now - 5 * 10**8

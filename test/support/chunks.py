@@ -8,20 +8,19 @@ from vla_ros.core.chunk import Chunk, Space
 
 JOINTS = ("a", "b")
 LOWER, UPPER, VELOCITY, ACCELERATION = -1.0, 1.5, 1.5, 4.0
-ARM = {
-    "output.arm.type": "trajectory",
-    "output.arm.topic": "/arm/joint_trajectory",
-    "output.arm.joints": list(JOINTS),
-    **{
-        f"joint.{name}.{key}": value
-        for name in JOINTS
-        for key, value in (
-            ("min_position", LOWER),
-            ("max_position", UPPER),
-            ("max_velocity", VELOCITY),
-        )
-    },
-}
+
+
+def arm_of(names):
+    limits = {"min_position": LOWER, "max_position": UPPER, "max_velocity": VELOCITY}
+    return {
+        "output.arm.type": "trajectory",
+        "output.arm.topic": "/arm/joint_trajectory",
+        "output.arm.joints": list(names),
+        **{f"joint.{name}.{key}": value for name in names for key, value in limits.items()},
+    }
+
+
+ARM = arm_of(JOINTS)
 HAND = {
     "output.hand.type": "gripper",
     "output.hand.topic": "/hand",

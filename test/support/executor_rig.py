@@ -1,12 +1,13 @@
 """The executor's logic, a controller and an arm, on a clock that the test turns."""
 
+import dataclasses
 import itertools
 from collections import deque
 
 import numpy as np
 from trajectory_msgs.msg import JointTrajectory
 
-from support.chunks import ACCELERATION, ARM, JOINTS, LOWER, UPPER, VELOCITY, make_chunk
+from support.chunks import ACCELERATION, LOWER, UPPER, VELOCITY, arm_of, make_chunk
 from support.messages import START
 from vla_ros.demo.trajectory_controller import TrajectoryController
 from vla_ros.executor.clock import ClockReading
@@ -35,7 +36,9 @@ class ForwardController(TrajectoryController):
 
 
 class Rig:
-    """An arm with the joints a and b, behind the output `arm`.
+    """An arm behind the output `arm`, with the joints a, b and, for a third position, c.
+
+    A controller of three joints has them in a rotated order, which is not its own inverse.
 
     `trace` holds the controller's time, position, velocity and acceleration, between waypoints too.
     With `plain`, the controller tells nothing about itself. A test may set:
@@ -43,23 +46,28 @@ class Rig:
     - `blocked`: for all joints or each, whether it ignores the controller;
     - `misreading`: from the true positions to the joint states, and `sensing`;
     - `heartbeat`: a sensor problem, "" for none, or None for silence;
+    - `unknown_references`: the joints for which the controller's reference is NaN;
     - `delays`: the nanoseconds that each trajectory takes to arrive;
     - `clock`: from the true time to the executor's, and `controller_offset`.
     """
 
     takes_velocities = False
+    unknown_references = ()
 
     def __init__(
         self,
         position=(0.2, -0.3),
         urdf=None,
-        base=ARM,
+        base=None,
         heartbeat="",
         plain=False,
         simulated=False,
         **changes,
     ):
-        self.settings, self._urdf = build_settings(ExecutorSettings, {**base, **changes}), urdf
+        self.names = names = ("a", "b", "c")[: len(position)]
+        self.order = ("b", "c", "a") if len(names) == 3 and not plain else names
+        parameters = {**(arm_of(names) if base is None else base), **changes}
+        self.settings, self._urdf = build_settings(ExecutorSettings, parameters), urdf
         self.now, self.clock, self.controller_offset = START, lambda now: now, 0
         self.plain, self.simulated = plain, simulated
         self.feedback = Feedback(HeartbeatMonitor(self.settings.heartbeat_timeout))
@@ -68,7 +76,7 @@ class Rig:
         arm = self.settings.output.get("arm")
         self.is_stream = bool(arm) and arm.type != "trajectory"
         kind = ForwardController if self.is_stream else TrajectoryController
-        self.controller = kind(JOINTS, position)
+        self.controller = kind(names, position)
         self.position, self.blocked, self.heartbeat = np.array(position, float), False, heartbeat
         self.sensing, self.misreading, self.delays = True, lambda true: true, itertools.repeat(0)
         self.sent, self.trace, self._sequence = [], [], itertools.count()
@@ -102,8 +110,16 @@ class Rig:
         assert self.executor.enable() is None
         return self
 
+    def columns(self, rows):
+        """Rows for a, b and c as this output takes them, and the chunk's fields that say so."""
+        return rows, {}
+
     def offer(self, rows, **changes):
-        changes = {"sequence": next(self._sequence), **changes}
+        rows, fields = self.columns(rows)
+        self.offer_columns(rows, **fields | changes)
+
+    def offer_columns(self, rows, **changes):
+        changes = {"sequence": next(self._sequence), "names": self.names, **changes}
         self.executor.offer(make_chunk(rows, self.clock(self.now), **changes))
 
     def run(self, seconds, tick=TICK, alive=True):
@@ -131,9 +147,11 @@ class Rig:
             self.controller.activate(self.position)
         else:
             self.controller.deactivate(self.controller_now)
-        if not self.plain:
+        if self.plain:  # a driver's subscription goes and returns
+            self.status.listening = active
+        else:
             self.status.inactive, self.status.reference = not active, None
-            self.status.transitions += 1
+        self.status.restarts += 1
         self._sense()
 
     def seconds_to_rest(self, **run):
@@ -155,7 +173,13 @@ class Rig:
 
     def position_after(self, command):
         """Where a streamed command takes the arm."""
-        return command.values
+        return self.joint_values(command)
+
+    def joint_values(self, command):
+        """The values of an array or a JointState, as the hardware's a, b and c get them."""
+        if hasattr(command, "names"):  # a JointState, whose driver goes by the names
+            return command.values
+        return command.values[[self.order.index(name) for name in self.names]]
 
     def readings(self, position):
         return dict(zip(self.controller.names, position, strict=True))
@@ -187,11 +211,17 @@ class Rig:
         if self.sensing:
             readings = self.readings(self.misreading(self.position))
             self.feedback.positions = {**self.feedback.positions, "c": 0.0, **readings}
+            self.feedback.all_joints.update(
+                zip(self.names, self.misreading(self.position), strict=True)
+            )
             self.feedback.measured_at = self.steady
         if self.heartbeat is not None:
             heartbeat = Heartbeat(self.heartbeat or None, self.stream_id)
             self.feedback.heartbeat.note_heartbeat(heartbeat, self.steady)
         if not self.plain:
             state = self.controller.state(self.controller_now, self.steady)
+            if state and self.unknown_references:
+                unknown = dict.fromkeys(self.unknown_references, np.nan)
+                state = dataclasses.replace(state, positions=state.positions | unknown)
             self.status.reference = state or self.status.reference
-            self.status.joints = tuple(self.controller.names)
+            self.status.joints = self.order

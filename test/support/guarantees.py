@@ -1,4 +1,4 @@
-"""Checks the first three guarantees of docs/controllers.md on what a controller was asked to do.
+"""Checks the guarantees of docs/controllers.md on what a controller was asked to do.
 
 It imports nothing from vla_ros, and goes by the true state of the world and the documented numbers.
 """
@@ -19,6 +19,7 @@ class Checker:
         self._allowed, self._revoked_at, self._faulted_at = False, -np.inf, -np.inf
         self._scales, self._was_blocked = [(-np.inf, 1.0)], np.zeros(len(position), bool)
         self._reach = self._last[1], self._last[1]
+        self._free_at = self._unheard_at = -np.inf
         self.enabled, self.implausible = False, set()
 
     def offered(self, sequence, rows, reading):
@@ -49,7 +50,7 @@ class Checker:
 
     def sample(self, time, command, true_position, blocked, *, faulted, playing):
         """`playing` is the sequence number that the executor says it plays, or None."""
-        assert playing not in self.implausible, "3: it plays a chunk that starts far from the arm"
+        assert playing not in self.implausible, "it plays a chunk that it must refuse"
         (then, before, last_velocity), self._was_blocked = self._last, self._was_blocked | blocked
         self._faulted_at = time if faulted else self._faulted_at
         if then is None:
@@ -57,7 +58,9 @@ class Checker:
             return
         change = command - before
         if self._is_stream and not self._allowed and np.allclose(command, true_position):
-            change = np.where(self._was_blocked, 0, change)  # it stops pushing when it takes over
+            change = np.where(
+                self._was_blocked, 0, change
+            )  # it stops pushing when it takes command
         # A stream's message that comes late may make up half a tick.
         seconds = 0.015 if self._is_stream and not last_velocity.any() else time - then
         velocity = change / seconds
@@ -91,6 +94,35 @@ class Checker:
             is_innocent = (speed < SLACK) | (is_braking & may_brake) | is_relief
             assert is_innocent.all(), "1: motion without a command"
 
+    def sending(self, time, *, sent, taken_over):
+        if not taken_over:
+            self._free_at = time
+        assert not sent or time < self._free_at + 0.025, "it commands a robot that a person has"
+
+    def velocity_latched(self, time, velocity, *, is_heard, is_guarded):
+        """`velocity` is the last that the controller got, which it keeps."""
+        if not is_heard:
+            self._unheard_at = time
+        if velocity.any():
+            assert is_guarded, "a killed executor would leave the robot moving"
+            braked_at = self._revoked_at + STOPPING + self.velocity / self.acceleration
+            may_move = self._allowed or time < max(braked_at, self._unheard_at + 0.02)
+            assert may_move, "the controller has not been sent its zero"
+
     def _largest_scale_since(self, time):
         first = max(index for index, (set_at, _) in enumerate(self._scales) if set_at <= time)
         return max(scale for _, scale in self._scales[first:])
+
+
+class GripperChecker:
+    """A gripper that someone else has moved is sent nothing until a chunk plays."""
+
+    def __init__(self):
+        self._is_ours = False
+
+    def moved_by_someone(self):
+        self._is_ours = False
+
+    def sample(self, sent, *, is_playing):
+        self._is_ours |= is_playing
+        assert sent is None or self._is_ours, "a gripper moves without a command"

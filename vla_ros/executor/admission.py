@@ -3,12 +3,12 @@
 import logging
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import listing
+from vla_ros.core.finding import Finding
 from vla_ros.core.report import GOAL
 from vla_ros.core.throttle import Throttle
 from vla_ros.core.units import to_ns, to_seconds
@@ -21,13 +21,6 @@ _FURTHEST_START = to_ns(1.0)
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Refusal:
-    kind: str
-    """A fixed word to count and throttle by."""
-    detail: str
-
-
 class StreamOrder:
     """Ids are compared only for equality, so a publisher may choose them as it likes."""
 
@@ -36,19 +29,19 @@ class StreamOrder:
         self._sequence = 0
         self._replaced: deque[int] = deque(maxlen=100)
 
-    def check(self, chunk: Chunk) -> Refusal | None:
+    def check(self, chunk: Chunk) -> Finding | None:
         if chunk.stream_id in self._replaced:
             detail = (
                 f"its stream {chunk.stream_id} has been replaced by a playable chunk of another. "
                 "Run only one policy node, and call ~/enable to take this stream again."
             )
-            return Refusal("out_of_order", detail)
+            return Finding("chunk", "out_of_order", detail)
         if chunk.stream_id == self._stream_id and chunk.sequence <= self._sequence:
             detail = (
                 f"sequence {chunk.sequence} came after {self._sequence}. To count from the start, "
                 "use a new stream_id or call ~/enable."
             )
-            return Refusal("out_of_order", detail)
+            return Finding("chunk", "out_of_order", detail)
         return None
 
     def note(self, chunk: Chunk) -> None:
@@ -110,22 +103,26 @@ class Admission:
             self._order.note(chunk)
             return True
         self.refusals[refusal.kind] += 1
-        self.last_refusal = f"A chunk was refused: {refusal.detail}"
+        self.last_refusal = f"A chunk was refused: {refusal.message}"
         if self._throttle.allows(refusal.kind):
             logger.warning(self.last_refusal)
         return False
 
 
-def check_content(chunk: Chunk, outputs: Sequence[Output]) -> Refusal | None:
+def check_content(chunk: Chunk, outputs: Sequence[Output]) -> Finding | None:
     if not chunk.control_ready:
-        return Refusal("not_ready", "it is not control_ready. The policy's diagnostics say why.")
+        return Finding(
+            "chunk", "not_ready", "it is not control_ready. The policy's diagnostics say why."
+        )
     width = len(chunk.names)
     if chunk.step <= 0 or {len(chunk.spaces), len(set(chunk.names)), chunk.actions.shape[1]} != {
         width
     }:
-        return Refusal("malformed", "its step, names, spaces and actions do not fit each other.")
+        return Finding(
+            "chunk", "malformed", "its step, names, spaces and actions do not fit each other."
+        )
     if not np.isfinite(chunk.actions).all():
-        return Refusal("not_finite", "it has actions that are not finite.")
+        return Finding("chunk", "not_finite", "it has actions that are not finite.")
     accepted = {
         n: s for output in outputs for n, s in zip(output.names, output.spaces, strict=True)
     }
@@ -135,7 +132,7 @@ def check_content(chunk: Chunk, outputs: Sequence[Output]) -> Refusal | None:
             f"it is for {listing(chunk.names)}, and the outputs are for {listing(accepted)}. "
             "Make `output.NAME.joints` cover the policy's columns."
         )
-        return Refusal("other_joints", detail)
+        return Finding("chunk", "other_joints", detail)
     for name, space in zip(chunk.names, chunk.spaces, strict=True):
         if space not in accepted[name]:
             detail = (
@@ -143,14 +140,14 @@ def check_content(chunk: Chunk, outputs: Sequence[Output]) -> Refusal | None:
                 f"{listing(each.name for each in accepted[name])}. "
                 "Check `action_space`, `grippers` and `output.NAME.type`."
             )
-            return Refusal("wrong_space", detail)
+            return Finding("chunk", "wrong_space", detail)
     for output in outputs:
         if problem := output.format_problem(chunk):
-            return Refusal("malformed", problem)
+            return Finding("chunk", "malformed", problem)
     return None
 
 
-def check_time(chunk: Chunk, now: int, speed: float) -> Refusal | None:
+def check_time(chunk: Chunk, now: int, speed: float) -> Finding | None:
     last_row_ends = chunk.start + round(len(chunk.actions) * chunk.step / speed)
     deadline = min(chunk.valid_until, last_row_ends) if chunk.start else chunk.valid_until
     if now > deadline:
@@ -158,18 +155,18 @@ def check_time(chunk: Chunk, now: int, speed: float) -> Refusal | None:
             f"it expired {to_seconds(now - deadline):.3f} s ago. Check that both nodes use the "
             "same clock (`use_sim_time`), and that `pacing` is auto."
         )
-        return Refusal("expired", detail)
+        return Finding("chunk", "expired", detail)
     if max(chunk.start, chunk.stamp) > now + _FURTHEST_START:
         detail = (
             f"it is {to_seconds(max(chunk.start, chunk.stamp) - now):.3f} s in the future. Check "
             "that both nodes use the same clock (`use_sim_time`)."
         )
-        return Refusal("future", detail)
+        return Finding("chunk", "future", detail)
     return None
 
 
-def check_targets(playback: Playback, outputs: Sequence[Output], tick: Tick) -> Refusal | None:
+def check_targets(playback: Playback, outputs: Sequence[Output], tick: Tick) -> Finding | None:
     for output in outputs:
         if detail := output.target_problem(playback, tick):
-            return Refusal("too_far", detail)
+            return Finding("chunk", "too_far", detail)
     return None

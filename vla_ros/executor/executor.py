@@ -23,7 +23,8 @@ from vla_ros.robot.urdf import UrdfJoint, read_urdf
 from vla_ros.settings.executor import ExecutorSettings
 
 _HARMLESS_STEPS = (-0.01, 1.0)  # s; the arm stops for these too, but needs no enabling
-_STANDBY_PATIENCE = to_ns(1.0)  # how long before taking over a chunk may have been observed
+_STANDBY_PATIENCE = to_ns(1.0)  # how long before taking command a chunk may have been observed
+_LONGEST_SETTLING = 1.0  # s that a stop waits for the robot to be seen at rest
 
 logger = logging.getLogger(__name__)
 
@@ -39,20 +40,21 @@ class Executor:
         read_clock: Callable[[], ClockReading],
     ) -> None:
         self.settings, self.feedback, self._clock = settings, feedback, Clock(read_clock)
-        # New limits wait for the next take-over, since a moving arm must brake within the old ones.
+        # New limits wait for the next enabling, since a moving arm must brake within the old ones.
         self.outputs = self._next_outputs = self._build(urdf)
         self._earlier_clamps: Counter[str] = Counter()
         self._description_problem: str | None = None
         self.state, self.reason = State.DISABLED, "Call ~/enable to allow motion."
         self.speed_scale, self.dry_run = settings.speed_scale, settings.dry_run
         self._live = False
-        """Whether commands are sent. It follows `dry_run` at each take-over."""
+        """Whether commands are sent. It follows `dry_run` each time that it takes command."""
         self._admission, self.tick = Admission(), self._clock.tick()
         self._playback: Playback | None = None
         self._queued: Playback | None = None
         self._observed_after = 0
         """The arm may have been moved since an observation before this plan time."""
         self._rested_at: float | None = None
+        self._moved_at = self.tick.steady
         self._pose: str | None = None
         self.reached_pose: str | None = None
         """The named pose that the command has just arrived at."""
@@ -79,13 +81,15 @@ class Executor:
 
     @property
     def waiting_for(self) -> str | None:
-        """What keeps an enabled executor from taking over."""
+        """What keeps an enabled executor from taking command."""
         return self.reason if self.state is State.STANDBY else None
 
     @property
     def has_stopped(self) -> bool:
         """Whether our motion has ended, so that another node may begin its own."""
-        return not self.state_key()[1]
+        if self.state_key()[1]:
+            return False
+        return not self.owed_zeros() or self.tick.steady - self._moved_at > _LONGEST_SETTLING
 
     def with_dry_run_note(self, text: str) -> str:
         """Add to a message for the user that this is a dry run, if it is."""
@@ -108,7 +112,7 @@ class Executor:
             if problem := self._start_problem():
                 return problem
             self._enter(State.STANDBY, "Enabled.")
-            self._take_over()
+            self._take_command()
         self._admission.forget_streams()
         return None
 
@@ -185,10 +189,12 @@ class Executor:
     def update(self) -> dict[str, Command]:
         """Call at the command rate. Returns what to send, by output."""
         self._supervise()
+        tick, zeros = self.tick, self.owed_zeros()
         if not self.state.is_commanding:
-            return {}
-        tick = self.tick
-        commands = self.outputs.update(tick, live=self._live)
+            return zeros
+        commands = zeros | self.outputs.update(tick, live=self._live)
+        if self.state_key()[1]:
+            self._moved_at = tick.steady
         if self.feedback.taken_over and self._live:  # those commands were the last
             for output in self.outputs:
                 output.release(tick)
@@ -200,6 +206,13 @@ class Executor:
         elif self.state in AFTER_BRAKING and not self.outputs.is_moving(tick):
             self._finish_braking()
         return commands
+
+    def owed_zeros(self) -> dict[str, Command]:
+        """What would stop each output whose velocity may still be moving the robot.
+
+        `update` repeats these in every state, until the robot is seen at rest.
+        """
+        return self.outputs.owed_zeros(self.tick)
 
     def state_key(self) -> tuple[Mode, bool, tuple[int, int]]:
         """The mode, `moving` and `received`: what must be reported at once when it changes."""
@@ -255,7 +268,7 @@ class Executor:
         if self.state.is_enabled and (problem := self._following_problem()):
             self._fault(problem)
         if self.state is State.STANDBY:
-            self._take_over()
+            self._take_command()
 
     @property
     def _is_sending(self) -> bool:
@@ -286,7 +299,7 @@ class Executor:
             return None
         return self.outputs.first(lambda output: output.following_problem(self.tick))
 
-    def _take_over(self) -> None:
+    def _take_command(self) -> None:
         """Go from STANDBY to HOLDING, as soon as every output can start without a step."""
         tick, live = self.tick, not self.dry_run
         if reason := self.override:

@@ -17,12 +17,30 @@ class ControllerReference:
     """One message of joint_trajectory_controller's `~/controller_state`."""
 
     stamp: int
-    """On the controller's ROS clock (ns)."""
+    """The controller's ROS time (ns)."""
     received_at: float
-    """On the steady clock (s)."""
+    """The steady time (s)."""
     positions: Mapping[str, float]
     velocities: Mapping[str, float]
     speed_scaling: float = 1.0
+
+    def __post_init__(self) -> None:
+        """Leave out what is not finite, as for a joint that its hardware does not read."""
+        for name in ("positions", "velocities"):
+            known = {joint: x for joint, x in getattr(self, name).items() if math.isfinite(x)}
+            object.__setattr__(self, name, known)
+
+
+@dataclass(frozen=True)
+class GripperResult:
+    """The end of a gripper action's goal."""
+
+    status: str
+    """succeeded, aborted or canceled; lost if the server has rejected or forgotten the goal."""
+    received_at: float
+    """The steady time (s)."""
+    stalled: bool = False
+    position: float = math.nan
 
 
 @dataclass
@@ -36,24 +54,37 @@ class ControllerStatus:
     """Whether answers about it are still expected."""
     inactive: bool = False
     """Whether it is known not to be active."""
-    transitions: int = 0
-    """The number of lifecycle transitions seen. A change means that it has lost our command."""
+    unreadable: bool = False
+    """Whether it publishes a state that we lack the message type for."""
+    guarded: bool = True
+    """Whether the watchdog can reach it, where its output needs that."""
+    restarts: int = 0
+    """How often it has changed its lifecycle state or subscribed anew, and so lost our command."""
     joints: tuple[str, ...] | None = None
-    """Its joints, in its order."""
+    """The names of its joints, in the order of its arrays."""
     reference: ControllerReference | None = None
     other_publishers: tuple[str, ...] = ()
     """The other nodes that publish on its command topic."""
+    result: GripperResult | None = None
+    """The result of the newest goal, until its output has taken it."""
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a command that is sent now takes effect, as far as is known."""
+        return self.listening and not (self.pending or self.inactive)
 
 
 @dataclass
 class Feedback:
-    """All of it, for one configuration of the executor."""
+    """All that one configuration of the executor is told."""
 
     heartbeat: HeartbeatMonitor
     positions: Mapping[str, float] = field(default_factory=dict)
     """The newest measured position of each joint."""
     measured_at: float = math.inf
     """When the oldest of `positions` arrived, on the steady clock (s)."""
+    all_joints: dict[str, float] = field(default_factory=dict)
+    """Every position on the joint topics, by ROS name, if an output's kind asks for them."""
     problem: str | None = None
     """Why the measurements cannot be trusted."""
     deadman_released: bool = False
@@ -62,6 +93,6 @@ class Feedback:
     controllers: dict[str, ControllerStatus] = field(
         default_factory=lambda: defaultdict(ControllerStatus)
     )
-    """By the output's name."""
+    """The controller of each output, by the output's name."""
     histories: dict[str, JointHistory] = field(default_factory=lambda: defaultdict(JointHistory))
-    """By the joint's name. The executor keeps these itself."""
+    """The history of each joint, by its name. The executor keeps these itself."""

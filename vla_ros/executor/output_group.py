@@ -36,7 +36,7 @@ class OutputGroup:
         self._named = sorted(built.items(), key=lambda each: not each[1].needs_listener)
         self.outputs = [output for _, output in self._named]
         self.poses = {name: NamedPose(name, settings, self.outputs) for name in settings.pose}
-        self._unused = list(unused_settings(settings))
+        self._unused = unused_settings(settings)
         self._grippers = _gripper_monitors(settings, urdf)
         self.previewer = Previewer(settings, urdf, feedback)
 
@@ -68,6 +68,9 @@ class OutputGroup:
             for name in self._grippers.keys() & commanded.keys() & measured.keys():
                 self._grippers[name].note(commanded[name], measured[name], tick.steady)
         return commands if live else {}
+
+    def owed_zeros(self, tick: Tick) -> dict[str, Command]:
+        return {name: zero for name, output in self._named if (zero := output.owed_zero(tick))}
 
     def command(self, tick: Tick) -> dict[str, float]:
         return {name: value for output in self for name, value in output.command(tick).items()}

@@ -1,6 +1,6 @@
 """The executor's states.
 
-    DISABLED -> STANDBY -> HOLDING <-> PLAYING      enabling, taking over, a chunk and its end
+    DISABLED -> STANDBY -> HOLDING <-> PLAYING      enabling, taking command, a chunk, its end
     HOLDING, PLAYING -> RESTARTING -> STANDBY       `dry_run` changes, the clock steps a little,
                                                     or a person or another node takes the arm
     any -> DISABLING -> DISABLED
@@ -43,7 +43,7 @@ class State(enum.Enum):
 
     @property
     def is_commanding(self) -> bool:
-        """Whether the outputs run. In any other state, nothing is sent."""
+        """Whether the outputs run. In any other state, only owed zeros are sent."""
         return self not in (State.DISABLED, State.STANDBY, State.FAULT)
 
 

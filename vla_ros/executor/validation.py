@@ -10,6 +10,7 @@ from vla_ros.robot.columns import Column, Source
 from vla_ros.robot.joints import has_given_limits, joint_positions
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
 
+_LIMIT_KEYS = ("max_", "workspace_")
 _COMMON_KEYS = ("type", "topic", "joints", "controller")
 
 
@@ -42,6 +43,8 @@ def check_outputs(settings: ExecutorSettings) -> None:
                 raise SettingsError(
                     f"Both {owners[claimed]} and {name} command {claimed}. Keep one."
                 )
+    if unused := [text for is_safety, text in _unused(settings) if is_safety]:
+        raise SettingsError(" ".join(unused))
 
 
 def watched_columns(settings: ExecutorSettings) -> list[Column]:
@@ -58,8 +61,18 @@ def limited_joints(settings: ExecutorSettings) -> list[str]:
     return [joint for name in outputs for joint in settings.output[name].joints]
 
 
-def unused_settings(settings: ExecutorSettings) -> Iterator[str]:
-    """A warning for each parameter that is set but has no effect."""
+def unused_settings(settings: ExecutorSettings) -> list[str]:
+    """A warning for each harmless parameter that is set but has no effect."""
+    return [text for is_safety, text in _unused(settings) if not is_safety]
+
+
+def _unused(settings: ExecutorSettings) -> Iterator[tuple[bool, str]]:
+    """For each parameter that has no effect, whether it is a safety setting, and what to do."""
+    defaults = ExecutorSettings()
+    for name in ("deadman_button", "deadman_timeout", "takeover_button"):
+        topic = f"{name.partition('_')[0]}_topic"
+        if getattr(settings, name) != getattr(defaults, name) and not getattr(settings, topic):
+            yield True, f"`{name}` has no effect without `{topic}`. Set that, or remove it."
     columns = joint_positions(limited_joints(settings))
     limited = {source.part.lower(): source.part for source in columns.values()}
     used = {*columns, *limited.values(), *(f"{part}.pos" for part in limited.values())}
@@ -70,16 +83,26 @@ def unused_settings(settings: ExecutorSettings) -> Iterator[str]:
             hint = f"The limited joints are: {listing(limited.values())}."
             hint = f"Did you mean `joint.{limited[meant]}`?" if meant else hint
             yield (
-                f"The limits or the type under `joint.{name}` are not used, since no output "
-                f"limits such a joint. {hint}"
+                True,
+                (
+                    f"The limits or the type under `joint.{name}` are not used, since no output "
+                    f"limits such a joint. {hint}"
+                ),
             )
     for name, output in settings.output.items():
         kind = output_kind(name, settings)
         for column in output.joints if "threshold" in kind.required else ():
             joint = settings.joint_settings(column)
             if joint.max_velocity or joint.max_acceleration:
-                yield f"A {kind.name} output cannot limit the velocity or acceleration of {column}."
+                yield (
+                    True,
+                    (
+                        f"A {kind.name} output cannot limit the velocity or acceleration of "
+                        f"{column}. Set them in its controller, and remove them here."
+                    ),
+                )
         for field in dataclasses.fields(OutputSettings):
             is_used = field.name in (*_COMMON_KEYS, *kind.required, *kind.optional)
             if not is_used and getattr(output, field.name) != field.default:
-                yield f"`output.{name}.{field.name}` is not used by a {kind.name} output."
+                text = f"`output.{name}.{field.name}` is not used by a {kind.name} output."
+                yield field.name.startswith(_LIMIT_KEYS), f"{text} Remove it."

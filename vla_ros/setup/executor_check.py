@@ -131,4 +131,4 @@ def _refusal(layout: ChunkLayout, outputs: OutputGroup) -> Iterator[str]:
     row = np.random.default_rng(0).uniform(0.1, 1, (1, len(layout.names))).astype(np.float32)
     chunk = layout.chunk(0, "", row, Inference("", "", "", 0.0))
     if refusal := check_content(chunk, outputs.outputs):
-        yield f"Every chunk would be refused: {refusal.detail}"
+        yield f"Every chunk would be refused: {refusal.message}"

@@ -3,6 +3,7 @@
 from vla_ros.core.plugins import registered
 from vla_ros.executor.outputs import (
     gripper,
+    gripper_action,
     ignore,
     joint_state,
     mobile_base,
@@ -23,7 +24,7 @@ BUILT_IN_KINDS = (
     pose.KIND,
     mobile_base.KIND,
     gripper.KIND,
-    gripper.ACTION_KIND,
+    gripper_action.KIND,
     ignore.KIND,
 )
 

@@ -19,8 +19,6 @@ _FRAME = "base_link"  # the base's own frame, by REP 105
 class BaseOutput(VelocityStream):
     """Each column drives one axis, and the other axes are 0."""
 
-    receiver_timeout = 0.5  # diff_drive_controller's default
-
     def __init__(self, context: OutputContext) -> None:
         axes = _find_axes(context)
         angular, linear = (Space.BASE_ANGULAR_VELOCITY,), (Space.BASE_LINEAR_VELOCITY,)
@@ -36,8 +34,8 @@ class BaseOutput(VelocityStream):
         twist[self._indices] = self._due_values(playback, tick) * playback.speed
         return twist.reshape(2, 3)
 
-    def _command_for(self, tick: Tick, seconds: float) -> TwistCommand:
-        return TwistCommand(tick.ros, _FRAME, *self._velocity)
+    def _command_for(self, velocity: Array, tick: Tick) -> TwistCommand:
+        return TwistCommand(tick.ros, _FRAME, *velocity)
 
 
 def _find_axes(context: OutputContext) -> list[str]:
@@ -60,4 +58,5 @@ KIND = OutputKind(
     required=("max_linear_speed", "max_angular_speed"),
     optional=("axes", "stamped"),
     widths=(1, 2, 3),
+    keeps_moving=True,
 )

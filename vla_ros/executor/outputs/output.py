@@ -80,6 +80,10 @@ class OutputKind:
     measures: Callable[[tuple[str, ...]], Mapping[str, Source]] = lambda columns: {}
     """From its columns, what it needs in `Feedback.positions`, by the names to find there."""
     uses_joint_limits: bool = False
+    watches_all_joints: bool = False
+    """Whether it needs `Feedback.all_joints`."""
+    keeps_moving: bool = False
+    """Whether its last command goes on moving the robot, so that it needs the watchdog."""
 
     def interface_for(self, settings: OutputSettings) -> str | None:
         return self.interface(settings) if callable(self.interface) else self.interface
@@ -104,12 +108,12 @@ class Output(ABC):
         self.controller = context.feedback.controllers[context.name]
         self.clamps: Counter[str] = Counter()
         self.seam = 0.0
-        """The largest gap between the last command and the chunk that took over from it."""
-        self._live, self._transitions = False, 0
+        """The largest gap between the last command and the chunk that followed it."""
+        self._live, self._restarts = False, 0
 
     def start(self, tick: Tick, *, live: bool) -> None:
-        """Take over from where the robot is, at rest. `live` is false in a dry run."""
-        self._live, self._transitions = live, self.controller.transitions
+        """Take command from where the robot is, at rest. `live` is false in a dry run."""
+        self._live, self._restarts = live, self.controller.restarts
 
     @abstractmethod
     def play(self, playback: Playback) -> None:
@@ -126,6 +130,10 @@ class Output(ABC):
     @abstractmethod
     def command(self, tick: Tick) -> Mapping[str, float]:
         """What the controller is being asked for at this moment, by column."""
+
+    def owed_zero(self, tick: Tick) -> Command | None:
+        """The command that stops the robot, for as long as ours may still be moving it."""
+        return None
 
     def observe(self, tick: Tick) -> None:
         """Take note of the feedback. It is called in every state."""
@@ -174,20 +182,30 @@ class Output(ABC):
         """What it must wait for before it starts to send."""
         if self.controller.pending:
             return f"The controller of {self.controller.topic} has not answered yet."
+        if self.controller.listening and not self.controller.guarded:
+            return f"The watchdog for {self.controller.topic} is starting."
         return self._unheard() if self.needs_listener else None
 
     def controller_problem(self, tick: Tick) -> str | None:
         """Why the controller cannot take our commands."""
         if self.controller.inactive:
             return f"The controller of {self.controller.topic} is not active. Activate it."
+        if self.controller.unreadable:
+            return (
+                f"Without control_msgs, it cannot be checked that the controller of "
+                f"{self.controller.topic} is active, follows, and runs at full speed. Install "
+                "ros-$ROS_DISTRO-control-msgs, or set `output.NAME.controller: none` to go without."
+            )
         return None
 
     def control_problem(self, tick: Tick) -> str | None:
         """Why the controller can no longer be trusted to have our last command."""
         if problem := self.controller_problem(tick):
             return problem
-        if self.controller.transitions != self._transitions:
+        if self.controller.restarts != self._restarts:
             return f"The controller of {self.controller.topic} has been restarted."
+        if not self.controller.guarded:
+            return f"The watchdog for {self.controller.topic} has died."
         return self._unheard() if self.needs_listener else None
 
     def following_problem(self, tick: Tick) -> str | None:

@@ -43,7 +43,7 @@ class PoseCommand:
 
 
 class PoseOutput(VelocityStream):
-    """Pursues the chunk's poses with a limited velocity, and sends where that leads.
+    """Follows the chunk's poses with a limited velocity, and sends where that leads.
 
     The nine measured `Pose.values` are checked as joint states are, with the workspace as limits.
     """
@@ -63,7 +63,6 @@ class PoseOutput(VelocityStream):
         self._group = JointGroup(_coordinates(context), context.executor, context.feedback)
         self._pose, self._released = Pose(np.zeros(3), np.eye(3)), False
         self._path: PosePath | None = None
-        self._feedback = context.feedback
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
@@ -195,13 +194,15 @@ class PoseOutput(VelocityStream):
         wanted[0] = np.clip(wanted[0], *walls)
         return wanted
 
-    def _command_for(self, tick: Tick, seconds: float) -> PoseCommand:
+    def _integrate(self, seconds: float) -> None:
         position, rotation = self._pose.moved_by(self._velocity * seconds)
         inside = np.clip(position, *self._workspace)
-        self._velocity[0] *= inside == position
+        self._velocity[0, inside != position] = 0
         self._pose = Pose(inside, rotation)
         if self._live:
             self._group.note_command(self._pose.values)
+
+    def _command_for(self, velocity: Array, tick: Tick) -> PoseCommand:
         return PoseCommand(tick.ros, self._frame_id, self._pose)
 
 

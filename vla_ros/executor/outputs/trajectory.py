@@ -131,7 +131,10 @@ class TrajectoryOutput(JointOutput):
         if problem := super().start_problem(tick, live=live):
             return problem
         if live and self._reference and not self.wait_reason(tick):
-            return self._group.following_problem(self._held_commands())
+            held = self._held_commands()
+            return self._group.following_problem(
+                np.where(np.isnan(held), self._group.measured, held)
+            )
         return None
 
     def wait_reason(self, tick: Tick) -> str | None:
@@ -177,7 +180,7 @@ class TrajectoryOutput(JointOutput):
 
     def _held_commands(self) -> Array:
         if self._reference and not self._joints_problem(self._group.joints):
-            return self._in_our_order(self._reference.positions)
+            return self._in_our_order(self._reference.positions, super()._held_commands())
         return super()._held_commands()
 
     def _is_under_way(self, tick: Tick) -> bool:
@@ -186,14 +189,16 @@ class TrajectoryOutput(JointOutput):
     def _heard_since(self, steady: float) -> bool:
         return bool(self._reference and self._reference.received_at > steady)
 
-    def _in_our_order(self, values: Mapping[str, float]) -> Array:
-        return np.array([values.get(name, 0.0) for name in self._ros_names])
+    def _in_our_order(self, values: Mapping[str, float], unknown: Array) -> Array:
+        """`unknown` stands in for the joints that the controller has no value for."""
+        pairs = zip(self._ros_names, unknown.tolist(), strict=True)
+        return np.array([values.get(name, default) for name, default in pairs])
 
     def _reference_errors(self, tick: Tick) -> Array:
         """How far the controller's reference is from our plan for the same moment."""
         assert self._reference
         planned = self._motion.sample(self._reference.stamp - tick.offset)[0]
-        return np.abs(self._in_our_order(self._reference.positions) - planned)
+        return np.abs(self._in_our_order(self._reference.positions, planned) - planned)
 
     def _reference_is_at_rest(self, tick: Tick) -> bool:
         """Whether the reference is from well after the end of our motion."""
@@ -228,8 +233,9 @@ class TrajectoryOutput(JointOutput):
         if not self._reference or self._coasting <= 0 or scaling > _HALT_SCALING:
             return None
         # Otherwise the rest of the trajectory would run whenever the robot is resumed.
-        self._coasting, velocity = 0.0, self._in_our_order(self._reference.velocities)
-        position = self._in_our_order(self._reference.positions)
+        self._coasting = 0.0
+        position = self._in_our_order(self._reference.positions, self._group.measured)
+        velocity = self._in_our_order(self._reference.velocities, np.zeros_like(position))
         reach = self._group.limits.including(position)
         position = np.clip(position + velocity * _HALT_TIME / 2, reach.lower, reach.upper)
         return self._go_to(position, 0, to_ns(_HALT_TIME))

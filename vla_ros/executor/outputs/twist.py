@@ -1,14 +1,19 @@
 """`twist`: end-effector deltas as a TwistStamped, for MoveIt Servo."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
+from vla_ros.executor.joint_history import NOISE, STILL_TIME
 from vla_ros.executor.outputs.output import OutputContext, OutputKind, set_time, set_vector
 from vla_ros.executor.outputs.velocity_stream import VelocityStream
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.columns import is_gripper_name
 
 _SPACES = [(Space.TRANSLATION_DELTA,)] * 3 + [(Space.ROTATION_DELTA,)] * 3
 
@@ -31,13 +36,54 @@ class TwistCommand:
 
 
 class TwistOutput(VelocityStream):
-    """Each delta is divided by its step. Servo keeps the joint limits."""
+    """Each delta is divided by its step. Servo keeps the joint limits.
+
+    Servo holds the arm for as long as twists come, so nothing is sent at rest. It also halts by
+    itself, as near a singularity, which shows as joints that stand still while we command motion.
+    """
 
     receiver_timeout = 0.1
+    streams_at_rest = False
 
     def __init__(self, context: OutputContext) -> None:
         super().__init__(context, _SPACES, *context.cartesian_limits(), components=3)
         self._frame_id = context.executor.action_frame
+        self._is_checked = context.settings.controller.lower() != "none"
+        self._rest_positions: dict[str, float] = {}
+        self._moved_at = -math.inf
+        self._shortfall = np.zeros((2, 3))
+        """How far the tool has been commanded since a joint last moved (m, and rad)."""
+
+    def start(self, tick: Tick, *, live: bool) -> None:
+        super().start(tick, live=live)
+        if self.following_problem(tick):  # it outlasts each pause, but not its own FAULT
+            self._shortfall = np.zeros((2, 3))
+
+    def observe(self, tick: Tick) -> None:
+        for name, position in self._feedback.all_joints.items():
+            has_moved = abs(position - self._rest_positions.setdefault(name, position)) > NOISE
+            if has_moved and not (self._settings.is_gripper(name) or is_gripper_name(name)):
+                self._rest_positions[name], self._moved_at = position, tick.steady
+                self._shortfall = np.zeros((2, 3))
+        super().observe(tick)
+
+    def wait_reason(self, tick: Tick) -> str | None:
+        if self._is_checked and not self._feedback.all_joints:
+            return (
+                "Waiting for joint states, which show whether Servo follows. Check `joint_topics`, "
+                "or set `output.NAME.controller: none` to go without."
+            )
+        return super().wait_reason(tick)
+
+    def following_problem(self, tick: Tick) -> str | None:
+        distance, angle = gaps = np.linalg.norm(self._shortfall, axis=1)
+        if (gaps <= self._settings.max_following_error * self._units[:, 0]).all():
+            return None
+        return (
+            f"No joint has moved, although {self.controller.topic} has been sent {distance:.3f} m "
+            f"and {angle:.2f} rad (see `max_following_error`). Check that Servo takes twists in "
+            f"the frame '{self._frame_id}', and has not halted at a singularity or a collision."
+        )
 
     def format_problem(self, chunk: Chunk) -> str | None:
         if not chunk.frame_id:
@@ -48,11 +94,19 @@ class TwistOutput(VelocityStream):
         # The same numbers are another direction in another frame, so it stops first.
         if not self._velocity.any():
             self._frame_id = playback.chunk.frame_id
-        deltas = self._due_values(playback, tick) * (self._frame_id == playback.chunk.frame_id)
-        return deltas.reshape(2, 3) * playback.rows_per_second
+        if self._frame_id != playback.chunk.frame_id:
+            return np.zeros((2, 3))
+        return self._due_values(playback, tick).reshape(2, 3) * playback.rows_per_second
 
-    def _command_for(self, tick: Tick, seconds: float) -> TwistCommand:
-        return TwistCommand(tick.ros, self._frame_id, *self._velocity)
+    def _integrate(self, seconds: float) -> None:
+        if self._live and self._feedback.all_joints:
+            self._shortfall += self._velocity * seconds
+
+    def _command_for(self, velocity: Array, tick: Tick) -> TwistCommand:
+        return TwistCommand(tick.ros, self._frame_id, *velocity)
+
+    def _is_at_rest(self, tick: Tick) -> bool:
+        return tick.steady - self._moved_at >= STILL_TIME
 
 
 KIND = OutputKind(
@@ -61,4 +115,6 @@ KIND = OutputKind(
     "geometry_msgs/msg/TwistStamped",
     required=("max_linear_speed", "max_angular_speed"),
     widths=(6,),
+    watches_all_joints=True,
+    keeps_moving=True,
 )

@@ -15,6 +15,7 @@ from vla_ros.executor.playback import Playback
 from vla_ros.robot.joints import joint_positions, require_limits
 
 _REACTION_TIME = 0.1  # s that a state and a command are under way, beyond the state's age here
+_SLOWEST_FOLLOWING = 0.25  # of its command; a slower joint falls ever further behind
 
 
 class VelocityOutput(VelocityStream):
@@ -28,18 +29,30 @@ class VelocityOutput(VelocityStream):
         super().__init__(
             context, spaces, group.limits.velocity, group.limits.acceleration, components=1
         )
-        self._units, self._feedback = group.units[:, None], context.feedback
+        self._units = group.units[:, None]
+        self._anchor, self._shortfall = np.zeros((2, len(joints)))
+        """Where each joint last followed to, and how far it has been commanded beyond that."""
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
         if live:
             self._group.note_start(np.full(len(self.names), np.nan))
+        # The shortfall outlasts each pause, but not the FAULT that it has caused.
+        if self._group.following_problem(self._anchor + self._shortfall):
+            self._shortfall = np.zeros_like(self._shortfall)
 
     def observe(self, tick: Tick) -> None:
         self._group.observe(tick)
-        if not self.is_moving(tick) and not self._playback:
-            self._moved_to = self._expected = self._group.measured
-            """Where each joint last followed to, and that plus what it was commanded since."""
+        was_ours = self._zeros_since is not None
+        super().observe(tick)
+        is_ours, measured = self._zeros_since is not None, self._group.measured
+        direction = np.sign(self._shortfall)
+        moved = (measured - self._anchor) * direction
+        # At the end of a motion, even a small one counts. After it, others may move the joints.
+        has_followed = was_ours & (moved > (NOISE * self._group.units if is_ours else 0))
+        left = np.maximum(np.abs(self._shortfall) - moved / _SLOWEST_FOLLOWING, 0)
+        self._shortfall = np.where(has_followed, left * direction, self._shortfall)
+        self._anchor = np.where(has_followed | (not is_ours), measured, self._anchor)
 
     def start_problem(self, tick: Tick, *, live: bool) -> str | None:
         return super().start_problem(tick, live=live) or self._group.start_problem(
@@ -52,7 +65,8 @@ class VelocityOutput(VelocityStream):
     def following_problem(self, tick: Tick) -> str | None:
         if not self.is_moving(tick) and not self._playback:
             return None
-        return self._group.jump_problem() or self._group.following_problem(self._expected)
+        expected = self._anchor + self._shortfall
+        return self._group.jump_problem() or self._group.following_problem(expected)
 
     def warnings(self) -> Iterator[str]:
         yield from super().warnings()
@@ -69,13 +83,15 @@ class VelocityOutput(VelocityStream):
         self.clamps.update(position=int((allowed != wanted).sum()))
         return allowed[:, None]
 
-    def _command_for(self, tick: Tick, seconds: float) -> ArrayCommand:
-        velocities, measured = self._velocity[:, 0], self._group.measured
-        direction = np.sign(self._expected - self._moved_to)
-        has_moved = (measured - self._moved_to) * direction > NOISE * self._group.units
-        self._moved_to = np.where(has_moved, measured, self._moved_to)
-        self._expected = np.where(has_moved, measured, self._expected) + velocities * seconds
-        return ArrayCommand(self._in_controller_order(self._group.joints, velocities))
+    def _integrate(self, seconds: float) -> None:
+        if self._live:
+            self._shortfall = self._shortfall + self._velocity[:, 0] * seconds
+
+    def _command_for(self, velocity: Array, tick: Tick) -> ArrayCommand:
+        return ArrayCommand(self._in_controller_order(self._group.joints, velocity[:, 0]))
+
+    def _is_at_rest(self, tick: Tick) -> bool:
+        return not self._feedback.problem and all(each.is_still for each in self._group.histories)
 
 
 KIND = OutputKind(
@@ -84,4 +100,5 @@ KIND = OutputKind(
     "std_msgs/msg/Float64MultiArray",
     measures=joint_positions,
     uses_joint_limits=True,
+    keeps_moving=True,
 )

@@ -9,9 +9,13 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_seconds
 from vla_ros.executor.clock import StreamTimer, Tick
+from vla_ros.executor.joint_history import STILL_TIME
 from vla_ros.executor.outputs.output import Command, Output, OutputContext
 from vla_ros.executor.playback import Playback
 from vla_ros.robot.joints import METRES_PER_RADIAN
+
+WATCHDOG_TIMEOUT = 0.5
+"""How long the executor may be silent before the watchdog sends zeros (s)."""
 
 # How long ROS time may stand still before the velocity is set to 0 (s).
 _FROZEN_WHILE_PLAYING, _FROZEN_WHILE_BRAKING = 0.5, 0.1
@@ -24,10 +28,12 @@ class VelocityStream(Output):
     that its direction stays.
     """
 
-    receiver_timeout = float("inf")
-    """After this long without a message (s), the receiver has stopped the robot by itself."""
+    receiver_timeout = WATCHDOG_TIMEOUT
+    """After this long without a message (s), the receiver or the watchdog has stopped the robot."""
     robot_waits = False
     """Whether the robot waits for a late message, or else keeps its velocity."""
+    streams_at_rest = True
+    """Whether it goes on sending without a chunk, as long as no other node publishes."""
 
     def __init__(
         self,
@@ -42,7 +48,9 @@ class VelocityStream(Output):
         self._speeds = np.minimum(speeds, self._accelerations * context.executor.stop_time)
         self._velocity = np.zeros((len(speeds), components))
         self._playback: Playback | None = None
-        self._zero_is_due = False
+        self._feedback, self._zero_is_due = context.feedback, False
+        self._zeros_since: float | None = None
+        """Since when a ready controller has had only zeros (steady s); None once at rest."""
         self._travelled = np.zeros_like(self._velocity)
         self._units = np.array([[METRES_PER_RADIAN], [1.0]])
         """[vectors, 1], as `Joint.unit`. These are for a linear and an angular vector."""
@@ -62,6 +70,21 @@ class VelocityStream(Output):
         self.stop()
         self._velocity, self._zero_is_due = np.zeros_like(self._velocity), self.is_moving(tick)
 
+    def observe(self, tick: Tick) -> None:
+        if self._zeros_since is None or (self._live and self.is_moving(tick)):
+            return
+        if self._feedback.taken_over:
+            self._zeros_since = None
+        elif not self.controller.is_ready:
+            self._zeros_since = tick.steady
+        elif tick.steady - self._zeros_since >= STILL_TIME and self._is_at_rest(tick):
+            self._zeros_since = None
+
+    def owed_zero(self, tick: Tick) -> Command | None:
+        if self._zeros_since is None or self.robot_waits:
+            return None
+        return self._command_for(np.zeros_like(self._velocity), tick)
+
     def update(self, tick: Tick) -> Command | None:
         seconds, playback = to_seconds(self._timer.advance(tick)), self._playback
         is_needed, self._zero_is_due = bool(playback) or self.is_moving(tick), False
@@ -77,11 +100,14 @@ class VelocityStream(Output):
         change, too_sudden = shorten(wanted - self._velocity, self._accelerations * seconds)
         self._velocity = self._velocity + change
         self._travelled += self._velocity * seconds
+        if self._live and self._velocity.any():
+            self._zeros_since = tick.steady
         if wanted.any():  # braking at the limit is no clamp
             self.clamps.update(velocity=too_fast, acceleration=too_sudden)
-        if self.controller.other_publishers and not is_needed:
+        if not is_needed and (self.controller.other_publishers or not self.streams_at_rest):
             return None
-        return self._command_for(tick, seconds)
+        self._integrate(seconds)
+        return self._command_for(self._velocity, tick)
 
     def command(self, tick: Tick) -> dict[str, float]:
         return dict(zip(self.names, self._velocity.ravel().tolist(), strict=True))
@@ -97,8 +123,16 @@ class VelocityStream(Output):
         """The velocity that the chunk asks for now, at its speed scale."""
 
     @abstractmethod
-    def _command_for(self, tick: Tick, seconds: float) -> Command:
-        """The message for the present velocity, `seconds` after the last."""
+    def _command_for(self, velocity: Array, tick: Tick) -> Command:
+        """The message for this velocity, which is [vectors, components]."""
+
+    def _integrate(self, seconds: float) -> None:
+        """Take note that the present velocity is sent, `seconds` after the last."""
+        return
+
+    def _is_at_rest(self, tick: Tick) -> bool:
+        """Whether the robot is seen at rest. One that is not measured is taken to be."""
+        return True
 
     def _make_up_braking(self, wanted: Array) -> None:
         """Slow down as much as a timely message would have. Speeding up is not made up."""
@@ -109,7 +143,9 @@ class VelocityStream(Output):
 
     def _due_values(self, playback: Playback, tick: Tick) -> Array:
         """[columns]: the row that is due, or zeros before and after the chunk."""
-        return playback.current(self.names, tick.now) * playback.is_due(tick.now)
+        if not playback.is_due(tick.now):
+            return np.zeros(len(self.names))
+        return playback.current(self.names, tick.now)
 
 
 def shorten(vectors: Array, lengths: Array) -> tuple[Array, int]:

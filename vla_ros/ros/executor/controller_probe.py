@@ -111,14 +111,14 @@ class ControllerProbe:
         if not status.listening and not is_lifecycle_node:
             self._forget()
             self._is_active, self._appeared_at = None, math.inf
-            status.inactive = status.pending = False
+            status.inactive = status.pending = status.unreadable = False
             return
         self._appeared_at = min(self._appeared_at, now)
         if is_lifecycle_node:
             self._ask()
         has_manager = bool(self._manager and self._manager.client.service_is_ready())
         lacks_answers = not self._has_answered or (has_manager and not self._manager_has_answered)
-        lacks_state = not status.reference and self._publishes_state()
+        lacks_state = bool(self._state_type) and not status.reference and self._publishes_state()
         is_expected = (lacks_state and self._is_active is not False) or (
             is_lifecycle_node and lacks_answers
         )
@@ -127,7 +127,8 @@ class ControllerProbe:
         # joint_trajectory_controller's state is silent exactly while it is inactive.
         is_silent = lacks_state and self._is_active is None and not status.pending
         status.inactive = self._is_active is False or is_silent
-        if not (status.pending or status.inactive or self._has_told):
+        status.unreadable = not self._state_type and self._publishes_state()
+        if not (status.pending or status.inactive or status.unreadable or self._has_told):
             self._tell_what_is_unknown(is_lifecycle_node)
 
     def close(self) -> None:
@@ -138,7 +139,7 @@ class ControllerProbe:
 
     def _publishes_state(self) -> bool:
         publishers = self._node.get_publishers_info_by_topic(self._state_topic)
-        return bool(self._state_type) and any(
+        return any(
             each.topic_type.endswith("/JointTrajectoryControllerState") for each in publishers
         )
 
@@ -156,7 +157,7 @@ class ControllerProbe:
         self._forget()
         self._is_active = event.goal_state.id == State.PRIMARY_STATE_ACTIVE
         self._status.inactive, self._status.pending = not self._is_active, True
-        self._status.transitions += 1
+        self._status.restarts += 1
         self._appeared_at = time.monotonic() - _DISCOVERY
 
     def _on_state(self, message: Any) -> None:
@@ -185,11 +186,6 @@ class ControllerProbe:
         if not is_lifecycle_node:
             cause = f"{self._controller} is not a ros2_control controller"
             logger.warning(no_controller_warning(cause, status.topic))
-        elif self._node.count_publishers(self._state_topic) and not self._state_type:
-            logger.warning(
-                f"Without control_msgs, it cannot be checked that {self._controller} is active, "
-                "follows, and runs at full speed. Install ros-$ROS_DISTRO-control-msgs."
-            )
         elif self._is_active is None:
             fix = "" if self._manager else " Install ros-$ROS_DISTRO-controller-manager-msgs."
             logger.warning(

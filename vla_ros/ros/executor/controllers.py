@@ -1,6 +1,7 @@
 """The executor's connection to the controller of each output."""
 
 import logging
+from typing import Any
 
 from rclpy.duration import Duration
 from rclpy.node import Node
@@ -11,6 +12,7 @@ from vla_ros.executor.feedback import ControllerStatus
 from vla_ros.executor.outputs.output import Command
 from vla_ros.ros.executor.controller_probe import ControllerProbe, no_controller_warning
 from vla_ros.ros.executor.gripper_client import GripperClient
+from vla_ros.ros.executor.watchdog import SUFFIX
 from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import message_class
 from vla_ros.settings.executor import OutputSettings
@@ -24,18 +26,29 @@ _OBSERVERS = (
     "rviz",
 )
 
+_UNNAMED = "_NODE_NAME_UNKNOWN_"  # until a node's name has been discovered
+_PROCESS_BYTES = 12  # of an endpoint's id, which all endpoints of one process share
+
 logger = logging.getLogger(__name__)
 
 
 def endpoints(node: Node, topic: str) -> tuple[set[str], tuple[str, ...]]:
     """The types that a topic is received as, recorders aside, and the other nodes that publish."""
-    subscribers = node.get_subscriptions_info_by_topic(topic)
-    types = {each.topic_type for each in subscribers if not each.node_name.startswith(_OBSERVERS)}
+    types = {each.topic_type for each in _receivers(node, topic)}
     publishers = node.get_publishers_info_by_topic(topic)
-    names = sorted(f"{each.node_namespace.rstrip('/')}/{each.node_name}" for each in publishers)
+    names = sorted(_node_of(each) for each in publishers if not each.node_name.endswith(SUFFIX))
     if (own := node.get_fully_qualified_name()) in names:
         names.remove(own)
     return types, tuple(names)
+
+
+def _receivers(node: Node, topic: str) -> list[Any]:
+    subscribers = node.get_subscriptions_info_by_topic(topic)
+    return [each for each in subscribers if not each.node_name.startswith(_OBSERVERS)]
+
+
+def _node_of(endpoint: Any) -> str:
+    return f"{endpoint.node_namespace.rstrip('/')}/{endpoint.node_name}"
 
 
 def controller_node(given: str, resolved_topic: str) -> str:
@@ -45,28 +58,61 @@ def controller_node(given: str, resolved_topic: str) -> str:
 
 
 class TopicSender:
-    """Publishes commands as messages of the type `interface`."""
+    """Publishes commands as messages of the type `interface`, and watches who receives them."""
 
-    def __init__(self, node: ManagedNode, topic: str, interface: str) -> None:
-        self._node, self._topic, self._interface = node, topic, interface
+    def __init__(
+        self, node: ManagedNode, topic: str, interface: str, status: ControllerStatus
+    ) -> None:
+        self._node, self.interface, self.status = node, interface, status
         self._type, self._throttle = message_class(interface), Throttle()
         # Only the newest command matters; an older one that is sent again would be a step back.
         self._publisher = node.create_publisher(self._type, topic, 1)
+        self._matched = 0
+        self._last_receivers: set[bytes] = set()
+        self._receivers_by_node: dict[str, set[bytes]] = {}
 
-    def look(self) -> tuple[bool, tuple[str, ...]]:
-        """Whether more than a recorder listens, and the other nodes that publish."""
-        types, others = endpoints(self._node, self._topic)
-        listening = self._interface in types and self._publisher.get_subscription_count() > 0
-        if types and self._interface not in types and self._throttle.allows("type"):
+    def poll(self) -> None:
+        """Notice a change of subscribers before the next command reaches a new one."""
+        if self._publisher.get_subscription_count() != self._matched:
+            self.refresh()
+
+    def refresh(self) -> None:
+        status, self._matched = self.status, self._publisher.get_subscription_count()
+        types, status.other_publishers = endpoints(self._node, status.topic)
+        status.listening = self.interface in types and self._matched > 0
+        if self._has_a_receiver_returned():
+            status.restarts += 1
+        if types and self.interface not in types and self._throttle.allows("type"):
             logger.warning(
-                f"{self._topic} is received as {listing(types)}, but its output sends "
-                f"{self._interface}. Check `output.NAME.type` and, for a base, `stamped`."
+                f"{status.topic} is received as {listing(types)}, but its output sends "
+                f"{self.interface}. Check `output.NAME.type` and, for a base, `stamped`."
             )
-        return listening, others
+
+    def message(self, command: Command) -> Any:
+        command.fill(message := self._type())
+        return message
 
     def send(self, command: Command) -> None:
-        command.fill(message := self._type())
-        self._publisher.publish(message)
+        self._publisher.publish(self.message(command))
+
+    def _has_a_receiver_returned(self) -> bool:
+        """Whether a node has subscribed anew, or other nodes have replaced all that listened.
+
+        A count does not show that: a restart can be quick, and a killed driver stays in the graph.
+        """
+        receivers = _receivers(self._node, self.status.topic)
+        present = {bytes(each.endpoint_gid): each for each in receivers}
+        has_returned = bool(present and self._last_receivers) and self._last_receivers.isdisjoint(
+            present
+        )
+        self._last_receivers = set(present) or self._last_receivers
+        for gid, endpoint in present.items():
+            known = self._receivers_by_node.setdefault(_node_of(endpoint), set())
+            if known and gid not in known and endpoint.node_name != _UNNAMED:
+                processes = {other[:_PROCESS_BYTES] for other in known & present.keys()}
+                has_returned |= gid[:_PROCESS_BYTES] not in processes
+            known.add(gid)
+        return has_returned
 
     def close(self) -> None:
         self._publisher.wait_for_all_acked(Duration(seconds=1))  # the last one ends the braking
@@ -79,11 +125,11 @@ class ControllerLink:
     def __init__(
         self, node: ManagedNode, settings: OutputSettings, interface: str, status: ControllerStatus
     ) -> None:
-        self._status, status.topic = status, node.resolve(settings.topic)
+        status.topic = node.resolve(settings.topic)
         controller = controller_node(settings.controller, status.topic)
         controller = controller and node.resolve(controller)
         kind = GripperClient if "/action/" in interface else TopicSender
-        self.sender = kind(node, settings.topic, interface)
+        self.sender = kind(node, settings.topic, interface, status)
         self._probe = ControllerProbe(node, controller, status) if controller else None
         if not controller and not settings.controller:
             logger.warning(no_controller_warning(f"{status.topic} is under no node", status.topic))
@@ -91,12 +137,13 @@ class ControllerLink:
 
     def poll(self) -> None:
         """Take the controller's messages. Call it before each tick."""
+        self.sender.poll()
         if self._probe:
             self._probe.poll()
 
     def refresh(self) -> None:
         """Look at the graph. Call it about ten times a second."""
-        self._status.listening, self._status.other_publishers = self.sender.look()
+        self.sender.refresh()
         if self._probe:
             self._probe.refresh()
 

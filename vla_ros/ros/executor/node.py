@@ -111,9 +111,9 @@ class ExecutorNode(ManagedNode):
             return
         self._executor.disable("Deactivated.")
         self._blocked_since = self._read_clock()
-        while self._executor.state.is_commanding:
+        while self._executor.state.is_commanding or not self._executor.has_stopped:
             self._topics.update_feedback(spinning=False)
-            self._topics.send(self._executor.update())
+            self._topics.send(self._executor.update(), self._executor.owed_zeros())
             time.sleep(1 / self._settings.command_rate)
         self._actions.update(self._executor, self._topics.policy)
         report = dataclasses.replace(self._executor.report(), stamp=self.now())
@@ -243,7 +243,7 @@ class ExecutorNode(ManagedNode):
 
     def _command(self) -> None:
         if (executor := self._prepared_executor()) and self._topics:
-            self._topics.send(executor.update())
+            self._topics.send(executor.update(), executor.owed_zeros())
             self._actions.update(executor, self._topics.policy)
             self._publish_state(executor)
             # Waking up is most of what an idle executor costs.

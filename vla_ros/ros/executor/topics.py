@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
+from sensor_msgs.msg import JointState
 
 from vla_ros.core.units import to_seconds
 from vla_ros.executor.feedback import Feedback
@@ -16,9 +18,10 @@ from vla_ros.executor.joint_history import JointHistory
 from vla_ros.executor.outputs.output import Command
 from vla_ros.executor.validation import output_kind, watched_columns
 from vla_ros.msg import ActionChunk
-from vla_ros.ros.executor.controllers import ControllerLink
+from vla_ros.ros.executor.controllers import ControllerLink, TopicSender
 from vla_ros.ros.executor.operator_inputs import Switch
 from vla_ros.ros.executor.policy_client import PolicyClient
+from vla_ros.ros.executor.watchdog import Watchdog
 from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import message_class
 from vla_ros.ros.subscription import FollowingSubscription
@@ -65,11 +68,23 @@ class ExecutorTopics:
                 if interface := output_kind(name, settings).interface_for(output):
                     link = ControllerLink(node, output, interface, self.feedback.controllers[name])
                     self._links[name] = stack.enter_context(contextlib.closing(link))
+            kinds = {name: output_kind(name, settings) for name in self._links}
+            self._guarded = {
+                name: link.sender
+                for name, link in self._links.items()
+                if kinds[name].keeps_moving and isinstance(link.sender, TopicSender)
+            }
+            self._watchdog: Watchdog | None = None
+            if types := {each.status.topic: each.interface for each in self._guarded.values()}:
+                self._watchdog = stack.enter_context(contextlib.closing(Watchdog(node, types)))
             self._chunks = subscribe(f"{policy}/action_chunk", ActionChunk, on_chunk)
             self._inputs = [subscribe(f"{policy}/heartbeat", DiagnosticStatus, self._on_heartbeat)]
             for topic, kind in self._state.topics.items():
                 on_state = functools.partial(self._on_state, topic)
                 self._inputs.append(subscribe(given[topic], message_class(kind), on_state))
+            if any(kind.watches_all_joints for kind in kinds.values()):
+                for topic in settings.all_joint_topics:
+                    self._inputs.append(subscribe(topic, JointState, self._on_any_joints))
             self.policy = stack.enter_context(contextlib.closing(PolicyClient(node, policy)))
             self._deadman = stack.enter_context(contextlib.closing(Switch(node)))
             self._deadman.listen(settings.deadman_topic, settings.deadman_button)
@@ -96,7 +111,11 @@ class ExecutorTopics:
             feedback.positions = {n: x for source in sources for n, x in source.newest().items()}
             feedback.measured_at = to_seconds(min(source.newest_complete for source in sources))
 
-    def send(self, commands: dict[str, Command]) -> None:
+    def send(self, commands: dict[str, Command], owed_zeros: dict[str, Command]) -> None:
+        """Send the commands, once the watchdog knows how to end the motion that they cause."""
+        if self._watchdog:
+            senders = [(self._guarded[name], zero) for name, zero in owed_zeros.items()]
+            self._watchdog.owe({each.status.topic: each.message(zero) for each, zero in senders})
         for name, command in commands.items():
             self._links[name].sender.send(command)
 
@@ -107,11 +126,19 @@ class ExecutorTopics:
         self._deadman.follow()
         for link in self._links.values():
             link.refresh()
+        if self._watchdog:
+            self._watchdog.refresh()
+            for sender in self._guarded.values():
+                sender.status.guarded = self._watchdog.is_ready
         publishers = self._node.count_publishers(self._heartbeat_topic)
         self.feedback.heartbeat.has_publisher = publishers > 0
 
     def _on_state(self, topic: str, message: Any) -> None:
         self._state.feed(topic, message, time.monotonic_ns())
+
+    def _on_any_joints(self, message: JointState) -> None:
+        pairs = zip(message.name, message.position, strict=False)
+        self.feedback.all_joints.update({name: x for name, x in pairs if math.isfinite(x)})
 
     def _on_heartbeat(self, message: DiagnosticStatus) -> None:
         values = {each.key: each.value for each in message.values}
