@@ -10,7 +10,7 @@ FOLDERS = ("vla_ros", "launch", "benchmarks", "training")
 SOURCES = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")]
 MANUAL = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "Makefile", ROOT / "pyproject.toml"]
 # vla_ros.msg is generated. The others are the names of entry point groups.
-NOT_IN_THE_TREE = ("vla_ros.action", "vla_ros.msg", "vla_ros.outputs")
+NOT_IN_THE_TREE = ("vla_ros.action", "vla_ros.codecs", "vla_ros.msg", "vla_ros.outputs")
 
 
 def is_defined(dotted):
@@ -19,7 +19,8 @@ def is_defined(dotted):
     for part in dotted.split("."):
         if not (path / part).is_dir():
             module = (path / part).with_suffix(".py")
-            return module.exists() or f'"{part}"' in (path / "__init__.py").read_text()
+            names = re.findall(r'"(\w+)"|^(\w+) =', (path / "__init__.py").read_text(), re.M)
+            return module.exists() or any(part in each for each in names)
         path /= part
     return True
 
