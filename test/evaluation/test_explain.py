@@ -42,7 +42,7 @@ class Recorder:
     def run(self, seconds):
         rig = self.rig
         for _ in range(round(seconds * 20)):
-            self.add("/vla_executor/state", state_message(rig.report))
+            self.add("/vla_executor/state", state_message(rig.report, {}))
             if rig.sensing:
                 positions = dict(zip(JOINTS, rig.position, strict=True))
                 self.add("/joint_states", messages.joint_state(positions, rig.now))

@@ -1,6 +1,5 @@
 """What the executor does with what it knows of a controller, and of other commanders."""
 
-
 import numpy as np
 import pytest
 from trajectory_msgs.msg import JointTrajectory
@@ -9,8 +8,8 @@ from support.chunks import JOINTS, VELOCITY, ramp
 from support.executor_rig import SLACK, STREAM, Rig
 from support.messages import SECOND
 from vla_ros.core.report import Mode
-from vla_ros.executor.outputs.trajectory import TrajectoryCommand
 from vla_ros.executor.state import State
+from vla_ros.robot.codecs.trajectory import TrajectoryCommand
 
 FULL_SPEED_STEP = VELOCITY * 0.0046 + SLACK  # the trace's samples are at most 4.6 ms apart
 KINDS = pytest.mark.parametrize("kind", [{}, STREAM], ids=["trajectory", "position"])
@@ -22,7 +21,7 @@ def largest_step(rig):
 
 def send_home(rig, goal):
     """As MoveIt would."""
-    command = TrajectoryCommand(JOINTS, 0, 2 * SECOND, np.array([goal], float), np.zeros((1, 2)))
+    command = TrajectoryCommand(JOINTS, 0, [2 * SECOND], np.array([goal], float), np.zeros((1, 2)))
     command.fill(message := JointTrajectory())
     rig.controller.receive(message, rig.controller_now)
 

@@ -10,7 +10,6 @@ from support.executor_rig import BRAKING, STREAM, Rig
 from support.messages import SECOND
 from vla_ros.core.chunk import Space
 from vla_ros.core.report import Mode
-from vla_ros.robot.urdf import read_urdf
 
 
 def test_nothing_is_sent_until_it_is_enabled_and_then_it_holds_where_the_arm_is():
@@ -133,7 +132,7 @@ def test_disabling_brakes_and_then_frees_the_controller(moving):
 def test_an_endless_joint_may_wrap():
     rig = Rig(
         position=(0, 3),
-        urdf=read_urdf(URDF, ""),
+        urdf=URDF,
         base=ONLY_OUTPUTS,
     ).enable()
     rig.misreading = lambda true: true - [0, math.tau]
@@ -143,7 +142,7 @@ def test_an_endless_joint_may_wrap():
 
 @pytest.mark.parametrize("turns", [0, -1, 2])
 def test_an_endless_joint_takes_the_short_way(turns):
-    rig = Rig(position=(0, 3), urdf=read_urdf(URDF, ""), base=ONLY_OUTPUTS).enable()
+    rig = Rig(position=(0, 3), urdf=URDF, base=ONLY_OUTPUTS).enable()
     rows = ramp((0, 3), speed=(0, 0.5), rows=31)
     rig.offer(np.angle(np.exp(1j * rows)) + np.array([0, turns * math.tau]))
     rig.run(1.5)
@@ -198,7 +197,7 @@ def test_only_a_playable_chunk_retires_a_stream_and_only_until_enabling(rows, ch
 
 
 def endless(position, **changes):
-    return Rig((0, position), urdf=read_urdf(URDF, ""), base=ONLY_OUTPUTS, **changes)
+    return Rig((0, position), urdf=URDF, base=ONLY_OUTPUTS, **changes)
 
 
 def test_a_simulators_reset_is_no_wrap():

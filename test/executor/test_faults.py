@@ -9,7 +9,6 @@ from support.messages import SECOND
 from vla_ros.core.report import Mode
 from vla_ros.executor.heartbeat import Heartbeat
 from vla_ros.executor.state import State
-from vla_ros.robot.urdf import read_urdf
 
 
 @pytest.mark.parametrize(
@@ -211,7 +210,7 @@ def test_it_is_not_relieved_toward_a_state_from_before_it_braked(moving):
 
 @pytest.mark.parametrize(
     "source",
-    [{"urdf": read_urdf(URDF.replace("revolute", "prismatic"), "")}, {"joint.a.type": "prismatic"}],
+    [{"urdf": URDF.replace("revolute", "prismatic")}, {"joint.a.type": "prismatic"}],
 )
 def test_a_sliding_joint_trips_at_a_fifth(source):
     rig = Rig(position=(0, 0), **source).enable()

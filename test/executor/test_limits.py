@@ -10,7 +10,7 @@ from support.chunks import ARM, HAND, SERVO, URDF, ramp
 from support.executor_rig import Rig
 from vla_ros import VlaError
 from vla_ros.core.report import Mode
-from vla_ros.robot.joints import describe_joint
+from vla_ros.robot.robot import Robot
 from vla_ros.robot.urdf import read_urdf
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
@@ -38,8 +38,8 @@ def test_it_will_not_start_on(base, changes, message):
 
 def test_limits_from_a_urdf_and_the_tighter_parameter():
     given = {"joint.a.max_position": 2, "joint.a.min_position": -9, "joint.c.max_velocity": 5}
-    settings, urdf = build_settings(ExecutorSettings, given), read_urdf(URDF.encode(), "")
-    joints = [describe_joint(name, settings, urdf) for name in "abc"]
+    robot = Robot.from_settings(build_settings(ExecutorSettings, given)).with_urdf(URDF.encode())
+    joints = [robot.joint(name) for name in "abc"]
     assert [(j.lower, j.upper, j.velocity, j.acceleration) for j in joints] == [
         (-2.5, 2, 2, 4),
         (-math.inf, math.inf, 1, 4),

@@ -12,7 +12,8 @@ from support.executor_rig import SLACK
 from vla_ros import VlaError
 from vla_ros.core.chunk import Space
 from vla_ros.core.report import Mode
-from vla_ros.robot.columns import TOOL_QUANTITIES
+from vla_ros.executor.pose_path import Pose
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
 from vla_ros.robot.rotations import ORIENTATION_WIDTHS, from_matrix, to_matrix
 
 
@@ -33,7 +34,7 @@ def test_every_form_turns_the_short_way_through_half_a_turn(space):
     angles = np.linspace(0, 4, 61)  # at 2 rad/s, above the limit
     rig.offer([[0.01, 0, 0, *from_matrix(space, about_z(angle))] for angle in angles], **form)
     rig.run(4.5)
-    poses = [command.pose for _, _, command in rig.sent]
+    poses = [Pose(command.position, command.rotation) for _, _, command in rig.sent]
     speeds = np.array([a.offset_to(b)[1] for a, b in itertools.pairwise(poses)]) / 0.01
     assert (speeds[:, 2].min() > -0.01, speeds.max()) == (True, pytest.approx(1.5))
     assert np.abs(np.diff(speeds, axis=0)).max() <= 4 * 0.01 + SLACK
@@ -66,7 +67,7 @@ def test_it_slides_along_the_workspace_without_a_jolt():
     rig = PoseRig((1, 0)).enable()
     rig.offer(ramp((1, 0), speed=(1.2, 0.5)))
     rig.run(3.5)
-    positions = np.array([command.pose.position for _, _, command in rig.sent])
+    positions = np.array([command.position for _, _, command in rig.sent])
     assert positions[:, 0].max() <= UPPER * METRES
     assert np.linalg.norm(np.diff(positions, 2, axis=0), axis=1).max() / 0.01**2 <= 0.8 + 1e-3
     assert rig.position == pytest.approx([UPPER, 0.5 * 59 / 30], abs=1e-3)

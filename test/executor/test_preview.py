@@ -12,6 +12,7 @@ from vla_ros.executor.heartbeat import HeartbeatMonitor
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.preview import MAX_POINTS, Previewer
 from vla_ros.robot.kinematics import KinematicChain
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 
@@ -24,7 +25,7 @@ def preview_of(rows, seconds=0.0, speed=1.0, parameters=ARM, measured=None, **ch
     feedback = Feedback(HeartbeatMonitor(1.0), measured or {"a": 0.2, "b": 0.3})
     tick = Tick(START + round(seconds * 1e9), 0, 0.0, 0.0, simulated=False)
     playback = len(rows) and Playback(make_chunk(rows, START, rate=10, **changes), tick, speed)
-    return Previewer(settings, {}, feedback).preview(playback or None, tick)
+    return Previewer(Robot.from_settings(settings), feedback).preview(playback or None, tick)
 
 
 def test_the_rows_still_to_come_at_their_speed_and_within_the_limits():
@@ -55,7 +56,13 @@ def test_a_move_to_a_named_pose_leaves_other_joints_where_they_are():
 def test_a_gripper_is_open_or_closed():
     values, robot = [0.55, 0.9, 0.45, 0.1, 0.55], {**ARM, **HAND, "joints": ["grip"]}
     rows, names = [[0, 0, value] for value in values], ("a", "b", "grip")
-    preview = preview_of(rows, parameters=robot, measured={"grip": 0.02}, names=names)
+    preview = preview_of(
+        rows,
+        parameters=robot,
+        measured={"grip": 0.02},
+        names=names,
+        spaces=(Space.JOINT_POSITION,) * 2 + (Space.GRIPPER,),
+    )
     assert preview.commanded["grip"] == pytest.approx([0.02, 0.04, 0.04, 0.01, 0.01])
 
 

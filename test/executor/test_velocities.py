@@ -135,7 +135,10 @@ def test_joint_state_commands_have_the_drivers_names_and_a_topic_of_their_own():
     changes = {"output.arm.type": "joint_state", "joint.a.ros_name": "waist"}
     rig = Rig(plain=True, **changes).enable()
     rig.run(0.01)
-    assert (rig.sent[-1][2].names, rig.sent[-1][2].values.tolist()) == (("waist", "b"), [0.2, -0.3])
+    assert (rig.sent[-1][2].names, rig.sent[-1][2].fields["position"].tolist()) == (
+        ("waist", "b"),
+        [0.2, -0.3],
+    )
     with pytest.raises(VlaError, match="would be taken for measurements"):
         Rig(**changes, **{"output.arm.topic": "/joint_states"})
     assert np.array_equal(rig.commanded, [0.2, -0.3])

@@ -14,4 +14,4 @@ def test_all_that_pacing_goes_by_reaches_the_policy_node():
         speed_scale=0.5,
         dry_run=True,
     )
-    assert vars(report_from(state_message(report))) == vars(report)
+    assert vars(report_from(state_message(report, {}))) == vars(report)

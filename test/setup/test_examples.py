@@ -4,7 +4,8 @@ import pytest
 
 from support.sensors import CONFIG
 from vla_ros.executor.feedback import ControllerStatus
-from vla_ros.executor.validation import check_outputs
+from vla_ros.executor.validation import check_settings
+from vla_ros.robot.robot import Robot
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
@@ -19,8 +20,8 @@ EXAMPLES = sorted({file.stem for file in CONFIG.glob("*.yaml")} - {"controllers"
 def test_an_example_has_no_task_and_starts_slowly(example):
     parameters = read_parameter_file(CONFIG / f"{example}.yaml")
     assert "task" not in parameters
-    settings = build_settings(ExecutorSettings, parameters)
-    check_outputs(settings)
+    settings = build_settings(ExecutorSettings, parameters | {"urdf": ""})  # which its user makes
+    check_settings(settings, Robot.from_settings(settings))
     assert settings.speed_scale == 0.25
     assert all(out.max_effort for out in settings.output.values() if out.type == "gripper_action")
 

@@ -115,8 +115,8 @@ class PoseRig(Rig):
         return rows, {"names": TOOL, "spaces": (Space.TOOL_POSITION,) * 3, "frame_id": "base"}
 
     def position_after(self, command):
-        self.rotation = command.pose.rotation
-        return command.pose.position[: len(self.names)] / METRES
+        self.rotation = command.rotation
+        return command.position[: len(self.names)] / METRES
 
     def readings(self, position):
         values = Pose(np.pad(position, (0, 3 - len(position))) * METRES, self.rotation).values

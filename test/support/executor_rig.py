@@ -14,7 +14,8 @@ from vla_ros.executor.clock import ClockReading
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.heartbeat import Heartbeat, HeartbeatMonitor
-from vla_ros.executor.outputs.trajectory import TrajectoryCommand
+from vla_ros.robot.codecs.trajectory import TrajectoryCommand
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 
@@ -87,7 +88,9 @@ class Rig:
         self.run(0.35, tick=5 * TICK)
 
     def activate(self):
-        self.executor = Executor(self.settings, self._urdf or {}, self.feedback, self._read_clock)
+        robot = Robot.from_settings(self.settings)
+        robot = robot.with_urdf(self._urdf) if self._urdf else robot
+        self.executor = Executor(self.settings, robot, self.feedback, self._read_clock)
 
     @property
     def steady(self):
@@ -178,7 +181,7 @@ class Rig:
     def joint_values(self, command):
         """The values of an array or a JointState, as the hardware's a, b and c get them."""
         if hasattr(command, "names"):  # a JointState, whose driver goes by the names
-            return command.values
+            return command.fields["position"]
         return command.values[[self.order.index(name) for name in self.names]]
 
     def readings(self, position):

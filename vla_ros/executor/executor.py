@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError
@@ -18,8 +18,8 @@ from vla_ros.executor.playback import Playback
 from vla_ros.executor.preview import Preview
 from vla_ros.executor.state import AFTER_BRAKING, State
 from vla_ros.executor.validation import limited_joints
-from vla_ros.robot.joints import describe_limit_sources
-from vla_ros.robot.urdf import UrdfJoint, read_urdf
+from vla_ros.robot.joints import limit_sources
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.executor import ExecutorSettings
 
 _HARMLESS_STEPS = (-0.01, 1.0)  # s; the arm stops for these too, but needs no enabling
@@ -35,13 +35,13 @@ class Executor:
     def __init__(
         self,
         settings: ExecutorSettings,
-        urdf: Mapping[str, UrdfJoint],
+        robot: Robot,
         feedback: Feedback,
         read_clock: Callable[[], ClockReading],
     ) -> None:
         self.settings, self.feedback, self._clock = settings, feedback, Clock(read_clock)
         # New limits wait for the next enabling, since a moving arm must brake within the old ones.
-        self.outputs = self._next_outputs = self._build(urdf)
+        self.outputs = self._next_outputs = self._build(robot)
         self._earlier_clamps: Counter[str] = Counter()
         self._description_problem: str | None = None
         self.state, self.reason = State.DISABLED, "Call ~/enable to allow motion."
@@ -123,9 +123,9 @@ class Executor:
     def set_robot_description(self, description: str) -> None:
         """Take the limits of a new robot_description."""
         try:
-            urdf = read_urdf(description, "robot_description")
-            if changed := urdf != self._next_outputs.urdf:
-                self._next_outputs = self._build(urdf)
+            robot = self._next_outputs.robot.with_urdf(description)
+            if changed := robot.urdf != self._next_outputs.robot.urdf:
+                self._next_outputs = self._build(robot)
             self._description_problem = None
         except SettingsError as error:
             self._description_problem = f"The new robot_description cannot be used. {error}"
@@ -220,7 +220,7 @@ class Executor:
         return self.state.mode, moving or bool(self._playback), self._admission.received
 
     def report(self) -> ExecutorReport:
-        """As of the last tick."""
+        """Report the state as of the last tick."""
         clamps = self._earlier_clamps + self.outputs.clamps
         extras: dict[str, object] = {f"{kind}_clamps": clamps[kind] for kind in CLAMPS}
         extras |= {f"refused_{kind}": count for kind, count in self._admission.refusals.items()}
@@ -380,9 +380,9 @@ class Executor:
         self.state, self.reason = state, reason
         self._playback = self._queued = self._rested_at = self._pose = self.reached_pose = None
 
-    def _build(self, urdf: Mapping[str, UrdfJoint]) -> OutputGroup:
-        outputs = OutputGroup(self.settings, urdf, self.feedback)
-        if sources := describe_limit_sources(limited_joints(self.settings), self.settings, urdf):
+    def _build(self, robot: Robot) -> OutputGroup:
+        outputs = OutputGroup(self.settings, robot, self.feedback)
+        if sources := limit_sources(robot, limited_joints(robot)):
             logger.info(sources)
         return outputs
 

@@ -1,5 +1,7 @@
 """The poses of `pose.NAME.position`, as chunks of one row."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
@@ -9,15 +11,17 @@ from vla_ros.executor.clock import Tick
 from vla_ros.executor.outputs.output import Output
 from vla_ros.robot.columns import Source
 from vla_ros.robot.joints import Joint
-from vla_ros.settings.executor import ExecutorSettings
+from vla_ros.robot.robot import Robot
 
 
 class NamedPose:
     """Raises SettingsError unless the outputs can go there, within the joints' limits."""
 
-    def __init__(self, name: str, settings: ExecutorSettings, outputs: list[Output]) -> None:
-        parameter, values = f"`pose.{name}.position`", settings.pose[name].position
-        sources = [Source.named(column) for column in settings.joints]
+    def __init__(
+        self, name: str, values: Sequence[float], robot: Robot, outputs: list[Output]
+    ) -> None:
+        parameter = f"`pose.{name}.position`"
+        sources = [Source.named(column) for column in robot.state_names]
         joints = [source.part for source in sources if source.space == Space.JOINT_POSITION]
         if len(values) != len(joints):
             raise SettingsError(

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -14,31 +14,31 @@ from vla_ros.executor.named_poses import NamedPose
 from vla_ros.executor.outputs.output import Command, Output, OutputContext
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.preview import Previewer
-from vla_ros.executor.validation import check_outputs, output_kind, unused_settings
-from vla_ros.robot.joints import describe_joint
-from vla_ros.robot.urdf import UrdfJoint
+from vla_ros.executor.validation import check_settings, output_kind, unused_settings
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.executor import ExecutorSettings
 
 
 class OutputGroup:
     """Building one validates the settings against the URDF, and raises SettingsError."""
 
-    def __init__(
-        self, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint], feedback: Feedback
-    ) -> None:
-        check_outputs(settings)
-        self.urdf, self._feedback = urdf, feedback
+    def __init__(self, settings: ExecutorSettings, robot: Robot, feedback: Feedback) -> None:
+        check_settings(settings, robot)
+        self.robot, self._feedback = robot, feedback
         built = {}
-        for name in settings.output:
-            context = OutputContext(name, settings, urdf, feedback, self._is_behind)
-            built[name] = output_kind(name, settings).build(context)
+        for name in robot.outputs:
+            context = OutputContext(name, settings, robot, feedback, self._is_behind)
+            built[name] = output_kind(name, robot).build(context)
         # Grippers come last, since they ask where the arm has got to.
         self._named = sorted(built.items(), key=lambda each: not each[1].needs_listener)
         self.outputs = [output for _, output in self._named]
-        self.poses = {name: NamedPose(name, settings, self.outputs) for name in settings.pose}
-        self._unused = unused_settings(settings)
-        self._grippers = _gripper_monitors(settings, urdf)
-        self.previewer = Previewer(settings, urdf, feedback)
+        self.poses = {
+            name: NamedPose(name, pose.position, robot, self.outputs)
+            for name, pose in settings.pose.items()
+        }
+        self._unused = [each.message for each in unused_settings(robot)]
+        self._grippers = _gripper_monitors(robot)
+        self.previewer = Previewer(robot, feedback)
 
     def __iter__(self) -> Iterator[Output]:
         return iter(self.outputs)
@@ -86,16 +86,14 @@ class OutputGroup:
         return any(output.is_behind(tick) for output in self)
 
 
-def _gripper_monitors(
-    settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]
-) -> dict[str, GripperMonitor]:
+def _gripper_monitors(robot: Robot) -> dict[str, GripperMonitor]:
     monitors = {}
-    for output in settings.output.values():
+    for output in robot.outputs.values():
         for name in output.joints:
-            travel = describe_joint(name, settings, urdf).travel
+            travel = robot.joint(name).travel
             if output.low is not None and output.high is not None:
                 travel = abs(output.high - output.low)
-            elif not settings.is_gripper(name):
+            elif not robot.is_gripper(name):
                 continue
             if 0 < travel < math.inf:
                 monitors[name] = GripperMonitor(name, travel)

@@ -7,7 +7,8 @@ import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
 from vla_ros.core.observation import Array
-from vla_ros.robot.columns import TOOL, TOOL_QUANTITIES, Source
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
+from vla_ros.robot.columns import TOOL, Source
 from vla_ros.robot.rotations import from_matrix, to_matrix
 
 

@@ -15,10 +15,9 @@ from vla_ros.executor.playback import Playback
 from vla_ros.executor.pose_path import Pose, PosePath
 from vla_ros.executor.validation import limited_joints, watched_columns
 from vla_ros.robot.columns import JOINT, Source
-from vla_ros.robot.joints import describe_joint, joint_ros_name
 from vla_ros.robot.kinematics import KinematicChain
-from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.settings.executor import ExecutorSettings, OutputSettings
+from vla_ros.robot.robot import Robot
+from vla_ros.settings.executor import OutputSettings
 
 MAX_POINTS = 50
 """A longer chunk is thinned out, which bounds the time that one message takes to publish."""
@@ -51,7 +50,7 @@ class Preview:
             yield Pose(np.clip(position, output.workspace_min, output.workspace_max), rotation)
 
     def poses_along(self, chain: KinematicChain, names: Mapping[str, str]) -> Iterator[Pose]:
-        """By forward kinematics. `names` has our name for each joint of the chain."""
+        """Compute forward kinematics. `names` has our name for each joint of the chain."""
         for index in range(len(self.times)):
             joints = self.joints_at(index)
             matrix = chain.pose({joint: joints[name] for joint, name in names.items()})
@@ -61,22 +60,20 @@ class Preview:
 class Previewer:
     """Applies position limits and gripper thresholds, but no velocity or acceleration limits."""
 
-    def __init__(
-        self, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint], feedback: Feedback
-    ) -> None:
+    def __init__(self, robot: Robot, feedback: Feedback) -> None:
         self._feedback = feedback
-        self._joints = [describe_joint(name, settings, urdf) for name in limited_joints(settings)]
+        self._joints = [robot.joint(name) for name in limited_joints(robot)]
         self._grippers = {
             output.joints[0]: output
-            for output in settings.output.values()
-            if output.type.strip().lower() in ("gripper", "gripper_action")
+            for output in robot.outputs.values()
+            if output.type in ("gripper", "gripper_action")
         }
         watched = [
             each.name
-            for each in watched_columns(settings)
+            for each in watched_columns(robot)
             if each.source and each.source.kind == JOINT
         ]
-        self._names = _unique_ros_names([*watched, *limited_joints(settings)], settings, urdf)
+        self._names = _unique_ros_names([*watched, *limited_joints(robot)], robot)
 
     def preview(self, playback: Playback | None, tick: Tick) -> Preview:
         positions = self._feedback.positions
@@ -97,7 +94,9 @@ class Previewer:
                 remaining = np.clip(np.arange(1, count + 1) - now, 0, 1) * to_seconds(chunk.step)
                 travel = values * remaining
                 values = measured[name] + np.cumsum(travel) - travel
-            elif output := self._grippers.get(joint.name):
+            elif chunk.spaces[column] == Space.GRIPPER and (
+                output := self._grippers.get(joint.name)
+            ):
                 values = _open_or_closed(values, output, measured.get(name))
             commanded[name] = np.clip(values[indices], joint.lower, joint.upper)
         times = np.maximum(rows - now, 0) / playback.rows_per_second * 1e9
@@ -118,11 +117,9 @@ def _open_or_closed(values: Array, output: OutputSettings, measured: float | Non
     )
 
 
-def _unique_ros_names(
-    columns: list[str], settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]
-) -> dict[str, str]:
-    """By column. Twin arms whose drivers use the same names keep ours, such as `left_waist`."""
-    names = {column: joint_ros_name(column, settings, urdf) for column in columns}
+def _unique_ros_names(columns: list[str], robot: Robot) -> dict[str, str]:
+    """Name each column's joint. Twin arms whose drivers share names keep ours, as `left_waist`."""
+    names = {column: robot.ros_name(column) for column in columns}
     parts = {column: Source.named(column).part for column in columns}
     owners = {
         name: {parts[each] for each in columns if names[each] == name} for name in names.values()

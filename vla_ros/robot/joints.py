@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.robot.columns import JOINT, Source
 from vla_ros.robot.parts import Parts
 from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.robot import JointSettings
 
 METRES_PER_RADIAN = 0.2
@@ -124,29 +123,6 @@ def limit_sources(parts: Parts, names: Iterable[str]) -> str | None:
             joints.setdefault(" and ".join(sources), []).append(name)
     clauses = [f"from {source} for {listing(names)}" for source, names in joints.items()]
     return f"Limits are {'; '.join(clauses)}." if clauses else None
-
-
-# The next four functions are to be removed once the executor takes a Robot.
-def _parts(settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> Parts:
-    from vla_ros.robot.robot import Robot
-
-    robot = Robot.from_settings(replace(settings, urdf=""))
-    return replace(robot, urdf=urdf, urdf_origin=settings.urdf or "robot_description")
-
-
-def describe_joint(name: str, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> Joint:
-    braking = Braking(*(getattr(settings, name) for name in Braking._fields))
-    return build_joint(_parts(settings, urdf), name, braking)
-
-
-def describe_limit_sources(
-    names: Iterable[str], settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]
-) -> str | None:
-    return limit_sources(_parts(settings, urdf), names)
-
-
-def joint_ros_name(name: str, settings: ExecutorSettings, urdf: Mapping[str, UrdfJoint]) -> str:
-    return _parts(settings, urdf).ros_name(name)
 
 
 def _known(*values: float | None) -> list[float]:

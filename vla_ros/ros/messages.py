@@ -13,15 +13,16 @@ import numpy as np
 from builtin_interfaces.msg import Duration, Time
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from sensor_msgs.msg import Image
-from std_msgs.msg import Header
 
-from vla_ros.core.chunk import Chunk, Space
+from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.observation import Array
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.status import Status
 from vla_ros.core.units import message_ns
 from vla_ros.msg import ActionChunk, ExecutorState
+from vla_ros.robot.codecs.executor_state import ExecutorCommands
+from vla_ros.robot.codecs.image import fill_image
 
 
 def type_name(message_type: type) -> str:
@@ -57,34 +58,9 @@ def chunk_message(chunk: Chunk) -> ActionChunk:
     return chunk.to_message(build)
 
 
-def chunk_from(message: ActionChunk) -> Chunk:
-    """A message that contradicts itself gives a chunk that the executor refuses."""
-    fits = len(message.actions) == message.horizon * len(message.names)
-    rows = message.horizon if fits else min(message.horizon, 1)
-    values = np.array(message.actions if fits else [], np.float32)
-    known = set(Space)
-    return Chunk(
-        stamp=message_ns(message.header.stamp),
-        start=message_ns(message.start),
-        valid_until=message_ns(message.valid_until),
-        step=message_ns(message.step),
-        names=tuple(message.names),
-        spaces=tuple(Space(each) if each in known else Space.UNKNOWN for each in message.spaces),
-        actions=values.reshape(rows, len(message.names) if fits else 0),
-        control_ready=message.control_ready,
-        task=message.task,
-        policy=message.policy,
-        placement=message.placement,
-        frame_id=message.header.frame_id,
-        stream_id=message.stream_id,
-        sequence=message.sequence,
-        extras={each.key: each.value for each in message.extras},
-    )
-
-
-def state_message(report: ExecutorReport) -> ExecutorState:
-    return ExecutorState(
-        header=Header(stamp=time_message(report.stamp)),
+def state_message(report: ExecutorReport, outputs: Mapping[str, str]) -> ExecutorState:
+    """`outputs` are the `extras` with which a bag's commands can be decoded."""
+    message = ExecutorState(
         mode=int(report.mode),
         reason=report.reason,
         stream_id=report.stream_id,
@@ -95,10 +71,10 @@ def state_message(report: ExecutorReport) -> ExecutorState:
         moving=report.moving,
         speed_scale=report.speed_scale,
         dry_run=report.dry_run,
-        names=list(report.command),
-        command=array.array("d", report.command.values()),
-        extras=key_values(report.extras),
+        extras=key_values({**report.extras, **outputs}),
     )
+    ExecutorCommands(report.stamp, report.command).fill(message)
+    return message
 
 
 def report_from(message: ExecutorState) -> ExecutorReport:
@@ -117,15 +93,8 @@ def report_from(message: ExecutorState) -> ExecutorReport:
 
 
 def image_message(rgb: Array, stamp: int) -> Image:
-    height, width, _ = rgb.shape
-    return Image(
-        header=Header(stamp=time_message(stamp)),
-        height=height,
-        width=width,
-        encoding="rgb8",
-        step=3 * width,
-        data=array.array("B", rgb.tobytes()),
-    )
+    fill_image(message := Image(), stamp, rgb)
+    return message
 
 
 def status_message(name: str, hardware: str, status: Status) -> DiagnosticStatus:

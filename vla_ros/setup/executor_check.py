@@ -15,11 +15,17 @@ from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import ControllerStatus, Feedback
 from vla_ros.executor.heartbeat import HeartbeatMonitor
 from vla_ros.executor.output_group import OutputGroup
-from vla_ros.executor.validation import check_outputs, output_kind, watched_columns
+from vla_ros.executor.validation import (
+    check_settings,
+    in_action_frame,
+    output_kind,
+    watched_columns,
+)
 from vla_ros.recordings.stream import Arrival, MessageStream, resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout, Inference
 from vla_ros.robot.joints import MissingLimitsError
-from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
+from vla_ros.robot.robot import Robot
+from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.sensing.state import StateReader
 from vla_ros.settings.executor import ExecutorSettings
 
@@ -42,11 +48,10 @@ class ExecutorCheck:
     """Building one raises SettingsError as the executor's configure transition would."""
 
     def __init__(self, settings: ExecutorSettings, stream: MessageStream) -> None:
-        self._settings = settings
-        check_outputs(settings)
-        self._stream, self._columns = stream, watched_columns(settings)
-        robot = dataclasses.replace(settings, base_link=settings.base_link or settings.action_frame)
-        self._reader = StateReader(self._columns, robot, resolve_topic)
+        self._settings, self._robot = settings, (robot := Robot.from_settings(settings))
+        check_settings(settings, robot)
+        self._stream, self._columns = stream, watched_columns(robot)
+        self._reader = StateReader(self._columns, in_action_frame(robot), resolve_topic)
         self.topics = self._reader.topics
         self._positions: dict[str, float] = {}
 
@@ -77,19 +82,18 @@ class ExecutorCheck:
             yield Finding.error("executor", f"{feedback.problem} Check the names and topics.")
         is_live = isinstance(self._stream, LiveStream)
         feedback.controllers.update(self._probe(own_name))
-        urdf = read_urdf_file(settings.urdf) if settings.urdf else {}
+        robot = self._robot
         if description and not settings.urdf:
-            urdf = read_urdf(description, "robot_description")
+            robot = robot.with_urdf(description)
         try:
-            outputs = OutputGroup(settings, urdf, feedback)
+            outputs = OutputGroup(settings, robot, feedback)
         except MissingLimitsError as error:
-            if urdf or is_live:
+            if robot.urdf or is_live:
                 raise
             yield Finding.warning("executor", f"The bag has no robot_description. {error}")
-            names = [each.name for each in self._columns]
-            names += [name for output in settings.output.values() for name in output.joints]
-            known = [*names, *(settings.joint_source(name)[1] for name in names)]
-            outputs = OutputGroup(settings, dict.fromkeys(known, _UNLIMITED), feedback)
+            names = [name for output in robot.outputs.values() for name in output.joints]
+            urdf = dict.fromkeys(map(robot.ros_name, names), _UNLIMITED)
+            outputs = OutputGroup(settings, dataclasses.replace(robot, urdf=urdf), feedback)
 
         problems = list(_refusal(layout, outputs))
         for output in outputs:
@@ -114,7 +118,7 @@ class ExecutorCheck:
             {
                 name: (output.topic, interface, output.controller)
                 for name, output in self._settings.output.items()
-                if (interface := output_kind(name, self._settings).interface_for(output))
+                if (interface := output_kind(name, self._robot).interface_for(output))
             }
         )
         for status in statuses.values():  # a running executor is no rival of its own

@@ -15,12 +15,12 @@ from vla_ros.demo.ros.nodes import START_TIMEOUT, DemoNodes
 from vla_ros.demo.ros.robot import Referee, SimulatedRobot
 from vla_ros.msg import ActionChunk
 from vla_ros.recordings.message_types import typestore
+from vla_ros.robot.codecs.action_chunk import read_chunk
 from vla_ros.rollouts.log import Trial, TrialLog
 from vla_ros.rollouts.loop import NeverRanError, TrialLoop
 from vla_ros.ros.clients.bag_recorder import BagRecorder
 from vla_ros.ros.clients.executor_client import ExecutorClient
 from vla_ros.ros.clients.trial_robot import LATCHED, RosTrialRobot
-from vla_ros.ros.messages import chunk_from
 from vla_ros.ros.process import ros_context
 
 _FILM_PERIOD = 0.035  # s, half of a frame of the film
@@ -83,7 +83,7 @@ class ReachingDemo:
         self._nodes.spin_until(attend, "Ctrl-C")
 
     def _on_chunk(self, message: ActionChunk) -> None:
-        self._referee.episode.note_chunk(chunk_from(message), self._robot.now())
+        self._referee.episode.note_chunk(read_chunk(message), self._robot.now())
 
 
 @contextmanager

@@ -12,8 +12,9 @@ from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array
 from vla_ros.core.throttle import Throttle
 from vla_ros.executor.clock import Tick
-from vla_ros.executor.outputs.output import ArrayCommand, Command, Output, OutputContext, OutputKind
+from vla_ros.executor.outputs.output import Command, Output, OutputContext, OutputKind
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.codecs.array import ArrayCommand
 
 KEYS = ("threshold", "hysteresis", "low", "high")
 NEAR = 0.1

@@ -1,17 +1,14 @@
 """`gripper_action`: a gripper behind a GripperCommand or ParallelGripperCommand action."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
 
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import GripperResult
 from vla_ros.executor.outputs.gripper import KEYS, NEAR, GripperOutput
-from vla_ros.executor.outputs.output import OutputContext, OutputKind, doubles
+from vla_ros.executor.outputs.output import OutputContext, OutputKind
+from vla_ros.robot.codecs.gripper_goal import GripperGoal
 
 _RETRY, _RESULT_TIMEOUT = 0.5, 3.0  # s
 _STATE_DELAY = 0.05  # s by which a joint state may lag behind a result
@@ -19,23 +16,6 @@ _MOST_FAILURES = 3
 _NUDGE = 0.025  # of the stroke; 1 mm of a Franka Hand's finger, whose grasp allows 2.5
 
 logger = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class GripperGoal:
-    """The goal of a GripperCommand or ParallelGripperCommand action."""
-
-    joint: str
-    position: float
-    max_effort: float
-
-    def fill(self, message: Any) -> None:
-        command = message.command
-        if hasattr(command, "max_effort"):
-            command.position, command.max_effort = self.position, self.max_effort
-        else:  # a JointState; without an effort, the controller takes its own
-            command.name, command.position = [self.joint], doubles(np.array([self.position]))
-            command.effort = doubles(np.array([self.max_effort] if self.max_effort else []))
 
 
 class GripperActionOutput(GripperOutput):

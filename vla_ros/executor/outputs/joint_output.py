@@ -30,7 +30,7 @@ class JointOutput(Output):
 
     def __init__(self, context: OutputContext) -> None:
         joints = context.joints()
-        require_limits(joints, context.urdf)
+        require_limits(joints, context.robot.urdf)
         super().__init__(context, [_SPACES] * len(joints))
         self.positioned_joints = joints
         self._settings, self._window = context.executor, to_ns(context.executor.window)

@@ -7,9 +7,9 @@ from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.outputs.output import OutputContext, OutputKind
-from vla_ros.executor.outputs.twist import TwistCommand
 from vla_ros.executor.outputs.velocity_stream import VelocityStream
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.codecs.twist import TwistCommand
 
 _INDICES = {"vx": 0, "vy": 1, "wz": 5}  # among a twist's six values
 _NAMED_AXES = {f"base.{axis}": axis for axis in _INDICES}

@@ -1,6 +1,5 @@
 """The interface between the executor and one controller, and the record of a kind of output."""
 
-import array
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,27 +14,18 @@ from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.codecs.array import ArrayCommand
 from vla_ros.robot.columns import Source
-from vla_ros.robot.joints import Joint, describe_joint
-from vla_ros.robot.urdf import UrdfJoint
+from vla_ros.robot.joints import Joint
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
 
 
 class Command(Protocol):
-    """What an output sends."""
+    """What an output sends. robot/codecs has one for each type of message."""
 
     def fill(self, message: Any) -> None:
         """Write it into an empty message of the output's `OutputKind.interface`."""
-
-
-@dataclass(frozen=True, eq=False)
-class ArrayCommand:
-    """A std_msgs/Float64MultiArray, as forward controllers take it."""
-
-    values: Array
-
-    def fill(self, message: Any) -> None:
-        message.data = doubles(self.values)
 
 
 @dataclass(frozen=True)
@@ -44,18 +34,18 @@ class OutputContext:
 
     name: str
     executor: ExecutorSettings
-    urdf: Mapping[str, UrdfJoint]
+    robot: Robot
     feedback: Feedback
     arm_is_behind: Callable[[Tick], bool]
     """Whether any output's command lags behind the row that is due."""
 
     @property
     def settings(self) -> OutputSettings:
-        return self.executor.output[self.name]
+        return self.robot.outputs[self.name]
 
     def joints(self) -> list[Joint]:
         """The output's columns, taken as joints."""
-        return [describe_joint(name, self.executor, self.urdf) for name in self.settings.joints]
+        return [self.robot.joint(name) for name in self.settings.joints]
 
     def cartesian_limits(self) -> tuple[list[float], list[float]]:
         """The speeds and the accelerations: linear in m, then angular in rad. Unset is 0."""
@@ -78,7 +68,7 @@ class OutputKind:
     widths: tuple[int, ...] = ()
     """The numbers of columns that it takes. Empty: any."""
     measures: Callable[[tuple[str, ...]], Mapping[str, Source]] = lambda columns: {}
-    """From its columns, what it needs in `Feedback.positions`, by the names to find there."""
+    """Returns, for its columns, what it needs in `Feedback.positions` and under which names."""
     uses_joint_limits: bool = False
     watches_all_joints: bool = False
     """Whether it needs `Feedback.all_joints`."""
@@ -100,7 +90,7 @@ class Output(ABC):
     """Whether it is unsafe to start before the controller receives our messages."""
 
     def __init__(self, context: OutputContext, spaces: Sequence[tuple[Space, ...]]) -> None:
-        self.names = context.settings.joints
+        self.names, self._robot = context.settings.joints, context.robot
         self.spaces = spaces
         """The spaces that each column accepts."""
         self.positioned_joints: Sequence[Joint] = ()
@@ -232,24 +222,7 @@ class Output(ABC):
             f"output has {listing(ours)}. Correct `output.NAME.joints` or `.topic`."
         )
 
-    def _in_controller_order(self, joints: Sequence[Joint], values: Array) -> Array:
-        """For a message without names. `values` is in the order of `joints`."""
-        ours = [joint.ros_name for joint in joints]
-        if self.controller.joints is None or self._joints_problem(joints):
-            return values
-        return values[[ours.index(name) for name in self.controller.joints]]
-
-
-def doubles(values: Array) -> "array.array[float]":
-    """For a float64[] field. rclpy takes any other sequence far more slowly."""
-    return array.array("d", values.astype("float64").tobytes())
-
-
-def set_time(field: Any, nanoseconds: int) -> None:
-    """Fill a Time or a Duration."""
-    field.sec, field.nanosec = divmod(int(nanoseconds), 10**9)
-
-
-def set_vector(field: Any, values: Array) -> None:
-    """Fill a Vector3 or a Point."""
-    field.x, field.y, field.z = values.tolist()
+    def _in_controller_order(self, values: Array) -> ArrayCommand:
+        """Make a message without names from one value per column."""
+        order = self._robot.in_controller_order(self.names, self.controller.joints)
+        return ArrayCommand(values[[self.names.index(name) for name in order]])

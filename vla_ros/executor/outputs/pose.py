@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,11 +10,12 @@ from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.joint_group import JointGroup
-from vla_ros.executor.outputs.output import Command, OutputContext, OutputKind, set_time, set_vector
+from vla_ros.executor.outputs.output import Command, OutputContext, OutputKind
 from vla_ros.executor.outputs.velocity_stream import VelocityStream, shorten
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.pose_path import Pose, PosePath
-from vla_ros.robot.columns import TOOL, TOOL_QUANTITIES, Source
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES, PoseCommand
+from vla_ros.robot.columns import TOOL, Source
 from vla_ros.robot.joints import METRES_PER_RADIAN, Joint
 from vla_ros.robot.rotations import from_matrix
 
@@ -24,22 +23,6 @@ _GAIN = 10.0  # per second, on what remains of an error
 _ARRIVED = 1e-4  # m or rad
 _BEHIND = 0.1  # rad from the row that is due
 _UNITS = np.array([METRES_PER_RADIAN, 1.0])
-
-
-@dataclass(frozen=True, eq=False)
-class PoseCommand:
-    """A PoseStamped."""
-
-    stamp: int
-    frame_id: str
-    pose: Pose
-
-    def fill(self, message: Any) -> None:
-        set_time(message.header.stamp, self.stamp)
-        message.header.frame_id, turn = self.frame_id, message.pose.orientation
-        set_vector(message.pose.position, self.pose.position)
-        quaternion = from_matrix(Space.TOOL_QUATERNION, self.pose.rotation)
-        turn.x, turn.y, turn.z, turn.w = quaternion.tolist()
 
 
 class PoseOutput(VelocityStream):
@@ -54,8 +37,8 @@ class PoseOutput(VelocityStream):
     def __init__(self, context: OutputContext) -> None:
         spaces = [tuple(TOOL_QUANTITIES)] * len(context.settings.joints)
         super().__init__(context, spaces, *context.cartesian_limits(), components=3)
-        self._frame_id = context.executor.action_frame
-        if not self._frame_id or context.executor.base_link not in ("", self._frame_id):
+        self._frame_id = context.robot.action_frame
+        if not self._frame_id or context.robot.base_link not in ("", self._frame_id):
             raise SettingsError(
                 "A pose output starts from the measured pose, so both must be in one frame. Set "
                 "`action_frame`, and leave `base_link` unset or the same."
@@ -203,7 +186,7 @@ class PoseOutput(VelocityStream):
             self._group.note_command(self._pose.values)
 
     def _command_for(self, velocity: Array, tick: Tick) -> PoseCommand:
-        return PoseCommand(tick.ros, self._frame_id, self._pose)
+        return PoseCommand(tick.ros, self._frame_id, *self._pose)
 
 
 def _excessive_gap(first: Pose, second: Pose, tolerance: float) -> str | None:

@@ -4,7 +4,7 @@ from vla_ros.core.observation import Array
 from vla_ros.executor.clock import StreamTimer, Tick
 from vla_ros.executor.motion import Motion
 from vla_ros.executor.outputs.joint_output import JointOutput
-from vla_ros.executor.outputs.output import ArrayCommand, Command, OutputContext, OutputKind
+from vla_ros.executor.outputs.output import Command, OutputContext, OutputKind
 from vla_ros.robot.joints import joint_positions
 
 _STALL = 0.1  # s without a message, in which the arm has come to rest
@@ -47,7 +47,7 @@ class PositionOutput(JointOutput):
         return self._is_silent and self._group.has_been_moved
 
     def _command_for(self, position: Array, tick: Tick) -> Command:
-        return ArrayCommand(self._in_controller_order(self._group.joints, position))
+        return self._in_controller_order(position)
 
     def _time(self, tick: Tick) -> int:
         return self._sent_at

@@ -3,8 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +13,8 @@ from vla_ros.executor.feedback import ControllerReference
 from vla_ros.executor.joint_history import STILL_TIME
 from vla_ros.executor.motion import GRID
 from vla_ros.executor.outputs.joint_output import JointOutput
-from vla_ros.executor.outputs.output import OutputContext, OutputKind, doubles, set_time
+from vla_ros.executor.outputs.output import OutputContext, OutputKind
+from vla_ros.robot.codecs.trajectory import TrajectoryCommand
 from vla_ros.robot.joints import joint_positions
 
 _SAME = 1e-4  # rad or m between two commands that are one and the same
@@ -24,29 +23,6 @@ _LARGEST_CLOCK_OFFSET = to_ns(0.3)
 _OFFSET_SAMPLES = 5
 _BRIDGE_DISTANCE = 0.05  # rad of sag that the first trajectory allows for
 _HALT_SCALING, _HALT_TIME = 0.25, 0.05
-
-
-@dataclass(frozen=True, eq=False)
-class TrajectoryCommand:
-    """Waypoint i is due at `stamp` + `first` + i * GRID (ns). A stamp of 0 means on receipt."""
-
-    names: tuple[str, ...]
-    stamp: int
-    first: int
-    positions: Array
-    velocities: Array
-    """[waypoints, joints]. The last waypoint is at rest."""
-
-    def fill(self, message: Any) -> None:
-        from trajectory_msgs.msg import JointTrajectoryPoint
-
-        set_time(message.header.stamp, self.stamp)
-        message.joint_names = list(self.names)
-        for index, positions in enumerate(self.positions):
-            velocities = doubles(self.velocities[index])
-            point = JointTrajectoryPoint(positions=doubles(positions), velocities=velocities)
-            set_time(point.time_from_start, self.first + index * GRID)
-            message.points.append(point)
 
 
 class TrajectoryOutput(JointOutput):
@@ -110,7 +86,8 @@ class TrajectoryOutput(JointOutput):
         # The controller bridges to a first waypoint that is in its future, which is a jolt.
         earliest = tick.now - self._delay + min(0, offset)
         start, positions, velocities = self._motion.waypoints(earliest, tick.now + self._window)
-        return TrajectoryCommand(self._ros_names, start + tick.offset, 0, positions, velocities)
+        times = range(0, len(positions) * GRID, GRID)
+        return TrajectoryCommand(self._ros_names, start + tick.offset, times, positions, velocities)
 
     def is_moving(self, tick: Tick) -> bool:
         if self._released:
@@ -242,7 +219,7 @@ class TrajectoryOutput(JointOutput):
 
     def _go_to(self, position: Array, stamp: int, duration: int) -> TrajectoryCommand:
         positions = position[None]
-        return TrajectoryCommand(self._ros_names, stamp, duration, positions, 0 * positions)
+        return TrajectoryCommand(self._ros_names, stamp, [duration], positions, 0 * positions)
 
 
 KIND = OutputKind(

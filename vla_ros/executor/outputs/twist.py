@@ -1,8 +1,6 @@
 """`twist`: end-effector deltas as a TwistStamped, for MoveIt Servo."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,29 +8,13 @@ from vla_ros.core.chunk import Chunk, Space
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.joint_history import NOISE, STILL_TIME
-from vla_ros.executor.outputs.output import OutputContext, OutputKind, set_time, set_vector
+from vla_ros.executor.outputs.output import OutputContext, OutputKind
 from vla_ros.executor.outputs.velocity_stream import VelocityStream
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.codecs.twist import TwistCommand
 from vla_ros.robot.columns import is_gripper_name
 
 _SPACES = [(Space.TRANSLATION_DELTA,)] * 3 + [(Space.ROTATION_DELTA,)] * 3
-
-
-@dataclass(frozen=True, eq=False)
-class TwistCommand:
-    """A TwistStamped or a Twist, in m/s and rad/s."""
-
-    stamp: int
-    frame_id: str
-    linear: Array
-    angular: Array
-
-    def fill(self, message: Any) -> None:
-        if hasattr(message, "header"):
-            set_time(message.header.stamp, self.stamp)
-            message.header.frame_id, message = self.frame_id, message.twist
-        set_vector(message.linear, self.linear)
-        set_vector(message.angular, self.angular)
 
 
 class TwistOutput(VelocityStream):
@@ -47,7 +29,7 @@ class TwistOutput(VelocityStream):
 
     def __init__(self, context: OutputContext) -> None:
         super().__init__(context, _SPACES, *context.cartesian_limits(), components=3)
-        self._frame_id = context.executor.action_frame
+        self._frame_id = context.robot.action_frame
         self._is_checked = context.settings.controller.lower() != "none"
         self._rest_positions: dict[str, float] = {}
         self._moved_at = -math.inf
@@ -62,7 +44,7 @@ class TwistOutput(VelocityStream):
     def observe(self, tick: Tick) -> None:
         for name, position in self._feedback.all_joints.items():
             has_moved = abs(position - self._rest_positions.setdefault(name, position)) > NOISE
-            if has_moved and not (self._settings.is_gripper(name) or is_gripper_name(name)):
+            if has_moved and not (self._robot.is_gripper(name) or is_gripper_name(name)):
                 self._rest_positions[name], self._moved_at = position, tick.steady
                 self._shortfall = np.zeros((2, 3))
         super().observe(tick)

@@ -9,9 +9,10 @@ from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.joint_group import JointGroup
 from vla_ros.executor.joint_history import NOISE
-from vla_ros.executor.outputs.output import ArrayCommand, OutputContext, OutputKind
+from vla_ros.executor.outputs.output import OutputContext, OutputKind
 from vla_ros.executor.outputs.velocity_stream import VelocityStream
 from vla_ros.executor.playback import Playback
+from vla_ros.robot.codecs.array import ArrayCommand
 from vla_ros.robot.joints import joint_positions, require_limits
 
 _REACTION_TIME = 0.1  # s that a state and a command are under way, beyond the state's age here
@@ -23,7 +24,7 @@ class VelocityOutput(VelocityStream):
 
     def __init__(self, context: OutputContext) -> None:
         joints = context.joints()
-        require_limits(joints, context.urdf)
+        require_limits(joints, context.robot.urdf)
         self._group = group = JointGroup(joints, context.executor, context.feedback)
         spaces = [(Space.JOINT_VELOCITY,)] * len(joints)
         super().__init__(
@@ -88,7 +89,7 @@ class VelocityOutput(VelocityStream):
             self._shortfall = self._shortfall + self._velocity[:, 0] * seconds
 
     def _command_for(self, velocity: Array, tick: Tick) -> ArrayCommand:
-        return ArrayCommand(self._in_controller_order(self._group.joints, velocity[:, 0]))
+        return self._in_controller_order(velocity[:, 0])
 
     def _is_at_rest(self, tick: Tick) -> bool:
         return not self._feedback.problem and all(each.is_still for each in self._group.histories)

@@ -1,5 +1,6 @@
 """The `vla_executor` lifecycle node: a thin layer of ROS over executor/executor.py."""
 
+import contextlib
 import dataclasses
 import logging
 import time
@@ -13,16 +14,19 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import String
 from std_srvs.srv import SetBool, Trigger
 
-from vla_ros.core.report import Mode
+from vla_ros.core.errors import SettingsError
+from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.status import Level, Status
 from vla_ros.core.units import to_ns
 from vla_ros.executor.clock import ClockReading
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.joint_history import JointHistory
-from vla_ros.executor.validation import check_outputs
+from vla_ros.executor.validation import check_settings
 from vla_ros.msg import ActionChunk, ExecutorState
+from vla_ros.robot.codecs.action_chunk import read_chunk
+from vla_ros.robot.commands import output_extras
 from vla_ros.robot.joints import MissingLimitsError
-from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
+from vla_ros.robot.robot import Robot
 from vla_ros.ros.command_line import CommandLine
 from vla_ros.ros.executor.action_servers import ActionServers
 from vla_ros.ros.executor.operator_inputs import Switch
@@ -31,7 +35,7 @@ from vla_ros.ros.executor.preview import ExecutorPreview
 from vla_ros.ros.executor.topics import ExecutorTopics
 from vla_ros.ros.health import Diagnostics
 from vla_ros.ros.managed_node import ManagedNode
-from vla_ros.ros.messages import chunk_from, state_message
+from vla_ros.ros.messages import state_message
 from vla_ros.ros.parameters import NodeParameters
 from vla_ros.ros.subscription import take_message
 from vla_ros.settings.building import build_settings
@@ -52,6 +56,7 @@ class ExecutorNode(ManagedNode):
     def __init__(self, command_line: CommandLine, interrupted: Callable[[], bool]) -> None:
         super().__init__("vla_executor", command_line, interrupted)
         self._settings = ExecutorSettings()
+        self._robot = Robot.from_settings(self._settings)
         self._topics: ExecutorTopics | None = None
         self._executor: Executor | None = None
         self._command_timer: Any = None
@@ -81,14 +86,15 @@ class ExecutorNode(ManagedNode):
     def configure(self) -> None:
         values = self._values.values()
         settings = build_settings(ExecutorSettings, values)
+        self._robot = Robot.from_settings(settings)  # each time, since the URDF may be edited
         if self._topics and settings == self._settings:
             return
         warn_of_unknown(values)
-        check_outputs(settings)
+        check_settings(settings, self._robot)
         self.release()
         self._takeover.listen(settings.takeover_topic, settings.takeover_button)
         self._topics = ExecutorTopics(
-            self, settings, self._histories, self._takeover, self._on_chunk
+            self, settings, self._robot, self._histories, self._takeover, self._on_chunk
         )
         self._settings = settings
 
@@ -116,8 +122,7 @@ class ExecutorNode(ManagedNode):
             self._topics.send(self._executor.update(), self._executor.owed_zeros())
             time.sleep(1 / self._settings.command_rate)
         self._actions.update(self._executor, self._topics.policy)
-        report = dataclasses.replace(self._executor.report(), stamp=self.now())
-        self._state.publish(state_message(report))
+        self._publish_report(dataclasses.replace(self._executor.report(), stamp=self.now()))
         self.destroy_timer(self._command_timer)
         self._executor = self._blocked_since = None
 
@@ -133,13 +138,11 @@ class ExecutorNode(ManagedNode):
 
     def _make_executor(self) -> Executor:
         assert self._topics
-        urdf: dict[str, UrdfJoint] = {}
-        if self._settings.urdf:
-            urdf = read_urdf_file(self._settings.urdf)
-        elif self._description is not None:
-            urdf = read_urdf(self._description, "robot_description")
-        self._preview.set_robot(self._settings, self._description)
-        return Executor(self._settings, urdf, self._topics.feedback, self._read_clock)
+        robot = self._robot
+        if not self._settings.urdf and self._description is not None:
+            robot = robot.with_urdf(self._description)
+        self._preview.set_robot(robot)
+        return Executor(self._settings, robot, self._topics.feedback, self._read_clock)
 
     def _wait_for_description(self) -> bool:
         """Whether a new one has come. At start-up, DDS may not have found its publisher yet."""
@@ -174,7 +177,8 @@ class ExecutorNode(ManagedNode):
             self.trigger_activate()
         elif self._executor and not self._settings.urdf:
             self._executor.set_robot_description(message.data)
-            self._preview.set_robot(self._settings, message.data)
+            with contextlib.suppress(SettingsError):  # the executor reports it
+                self._preview.set_robot(self._robot.with_urdf(message.data))
 
     def _unread_description(self) -> str | None:
         """Its limits may be tighter than the parameters'."""
@@ -223,7 +227,7 @@ class ExecutorNode(ManagedNode):
 
     def _on_chunk(self, message: ActionChunk) -> None:
         if executor := self._prepared_executor():
-            executor.offer(chunk_from(message))
+            executor.offer(read_chunk(message))
             self._publish_state(executor)
 
     def _prepared_executor(self) -> Executor | None:
@@ -255,12 +259,17 @@ class ExecutorNode(ManagedNode):
             self._preview.work(executor, self._command_timer)
 
     def _publish_state(self, executor: Executor) -> None:
-        """Twenty times a second, and at once on a change."""
+        """Publish twenty times a second, and at once on a change."""
         key, steady = executor.state_key(), time.monotonic()
         # A tick that comes a little early must not put it off for another.
         if key != self._last_state[0] or steady - self._last_state[1] >= 0.9 * _STATE_PERIOD:
             self._last_state = (key, steady)
-            self._state.publish(state_message(executor.report()))
+            self._publish_report(executor.report())
+
+    def _publish_report(self, report: ExecutorReport) -> None:
+        assert self._executor
+        outputs = output_extras(self._executor.outputs.robot, self._executor.feedback.controllers)
+        self._state.publish(state_message(report, outputs))
 
     def _publish_diagnostics(self) -> None:
         self._takeover.follow()

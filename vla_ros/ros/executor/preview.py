@@ -16,15 +16,14 @@ from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.throttle import Throttle
 from vla_ros.core.units import to_seconds
 from vla_ros.executor.executor import Executor
-from vla_ros.executor.outputs.output import set_time
-from vla_ros.executor.outputs.pose import PoseCommand
 from vla_ros.executor.pose_path import Pose
 from vla_ros.executor.preview import Preview
-from vla_ros.executor.validation import output_kind
+from vla_ros.robot.codecs.codec import set_time
+from vla_ros.robot.codecs.joint_state import JointValues
+from vla_ros.robot.codecs.pose import PoseCommand
 from vla_ros.robot.kinematics import KinematicChain
-from vla_ros.robot.urdf import read_urdf_bytes
+from vla_ros.robot.robot import Robot
 from vla_ros.ros.messages import time_message
-from vla_ros.settings.executor import ExecutorSettings
 
 _PERIOD = 0.1  # s between two previews
 _SLICE = 0.002  # s of work after one command, during which no joint state or chunk is read
@@ -47,16 +46,15 @@ class ExecutorPreview:
         self._trajectory = node.create_publisher(JointTrajectory, "~/preview/trajectory", 1)
         self._ghost = node.create_publisher(JointState, "~/preview/joint_states", 1)
         self._tool_path = node.create_publisher(Path, "~/preview/tool_path", 1)
-        self._robot: tuple[ExecutorSettings, str | bytes | None] | None = None
+        self._robot: Robot | None = None
         self._steps: Steps | None = None
         self._due, self._commanded_at, self._throttle = 0.0, 0.0, Throttle()
 
-    def set_robot(self, settings: ExecutorSettings, description: str | None) -> None:
+    def set_robot(self, robot: Robot) -> None:
         """Call before `work`, and with each robot_description. It may parse the URDF."""
-        robot = settings, read_urdf_bytes(settings.urdf) if settings.urdf else description
         self._steps = None
         if robot != self._robot:
-            self._robot, self._tool = robot, _Tool(*robot)
+            self._robot, self._tool = robot, _Tool(robot)
 
     def work(self, executor: Executor, command_timer: Any) -> None:
         """Call after a command. It starts no step shortly before the next one is due."""
@@ -88,8 +86,8 @@ class ExecutorPreview:
         preview = executor.preview()
         yield
         if ghost and (joints := preview.joints_at(-1)):
-            header = Header(stamp=time_message(preview.stamp))
-            message = JointState(header=header, name=list(joints), position=list(joints.values()))
+            positions = {"position": list(joints.values())}
+            JointValues(preview.stamp, list(joints), positions).fill(message := JointState())
             self._ghost.publish(message)
             yield
         if trajectory:
@@ -113,7 +111,7 @@ class ExecutorPreview:
         message = Path(header=Header(stamp=time_message(preview.stamp), frame_id=frame))
         for due, pose in zip(preview.times, poses, strict=True):
             message.poses.append(stamped := PoseStamped())
-            PoseCommand(preview.stamp + int(due), frame, pose).fill(stamped)
+            PoseCommand(preview.stamp + int(due), frame, *pose).fill(stamped)
             yield
         self._tool_path.publish(message)
 
@@ -121,29 +119,27 @@ class ExecutorPreview:
 class _Tool:
     """The tool's poses: the rows of the first `pose` output, or else forward kinematics."""
 
-    def __init__(self, settings: ExecutorSettings, urdf: str | bytes | None) -> None:
-        self._settings, self.frame_id, self._warned = settings, settings.action_frame, False
-        posed = (name for name in settings.output if output_kind(name, settings).name == "pose")
-        self._output = next((settings.output[name] for name in posed), None)
+    def __init__(self, robot: Robot) -> None:
+        self._robot, self.frame_id, self._warned = robot, robot.action_frame, False
+        self._output = next((each for each in robot.outputs.values() if each.type == "pose"), None)
         self._chain: KinematicChain | None = None
         self._problem = "Set `tool_link`, and give a URDF."
-        if not self._output and urdf and (link := settings.tool_source()[1]):
+        if not self._output and robot.urdf_origin and robot.link_of():
             try:
-                origin = settings.urdf or "robot_description"
-                self._chain = KinematicChain(urdf, origin, link, settings.base_link)
+                self._chain = robot.chain()
                 self.frame_id = self._chain.base_link
             except SettingsError as error:  # a preview must not keep the arm from working
                 self._problem = str(error)
 
     def poses(self, preview: Preview) -> Iterator[Pose] | None:
-        """None if they cannot be computed. The cause is logged once."""
+        """Return None if they cannot be computed, and log the cause once."""
         if self._output:
             moves_joints_only = preview.rows and self._output.joints[0] not in preview.rows.names
             return None if moves_joints_only else preview.poses_of(self._output)
         if self._chain:
             known = preview.joints_at(-1)
             names = {
-                joint: joint if joint in known else self._settings.joint_named(joint)
+                joint: joint if joint in known else self._robot.joint_named(joint)
                 for joint in self._chain.joints
             }
             missing = [joint for joint, name in names.items() if name not in known]

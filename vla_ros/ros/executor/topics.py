@@ -1,7 +1,6 @@
 """A configured executor's connections to the policy node, the robot's state and the controllers."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 import time
@@ -16,8 +15,9 @@ from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.heartbeat import Heartbeat, HeartbeatMonitor
 from vla_ros.executor.joint_history import JointHistory
 from vla_ros.executor.outputs.output import Command
-from vla_ros.executor.validation import output_kind, watched_columns
+from vla_ros.executor.validation import in_action_frame, output_kind, watched_columns
 from vla_ros.msg import ActionChunk
+from vla_ros.robot.robot import Robot
 from vla_ros.ros.executor.controllers import ControllerLink, TopicSender
 from vla_ros.ros.executor.operator_inputs import Switch
 from vla_ros.ros.executor.policy_client import PolicyClient
@@ -39,6 +39,7 @@ class ExecutorTopics:
         self,
         node: ManagedNode,
         settings: ExecutorSettings,
+        robot: Robot,
         histories: dict[str, JointHistory],
         takeover: Switch,
         on_chunk: Callable[[ActionChunk], None],
@@ -54,9 +55,7 @@ class ExecutorTopics:
             given[resolved := node.resolve(topic)] = topic
             return resolved
 
-        # A tool's pose is measured in the frame that it is commanded in.
-        robot = dataclasses.replace(settings, base_link=settings.base_link or settings.action_frame)
-        self._state = StateReader(watched_columns(settings), robot, resolve, sampling)
+        self._state = StateReader(watched_columns(robot), in_action_frame(robot), resolve, sampling)
         with contextlib.ExitStack() as stack:
 
             def subscribe(topic: str, kind: type, callback: Callable[[Any], None]) -> Any:
@@ -64,11 +63,11 @@ class ExecutorTopics:
                 return stack.enter_context(contextlib.closing(subscription))
 
             self._links: dict[str, ControllerLink] = {}
-            for name, output in settings.output.items():
-                if interface := output_kind(name, settings).interface_for(output):
+            for name, output in robot.outputs.items():
+                if interface := output_kind(name, robot).interface_for(output):
                     link = ControllerLink(node, output, interface, self.feedback.controllers[name])
                     self._links[name] = stack.enter_context(contextlib.closing(link))
-            kinds = {name: output_kind(name, settings) for name in self._links}
+            kinds = {name: output_kind(name, robot) for name in self._links}
             self._guarded = {
                 name: link.sender
                 for name, link in self._links.items()
@@ -83,7 +82,7 @@ class ExecutorTopics:
                 on_state = functools.partial(self._on_state, topic)
                 self._inputs.append(subscribe(given[topic], message_class(kind), on_state))
             if any(kind.watches_all_joints for kind in kinds.values()):
-                for topic in settings.all_joint_topics:
+                for topic in robot.all_joint_topics:
                     self._inputs.append(subscribe(topic, JointState, self._on_any_joints))
             self.policy = stack.enter_context(contextlib.closing(PolicyClient(node, policy)))
             self._deadman = stack.enter_context(contextlib.closing(Switch(node)))

@@ -59,13 +59,13 @@ class Watchdog:
     def _start(self) -> None:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._socket.setblocking(False)
-        self._is_armed = False
+        self._is_armed: bool = False
         self.is_ready = False
         """Whether it runs, and every topic's subscriber has found it."""
         with theirs:
             # A session of its own keeps it out of reach of a signal to our process group.
             command = [sys.executable, "-m", __name__, *self._arguments]
-            self._process = subprocess.Popen(command, stdin=theirs, start_new_session=True)
+            self._process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
 
 
 def _guard(name: str, namespace: str, topics: Mapping[str, str]) -> None:
