@@ -11,10 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from action_msgs.msg import GoalStatus
+from diagnostic_msgs.msg import KeyValue
 from promises.surface import hold, keys
 from rclpy.action import ActionClient
+from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import JointState, Joy
-from std_msgs.msg import Bool
+from std_msgs.msg import Bool, String
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory
 
@@ -192,12 +194,13 @@ def test_a_new_goal_preempts_the_old_one(demo):
     assert demo.position == pytest.approx(HOME, abs=1e-3)
 
 
-def test_ctrl_c_cancels_a_move_home_and_the_arm_stops(demo):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP"])
+def test_ctrl_c_or_a_closed_terminal_cancels_a_move_home_and_the_arm_stops(demo, name):
     assert demo.command("go-to", "far").returncode == 0
     assert demo.executor.set("speed_scale", 0.05).successful
     command = demo.start("go-to", "home", "--json")
     demo.wait_until_moving()
-    command.popen.send_signal(signal.SIGINT)
+    command.popen.send_signal(getattr(signal, name))
     assert (command.popen.wait(60), json.loads(command.log)["outcome"]) == (130, "cancelled")
     hold("run go-to", keys(json.loads(command.log), "--json"))
     demo.assert_stopped_and_paused()
@@ -277,6 +280,66 @@ def test_an_ended_task_is_not_resumed_by_activating_the_policy_again(demo):
     assert demo.policy.change("activate")
     assert demo.command("wait", "--timeout", 30).returncode == 0  # in the demo's namespace
     demo.assert_stopped_and_paused()
+
+
+def test_the_task_of_an_executor_that_is_gone_is_not_played_and_ends(demo):
+    former = demo.graph.node.create_publisher(KeyValue, f"{demo.policy.name}/goal", 1)
+    seen = len(demo.executor.states)
+    timer = demo.graph.node.create_timer(0.1, lambda: former.publish(KeyValue(key="1", value=RED)))
+    for _ in range(3):
+        assert demo.policy.next_chunk().task == RED
+    timer.cancel()
+    demo.nodes.wait_for_log("the executor whose goal set the task is silent")
+    demo.assert_stopped_and_paused()
+    assert ExecutorState.PLAYING not in {state.mode for state in demo.executor.states[seen:]}
+
+
+def test_a_latched_task_from_before_a_goal_never_starts_after_it(demo):
+    def listen_on(topic):
+        assert demo.policy.change("deactivate")
+        assert demo.policy.set("task_topic", topic).successful
+        assert demo.policy.change("activate")
+
+    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    (old := demo.graph.node.create_publisher(String, "/old", latched)).publish(String(data=RED))
+    assert demo.go_to("home").outcome == "reached"
+    usual = demo.policy.get("task_topic")
+    listen_on("/old")  # a new subscription gets it, as when another publisher leaves
+    demo.nodes.wait_for_log("Ignoring an outdated latched message")
+    demo.assert_stopped_and_paused()
+    old.publish(String(data=BLUE))
+    assert demo.policy.next_chunk().task == BLUE
+    listen_on(usual)
+
+
+def test_the_enable_command_starts_no_task_but_the_service_does(demo):
+    def disable_with_a_task():
+        assert demo.executor.enable(False).success
+        assert demo.policy.set("task", BLUE).successful
+        demo.policy.next_chunk()
+        wait_until(lambda: not demo.executor.states[-1].moving, "rest")
+
+    disable_with_a_task()
+    seen = len(demo.executor.states)
+    assert "Nothing moves until a goal is sent" in demo.command("enable").stdout
+    demo.assert_stopped_and_paused()
+    assert ExecutorState.PLAYING not in {state.mode for state in demo.executor.states[seen:]}
+    disable_with_a_task()
+    demo.executor.enable_when_ready()
+    demo.wait_until_moving()
+
+
+def test_each_command_says_that_it_is_a_dry_run(demo):
+    assert demo.executor.set("dry_run", True).successful
+    try:
+        moved = demo.command("go-to", "far", "--json")
+        result = json.loads(moved.stdout)
+        assert (moved.returncode, result["outcome"], result["dry_run"]) == (3, "dry_run", True)
+        for words in (["run", BLUE, "--duration", 0.5], ["enable"]):
+            assert "This is a dry run" in demo.command(*words).stdout
+        assert demo.position == pytest.approx(HOME, abs=1e-3)
+    finally:
+        assert demo.executor.set("dry_run", False).successful
 
 
 def test_an_error_in_trials_cancels_the_task(demo, tmp_path):

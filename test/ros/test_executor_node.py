@@ -199,7 +199,7 @@ def test_gripper_action_sends_one_goal_per_change(graph):
     def execute(goal):
         goals.append((goal.request.command.position, goal.request.command.max_effort))
         goal.succeed()
-        return action.Result()
+        return action.Result(position=goal.request.command.position)
 
     goals, source = [], Source(graph)
     ActionServer(graph.node, action, "/gripper_cmd", execute)

@@ -1,5 +1,7 @@
 """The executor on the real controller manager. These run wherever ros2_control is installed."""
 
+import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -40,15 +42,19 @@ CONTROLLERS = {
     "velocity": ("forward", {"joints": list(JOINTS), "interface_name": "velocity"}),
 }
 NO_STEP = 0.002
+VELOCITIES = {"spaces": (Space.JOINT_VELOCITY,) * 2}
+GRIPPER = {"names": ("finger",), "spaces": (Space.GRIPPER,)}
+HAND = {"type": "gripper_action", "topic": "/hand/gripper_cmd", "joints": ["finger"]}
+HAND |= {"threshold": 0.02, "hysteresis": 0.01, "low": 0.0, "high": 0.04, "max_effort": 5.0}
 
 
 class Robot:
     """The controller `arm` behind one output. Limits come from the latched robot_description."""
 
-    def __init__(self, graph, kind="trajectory", controller=(), active=True, sag=0.0, **changes):
+    def __init__(self, graph, kind="trajectory", controller=(), active=True, urdf=None, **changes):
         name, parameters = CONTROLLERS[kind]
         file = controller_file(graph.folder, arm=(name, {**parameters, **dict(controller)}))
-        self.manager = Manager(graph, file, mock_urdf(START, sag), ["arm"])
+        self.manager = Manager(graph, file, urdf or mock_urdf(START), ["arm"])
         if active:
             self.manager.switch(activate=["arm"])
         topic = "/arm/joint_trajectory" if kind == "trajectory" else "/arm/commands"
@@ -129,7 +135,7 @@ def test_an_inactive_controller_is_refused_and_makes_no_jump_later(graph, kind):
 
 
 def test_enabling_does_not_add_up_the_sag(graph):
-    robot = Robot(graph, sag=0.02)
+    robot = Robot(graph, urdf=mock_urdf(START, sag=0.02))
     first, began = robot.manager.wait_until_still("a"), len(robot.manager.states)
     for _ in range(3):
         robot.executor.enable_when_ready()
@@ -174,21 +180,18 @@ def test_a_gripper_arrives_although_its_controller_was_inactive(graph, kind, is_
     if not is_checked:  # from now on it has a server, which accepts goals and forgets them
         manager.switch(activate=["hand"])
         manager.switch(deactivate=["hand"])
-    hand = {"type": "gripper_action", "topic": "/hand/gripper_cmd", "joints": ["finger"]}
-    hand |= {"threshold": 0.02, "hysteresis": 0.01, "low": 0.0, "high": 0.04, "max_effort": 5.0}
-    hand |= {} if is_checked else {"controller": "none"}
+    hand = HAND if is_checked else HAND | {"controller": "none"}
     executor, source = graph.executor_node({**PATIENT, "output": {"hand": hand}}), Source(graph)
-    gripper = {"names": ("finger",), "spaces": (Space.GRIPPER,)}
     if is_checked:
         wait_until(lambda: "is not active" in executor.enable().message, "a refusal", 60)
         manager.switch(activate=["hand"])
     executor.enable_when_ready()
-    source.play(executor, [0.04], **gripper)
+    source.play(executor, [0.04], **GRIPPER)
     if not is_checked:
         executor.process.wait_for_log("has not carried out a goal")
         manager.switch(activate=["hand"])
     manager.wait_for(finger=0.04)
-    source.play(executor, [0.0], **gripper)
+    source.play(executor, [0.0], **GRIPPER)
     manager.wait_for(finger=0.0)
 
 
@@ -219,14 +222,121 @@ def test_velocities_reach_a_velocity_controller_and_end_at_zero(graph):
     commands = graph.listen(Float64MultiArray, "/arm/commands")
 
     def velocity():
-        state = robot.manager.states[-1]
-        return [state.velocity[state.name.index(name)] for name in JOINTS]
+        return [robot.manager.velocity(name) for name in JOINTS]
 
     robot.executor.enable_when_ready()
     robot.source.play(robot.executor, [[0.3, -0.1]] * 900, spaces=(Space.JOINT_VELOCITY,) * 2)
     wait_until(lambda: velocity() == pytest.approx([0.3, -0.1]), "the velocities")
     assert robot.executor.change("deactivate")
     wait_until(lambda: velocity() == [0, 0] == list(commands[-1].data), "the stop")
+
+
+@pytest.mark.parametrize("controller", ["", "none"])
+def test_a_velocity_that_an_inactive_controller_has_kept_is_zeroed(graph, controller):
+    """ForwardCommandController leaves its last command on the hardware."""
+    urdf = mock_urdf(START, integrates=True)
+    robot = Robot(graph, "velocity", urdf=urdf, **{"output.arm.controller": controller})
+    robot.executor.enable_when_ready()
+    robot.source.play(robot.executor, [[0.3, 0]] * 900, **VELOCITIES)
+    wait_until(lambda: robot.manager.velocity("a") == pytest.approx(0.3), "the velocity")
+    robot.manager.switch(deactivate=["arm"])
+    if controller:
+        assert robot.executor.enable(False).success
+    else:
+        robot.executor.next_state("FAULT")
+    left_at = robot.manager.position("a")
+    wait_until(lambda: robot.manager.position("a") > left_at + 0.3, "the joint to run on")
+    robot.manager.switch(activate=["arm"])
+    assert robot.manager.wait_until_still("a") < 2
+
+
+def test_a_stuck_encoder_is_a_fault_however_short_the_chunks(graph):
+    robot = Robot(graph, "velocity")
+    robot.executor.enable_when_ready()
+    for _ in range(2):
+        robot.source.play(robot.executor, [[0.4, 0]] * 22, **VELOCITIES)
+        wait_until(lambda: not robot.executor.states[-1].moving, "the chunk's end")
+    assert "a is at 0.200 but is commanded to 0.7" in robot.executor.states[-1].reason
+    wait_until(lambda: robot.manager.velocity("a") == 0, "the stop")
+
+
+def test_a_killed_executor_leaves_no_joint_and_no_wheel_turning(graph):
+    wheels = {
+        "left_wheel_names": ["left"],
+        "right_wheel_names": ["right"],
+        "cmd_vel_timeout": 600.0,
+    }
+    wheels |= {"wheel_separation": 0.4, "wheel_radius": 0.1}
+    file = controller_file(graph.folder, arm=CONTROLLERS["velocity"], base=("wheels", wheels))
+    urdf = mock_urdf({**START, "left": 0.0, "right": 0.0})
+    manager = Manager(graph, file, urdf, ["arm", "base"])
+    manager.switch(activate=["arm", "base"])
+    base = {"type": "base", "topic": "/base/cmd_vel", "joints": ["base.vx"], "stamped": True}
+    outputs = {
+        "arm": {"type": "velocity", "topic": "/arm/commands", "joints": list(JOINTS)},
+        "base": base | {"max_linear_speed": 0.3, "max_angular_speed": 0.5},
+    }
+    executor = graph.executor_node({**PATIENT, "output": outputs, "max_following_error": 100.0})
+    executor.enable_when_ready()
+    columns = {
+        "names": (*JOINTS, "base.vx"),
+        "spaces": (*VELOCITIES["spaces"], Space.BASE_LINEAR_VELOCITY),
+    }
+    Source(graph).play(executor, [[0.3, 0, 0.1]] * 900, **columns)
+
+    def speeds():
+        return [manager.velocity(name) for name in ("a", "left")]
+
+    wait_until(lambda: speeds() == pytest.approx([0.3, 1]), "the velocities")
+    executor.process.popen.kill()
+    wait_until(lambda: speeds() == [0, 0], "the stop", 30)
+
+
+def test_a_controller_whose_state_cannot_be_read_is_refused(graph):
+    absent = Path(__file__).parents[1] / "support" / "absent_modules"
+    paths = [str(absent), graph.environment.get("PYTHONPATH", "")]
+    graph.environment |= {"PYTHONPATH": os.pathsep.join(paths), "ABSENT_MODULES": "control_msgs"}
+    Robot(graph).refusal("Install ros-$ROS_DISTRO-control-msgs")
+
+
+@pytest.mark.parametrize("kind", ["gripper", "parallel"])
+def test_a_gripper_goal_that_crosses_its_controllers_activation_is_not_lost(graph, kind):
+    manager, executor, source = start_hand(graph, kind, controller="none")
+    for turn, delay in enumerate(np.linspace(0, 0.05, 12)):
+        manager.switch(deactivate=["hand"])
+        position = 0.04 if turn % 2 == 0 else 0.0
+        source.publisher.publish(source.message([position], **GRIPPER))
+        time.sleep(delay)
+        manager.switch(activate=["hand"])
+        manager.wait_for(finger=position)
+    assert "FAULT" not in executor.process.log
+
+
+def test_a_gripper_that_another_node_has_opened_stays_open(graph):
+    manager, executor, source = start_hand(graph, "gripper")
+    client = ActionClient(graph.node, action.GripperCommand, "/hand/gripper_cmd")
+    assert client.wait_for_server(30)
+    for _ in range(2):
+        source.play(executor, [0.0] * 10, **GRIPPER)
+        manager.wait_for(finger=0.0)
+        executor.next_state("WAITING")
+        command = msg.GripperCommand(position=0.04, max_effort=5.0)
+        client.send_goal_async(action.GripperCommand.Goal(command=command))
+        manager.wait_for(finger=0.04)
+        assert manager.wait_until_still("finger", 3.5) == 0.04
+
+
+def start_hand(graph, kind, **changes):
+    """The finger is closed, measured, and behind an active controller."""
+    file = controller_file(graph.folder, hand=(kind, {"joint": "finger"}))
+    manager = Manager(graph, file, mock_urdf(START), ["hand"])
+    manager.switch(activate=["hand"])
+    parameters = {"output": {"hand": HAND | changes}, "joints": ["finger"], "grippers": ["finger"]}
+    executor, source = graph.executor_node(PATIENT | parameters), Source(graph)
+    executor.enable_when_ready()
+    source.play(executor, [0.0] * 10, **GRIPPER)
+    manager.wait_for(finger=0.0)
+    return manager, executor, source
 
 
 def test_a_goal_of_another_node_is_carried_out_while_it_waits(graph):

@@ -18,12 +18,16 @@ TYPES = {
     "trajectory": "joint_trajectory_controller/JointTrajectoryController",
     "forward": "forward_command_controller/ForwardCommandController",
     "gripper": "position_controllers/GripperActionController",
+    "wheels": "diff_drive_controller/DiffDriveController",
     "parallel": "parallel_gripper_action_controller/GripperActionController",
 }
 
 
-def mock_urdf(positions, sag=0.0):
-    """`positions` are the joints' first ones. Each joint's state is `sag` below its command."""
+def mock_urdf(positions, sag=0.0, *, integrates=False):
+    """`positions` are the joints' first ones. Each joint's state is `sag` below its command.
+
+    Unless it `integrates`, a velocity leaves the position as it is, as a stuck encoder does.
+    """
     tree = "".join(
         f'<link name="{name}_link"/><joint name="{name}" type="revolute"><parent link="base"/>'
         f'<child link="{name}_link"/><limit lower="-3" upper="3" velocity="2" effort="10"/></joint>'
@@ -39,6 +43,7 @@ def mock_urdf(positions, sag=0.0):
     return (
         f'<robot name="mock"><link name="base"/>{tree}<ros2_control name="mock" type="system">'
         "<hardware><plugin>mock_components/GenericSystem</plugin>"
+        f'<param name="calculate_dynamics">{str(integrates).lower()}</param>'
         f'<param name="position_state_following_offset">{-sag}</param></hardware>{interfaces}'
         "</ros2_control></robot>"
     )
@@ -90,6 +95,10 @@ class Manager:
     def position(self, name):
         state = self.states[-1]
         return state.position[state.name.index(name)]
+
+    def velocity(self, name):
+        state = self.states[-1]
+        return state.velocity[state.name.index(name)]
 
     def wait_for(self, **positions):
         def has_arrived():

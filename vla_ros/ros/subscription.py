@@ -91,7 +91,7 @@ class FollowingSubscription:
             if not (taken := take_message(self._subscription)):
                 return
             message, sent_at = taken
-            if self._profile.latched and sent_at < max(latched_after, self._newest_sent_at):
+            if self._profile.latched and 0 < sent_at <= max(latched_after, self._newest_sent_at):
                 logger.info(f"Ignoring an outdated latched message on {self._topic}.")
             else:
                 self._newest_sent_at = sent_at

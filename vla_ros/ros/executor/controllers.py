@@ -36,7 +36,9 @@ def endpoints(node: Node, topic: str) -> tuple[set[str], tuple[str, ...]]:
     """The types that a topic is received as, recorders aside, and the other nodes that publish."""
     types = {each.topic_type for each in _receivers(node, topic)}
     publishers = node.get_publishers_info_by_topic(topic)
-    names = sorted(_node_of(each) for each in publishers if not each.node_name.endswith(SUFFIX))
+    names = sorted(
+        _node_of(each) for each in publishers if not each.node_name.endswith((SUFFIX, _UNNAMED))
+    )
     if (own := node.get_fully_qualified_name()) in names:
         names.remove(own)
     return types, tuple(names)
@@ -71,10 +73,10 @@ class TopicSender:
         self._last_receivers: set[bytes] = set()
         self._receivers_by_node: dict[str, set[bytes]] = {}
 
-    def poll(self) -> None:
-        """Notice a change of subscribers before the next command reaches a new one."""
-        if self._publisher.get_subscription_count() != self._matched:
-            self.refresh()
+    @property
+    def has_changed(self) -> bool:
+        """Whether a subscriber has come or gone since the last `refresh`."""
+        return self._publisher.get_subscription_count() != self._matched
 
     def refresh(self) -> None:
         status, self._matched = self.status, self._publisher.get_subscription_count()
@@ -137,7 +139,8 @@ class ControllerLink:
 
     def poll(self) -> None:
         """Take the controller's messages. Call it before each tick."""
-        self.sender.poll()
+        if self.sender.has_changed:  # before the next command reaches a new receiver
+            self.refresh()
         if self._probe:
             self._probe.poll()
 

@@ -37,8 +37,9 @@ class GripperClient:
         self._attempt = 0
         self._connect(optional_interface(default_type))
 
-    def poll(self) -> None:
-        return
+    @property
+    def has_changed(self) -> bool:
+        return self._client.server_is_ready() != self._status.listening
 
     def refresh(self) -> None:
         """Find the server, and take its type."""

@@ -34,6 +34,9 @@ class Watchdog:
 
     def __init__(self, node: Node, topics: Mapping[str, str]) -> None:
         self._arguments = [node.get_name() + SUFFIX, node.get_namespace(), json.dumps(topics)]
+        self._is_armed = False
+        self.is_ready = False
+        """Whether it runs, and every topic's subscriber has found it."""
         self._start()
 
     def refresh(self) -> None:
@@ -59,9 +62,7 @@ class Watchdog:
     def _start(self) -> None:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._socket.setblocking(False)
-        self._is_armed: bool = False
-        self.is_ready = False
-        """Whether it runs, and every topic's subscriber has found it."""
+        self._is_armed = self.is_ready = False
         with theirs:
             # A session of its own keeps it out of reach of a signal to our process group.
             command = [sys.executable, "-m", __name__, *self._arguments]

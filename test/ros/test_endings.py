@@ -1,0 +1,136 @@
+"""Whatever ends the executor or its controller, and whoever takes the robot, nothing drives on."""
+
+import json
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+import rclpy
+from geometry_msgs.msg import Twist, TwistStamped
+from std_msgs.msg import Bool, Float64MultiArray
+
+from support.arm import Arm
+from support.chunk_source import PATIENT, Source
+from support.chunks import ARM, DELTAS, JOINTS, SERVO
+from support.drives import BASE
+from support.ros import ExecutorNode
+from support.waiting import wait_until, wait_until_gone
+from vla_ros.core.chunk import Space
+from vla_ros.core.units import message_ns
+
+STREAM = {**ARM, **PATIENT, "output.arm.type": "position", "output.arm.topic": "/arm/commands"}
+DRIVING = {
+    **STREAM,
+    **SERVO,
+    **{name.replace(".arm.", ".base."): value for name, value in BASE.items()},
+    "output.arm.type": "velocity",
+    "output.base.topic": "/cmd_vel",
+    "max_following_error": 1000.0,  # the joint states stand still
+}
+FORWARD = {
+    "names": (*JOINTS, "base.vx", "base.wz", *DELTAS),
+    "spaces": (Space.JOINT_VELOCITY,) * 2
+    + (Space.BASE_LINEAR_VELOCITY, Space.BASE_ANGULAR_VELOCITY)
+    + (Space.TRANSLATION_DELTA,) * 3
+    + (Space.ROTATION_DELTA,) * 3,
+    "frame_id": "base",
+    "rate": 1,
+}
+
+
+class Driving:
+    """Joints, a base and a tool that all move, with the executor in a process group of its own."""
+
+    def __init__(self, graph):
+        self.joints, self.base = (
+            graph.listen(Float64MultiArray, "/arm/commands"),
+            graph.listen(Twist, "/cmd_vel"),
+        )
+        self.tool, source = graph.listen(TwistStamped, "/servo"), Source(graph)
+        Arm(graph, JOINTS, [0, 0])
+        words = ["-m", "vla_ros", "executor", "--params-file", graph.parameter_file(DRIVING)]
+        self.process = graph.start("setsid", sys.executable, *words)
+        self.executor = ExecutorNode(graph, "/vla_executor", self.process)
+        self.executor.enable_when_ready()
+        source.play(self.executor, [[0.05] * 10] * 300, **FORWARD)
+        wait_until(lambda: self.joints and self.base and self.tool and all(self.speeds), "motion")
+        (self.watchdog,) = self.process.descendants()
+
+    @property
+    def speeds(self):
+        return self.joints[-1].data[0], self.base[-1].linear.x, self.tool[-1].twist.linear.x
+
+    def wait_until_stopped(self):
+        wait_until(lambda: not any(self.speeds), "zeros", 30)
+
+
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGQUIT", "SIGKILL"])
+def test_a_signal_to_its_whole_process_group_leaves_nothing_moving(graph, name):
+    robot = Driving(graph)
+    assert "can also publish" not in robot.process.log
+    os.killpg(robot.process.popen.pid, getattr(signal, name))
+    assert robot.process.popen.wait(30) == (-signal.SIGKILL if name == "SIGKILL" else 0)
+    robot.wait_until_stopped()
+    wait_until_gone([robot.watchdog])
+    assert not any(robot.speeds)
+    if name == "SIGKILL":  # a controller drops a command whose stamp is old
+        stamps = [message_ns(message.header.stamp) for message in robot.tool[-2:]]
+        assert stamps[0] < stamps[1]
+        assert "The executor is gone or hangs" in robot.process.log
+
+
+def test_a_suspended_executor_is_stopped_and_a_dead_watchdog_is_a_fault(graph):
+    robot = Driving(graph)
+    robot.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        robot.wait_until_stopped()
+    finally:
+        robot.process.popen.send_signal(signal.SIGCONT)
+    robot.executor.enable_when_ready()
+    wait_until(lambda: robot.executor.states[-1].reason in ("", "Enabled."), "it to take command")
+    robot.watchdog.kill()
+    assert "watchdog for /" in robot.executor.next_state("FAULT").reason
+    robot.wait_until_stopped()
+    robot.executor.enable_when_ready()
+    wait_until(lambda: robot.executor.states[-1].reason == "Enabled.", "a new watchdog")
+    (child,) = robot.process.descendants()
+    assert child.status() != psutil.STATUS_ZOMBIE
+
+
+def test_a_driver_that_subscribes_anew_is_a_fault_although_another_node_listens(graph):
+    def start_driver():
+        driver = rclpy.create_node("driver", context=graph.node.context)
+        driver.create_subscription(Float64MultiArray, "/arm/commands", lambda _: None, 1)
+        return driver
+
+    executor, source = graph.executor_node(STREAM), Source(graph)
+    graph.listen(Float64MultiArray, "/arm/commands")
+    driver = start_driver()
+    Arm(graph, JOINTS, [0.2, -0.8])
+    executor.enable_when_ready()
+    source.play(executor, [[0.2, -0.8]] * 3000)
+    recorded = json.loads({e.key: e.value for e in executor.states[-1].extras}["output.arm"])
+    assert (recorded["topic"], recorded["joints"]) == ("/arm/commands", list(JOINTS))
+    driver.destroy_node()
+    driver = start_driver()
+    assert "has been restarted" in executor.next_state("FAULT").reason
+    driver.destroy_node()
+
+
+def test_a_take_over_outlasts_transitions_and_changed_parameters(graph):
+    executor = graph.executor_node(STREAM | {"takeover_topic": "/person"})
+    commands = graph.listen(Float64MultiArray, "/arm/commands")
+    Arm(graph, JOINTS, [0.2, -0.8])
+    executor.enable_when_ready()
+    graph.publish_once("/person", Bool(data=True))
+    executor.wait_for_diagnostic("motion", "A person has taken over")
+    assert all(map(executor.change, ("deactivate", "cleanup")))
+    seen = len(commands)
+    assert executor.set("takeover_topic", "/operator").successful
+    assert all(map(executor.change, ("configure", "activate")))
+    wait_until(lambda: "A person has taken over" in executor.enable().message, "enabling")
+    assert len(commands) == seen
+    graph.publish_once("/operator", Bool(data=False))
+    wait_until(lambda: len(commands) > seen, "commands")
