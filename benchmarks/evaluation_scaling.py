@@ -25,9 +25,9 @@ from vla_ros.core.units import to_ns
 from vla_ros.evaluation.predictor import CHUNKS_FILE
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.dataset_meta import is_dataset
-from vla_ros.recordings.message_types import IMAGES, deserialize, typestore
+from vla_ros.recordings.message_types import deserialize, typestore
 from vla_ros.recordings.opening import open_dataset
-from vla_ros.sensing.images import decode_image, encode_image
+from vla_ros.robot.codecs.image import IMAGES, decode_image, encode_image
 
 FIRST_FILE = f"trials/*/*/{CHUNKS_FILE}"  # opened once the policy is loaded and warm
 LAST_FILE = "summary.json"

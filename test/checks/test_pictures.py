@@ -10,8 +10,8 @@ from support.robots import picture
 from vla_ros import Observation, VlaError
 from vla_ros.checks.picture_monitor import PictureMonitor
 from vla_ros.core.chunk import Space
+from vla_ros.robot.codecs.image import decode_image
 from vla_ros.robot.columns import Column
-from vla_ros.sensing.images import decode_image
 
 ARMS = [Column(f"joint{n}", Space.JOINT_POSITION, None, unit="rad") for n in range(4)]
 

@@ -7,6 +7,7 @@ import pytest
 from vla_ros import PolicyInfo, VlaError
 from vla_ros.checks.same_robot import check_same_robot
 from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.node import PolicyNodeSettings
 
 SETTINGS = PolicyNodeSettings(
@@ -40,8 +41,10 @@ INFO = PolicyInfo(
     ],
 )
 def test_another_horizon_and_statistics_fit_but_not(settings, info, cause):
-    running = ChunkLayout(SETTINGS, INFO)
+    running = ChunkLayout(Robot.from_settings(SETTINGS), INFO)
     fitting = replace(INFO, horizon=4, state_centre=(1.0, 1.0), state_deviation=(2.0, 2.0))
-    check_same_robot(running, SETTINGS, fitting)
+    check_same_robot(running, SETTINGS.policy, (), fitting)
     with pytest.raises(VlaError, match=cause):
-        check_same_robot(running, replace(SETTINGS, **settings), replace(fitting, **info))
+        check_same_robot(
+            running, replace(SETTINGS, **settings).policy, (), replace(fitting, **info)
+        )

@@ -11,9 +11,10 @@ from support.packs import describe
 from support.saving import SAVED_AS
 from vla_ros import VlaError
 from vla_ros.checkpoints.files import read_json
+from vla_ros.robot.codecs import image as images
+from vla_ros.robot.robot import Robot
 from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.runtime.remote.api_key import read_api_key
-from vla_ros.sensing import images
 from vla_ros.settings.parameter_file import read_settings
 
 PARAMETERS = """\
@@ -82,7 +83,7 @@ def test_parameters(folder, save):
     assert repr((settings.control_rate, settings.max_age, settings.threads)) == "(30.0, 0.1, 2)"
     assert (settings.autostart, settings.precision) == (True, "float32")
     assert settings.task == "Plie la serviette à thé"
-    assert [settings.camera_settings(name).topic for name in settings.cameras] == ["/head"]
+    assert [each.topic for each in Robot.from_settings(settings).cameras.values()] == ["/head"]
     assert (settings.joint["Pan.pos"].scale, settings.joint["Pan.pos"].offset) == (2.0, 0.0)
     assert (settings.joint["lift"].scale, settings.joint["lift"].offset) == (0.0, 1.0)
 

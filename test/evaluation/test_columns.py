@@ -11,19 +11,17 @@ from support.recordings import STEP
 from support.robots import policy_info
 from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.evaluation.results import _differences
-from vla_ros.recordings.message_types import JOINT_STATE
 from vla_ros.recordings.stream import Arrival
 from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.codecs.joint_state import JOINT_STATE
 from vla_ros.robot.columns import Source
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.robot import Robot
 
 
 def truth_of(joints, actions=(), **parameters):
     usual = {"cameras": ["wrist"], "control_rate": 10, "action_space": "joint_position"}
-    settings = PolicyNodeSettings.from_parameters({**usual, "joints": joints, **parameters})
-    return GroundTruth(
-        settings, ChunkLayout(settings, policy_info(state_width=len(joints))), actions
-    )
+    robot = Robot.from_parameters({**usual, "joints": joints, **parameters})
+    return GroundTruth(ChunkLayout(robot, policy_info(state_width=len(joints))), actions)
 
 
 def test_twin_arms_a_tool_and_a_base_are_scored_against_what_followed():

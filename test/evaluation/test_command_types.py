@@ -1,6 +1,7 @@
 """Each kind of output's own message gives back the columns that it was sent."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,15 +12,15 @@ from support import messages
 from support.messages import START
 from support.robots import policy_info
 from vla_ros.core.errors import BagError
-from vla_ros.evaluation.commands import COMMAND_TYPES
 from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.executor.outputs import output_kinds
 from vla_ros.msg import ExecutorState
 from vla_ros.recordings.stream import Arrival
 from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.codecs import command_readers
+from vla_ros.robot.robot import Robot
 from vla_ros.ros.messages import type_name
 from vla_ros.settings.executor import OutputSettings
-from vla_ros.settings.node import PolicyNodeSettings
 
 NAN = math.nan
 DELTAS = {"action_space": "end_effector_delta"}
@@ -29,10 +30,10 @@ TURNED = messages.pose([1, 2, 3], [0, 0, math.sin(0.25), math.cos(0.25)], START,
 def fed(names, messages_by_topic, output=None, **parameters):
     usual = {"cameras": ["wrist"], "control_rate": 10, "action_space": "joint_position"}
     given = {**usual, "action_frame": "base", "action_names": names, **parameters}
-    settings = PolicyNodeSettings.from_parameters(given)
-    layout = ChunkLayout(settings, policy_info(state_width=0, action_width=len(names)))
-    outputs = [OutputSettings(topic="cmd", **output)] if output else []
-    truth = GroundTruth(settings, layout, list(messages_by_topic), outputs)
+    outputs = {"any": OutputSettings(topic="cmd", **output)} if output else {}
+    robot = replace(Robot.from_parameters(given), outputs=outputs)
+    layout = ChunkLayout(robot, policy_info(state_width=0, action_width=len(names)))
+    truth = GroundTruth(layout, list(messages_by_topic))
     for topic, message in messages_by_topic.items():
         truth.feed(Arrival(topic, message, START, 0.0), type_name(type(message)))
     return truth
@@ -59,7 +60,7 @@ def test_every_topic_type_of_the_executor_is_accepted():
         for kind in output_kinds().values()
         for stamped in (False, True)
     }
-    assert {each for each in sent if each and "/msg/" in each} <= set(COMMAND_TYPES)
+    assert {each for each in sent if each and "/msg/" in each} <= set(command_readers())
 
 
 def test_an_array_is_in_its_outputs_order():

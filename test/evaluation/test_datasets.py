@@ -11,16 +11,19 @@ from support import messages
 from support.commands import overrides
 from support.datasets import LEROBOT_V3, picture, write_v2
 from support.recordings import STEP, cut, write_ros2
-from support.robots import JOINTS, policy_info, robot_parameters, robot_settings
+from support.robots import JOINTS, policy_info, robot_parameters, small_robot
 from support.scoring import score_with
+from vla_ros.checks.dataset_fit import open_as_topics
 from vla_ros.core.errors import SettingsError
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.policies import overrides_per_policy
 from vla_ros.recordings.dataset import Dataset, Episode, EpisodeFiles
 from vla_ros.recordings.dataset_meta import EPISODE_SPACING, DatasetMeta, Feature, read_meta
-from vla_ros.recordings.opening import DATASET_READERS, open_as_topics
+from vla_ros.recordings.opening import DATASET_READERS
 from vla_ros.recordings.replay import Replay
+from vla_ros.robot.robot import Robot
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
 
 NOTHING = PolicyNodeSettings()
@@ -134,7 +137,7 @@ def test_another_format_is_its_reader_and_one_line(tmp_path, packs, cli, monkeyp
         for name in ("lerobot", "npz")
     )
     assert other["scores"]["policy"]["error"] == usual["scores"]["policy"]["error"]
-    with open_as_topics(tmp_path / "npz/a.npz", NOTHING) as stream:
+    with open_as_topics(tmp_path / "npz/a.npz", Robot.from_parameters({})) as stream:
         played = [each.message.position for each in stream.messages(["/joint_states"])]
     np.testing.assert_array_equal(played, states)
 
@@ -179,14 +182,14 @@ def test_deltas_are_not_compared_with_the_state(tmp_path, space, still):
 def test_only_a_grippers_actions_may_lie_apart_from_its_state(tmp_path, column, space):
     states, actions = motion(30)
     write_v2(tmp_path, [(states, actions + 20 * np.eye(6)[column])], JOINTS)
-    assert scored(tmp_path)[0].first.settings.action_space == space
+    assert scored(tmp_path)[0].first.robot.action_space == space
 
 
 def test_errors_are_in_the_data_sets_units(tmp_path):
     angles = np.full((4, 1), 179.0)
     write_v2(tmp_path, [(angles, angles)], ["turn"])
     given = {"units": "degrees", "joint.turn.type": "continuous"}
-    settings = PolicyNodeSettings.from_parameters(given)
+    settings = build_settings(PolicyNodeSettings, given)
     evaluation, result = scored(tmp_path, lambda each: -179, settings, state_width=1)
     assert (evaluation.units, result["policy"]["error"]["mae"]) == (["deg"], pytest.approx(2))
 
@@ -219,7 +222,7 @@ def test_a_video_that_is_cut_off_is_scored_as_far_as_it_goes(tmp_path):
 def test_matching_a_policy_to_a_data_set(given, expected, warning):
     feature = Feature("key", 2, ("p", "q"))
     meta = DatasetMeta(10.0, feature, feature, ("x.side", "x.top"))
-    plan = Plan(PolicyNodeSettings.from_parameters(given))
+    plan = Plan(build_settings(PolicyNodeSettings, given))
     evaluation = Evaluation(plan, [policy_info(cameras=("a", "b", "c"), state_width=2)], meta)
     assert evaluation.policies[0].fit.cameras == expected
     assert [warning in each for each in evaluation.warnings] == [True] * bool(warning)
@@ -239,10 +242,12 @@ def test_a_node_that_is_played_a_data_set_observes_its_own_values(tmp_path):
     }
     given = {"joints": names, "grippers": [], "joint.gripper.scale": None, "joint.a.ros_name": "j1"}
     given |= {f"camera.wrist.{key}": value for key, value in corrections.items()}
-    settings = robot_settings(**given, tool_pose_topic="/pose")
-    with open_as_topics(tmp_path, settings, {1}) as source:
-        replay = Replay(source, settings, policy_info(), 0.1)
-        seen = list(filter(None, map(replay.step, source.messages(replay.topics))))
+    robot = small_robot(**given, tool_pose_topic="/pose")
+    with open_as_topics(tmp_path, robot, {1}) as source:
+        replay = Replay(source, robot, policy_info(), 0.1)
+        seen = [
+            each.observation for each in map(replay.step, source.messages(replay.topics)) if each
+        ]
         first = next(source.messages(["/joint_states"])).message
         assert len(list(source.serialized(source.topics))) == 4 * 5 + 1
     assert (first.name, first.position) == (["j1"], pytest.approx(np.radians(states[0, :1])))

@@ -21,7 +21,9 @@ from support.waiting import wait_until
 from vla_ros.core.units import message_ns
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.replay import Replay
+from vla_ros.robot.robot import Robot
 from vla_ros.ros.clients.live_graph import live_graph
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
 
 PERIOD, FRAMES, GAP = SECOND // 10, 16, 5
@@ -43,10 +45,11 @@ def two_armed_episode(joints):
 
 
 def observations(source, settings, info):
-    replay = Replay(source, settings, info, settings.step)
+    robot = Robot.from_settings(settings)
+    replay = Replay(source, robot, info, robot.step, task=settings.task)
     for arrival in source.messages(replay.topics):
-        if observation := replay.step(arrival):
-            yield observation
+        if observed := replay.step(arrival):
+            yield observed.observation
 
 
 @pytest.mark.slow
@@ -63,7 +66,7 @@ def test_live_and_offline_give_identical_observations_and_actions(
         "seed": 11,
     }
     parameters = example_parameters(packs, "internvla_a1/tiny", **changes)
-    settings = PolicyNodeSettings.from_parameters(parameters)
+    settings = build_settings(PolicyNodeSettings, parameters)
     info = describe(packs.settings("internvla_a1/tiny")).info
     bag = write_ros2(
         tmp_path / "bag", sorted(two_armed_episode(settings.joints), key=lambda record: record[1])

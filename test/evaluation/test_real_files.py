@@ -16,10 +16,9 @@ from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.plan import Plan
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.dataset_meta import read_meta
-from vla_ros.recordings.message_types import IMAGES
 from vla_ros.recordings.opening import open_recording
 from vla_ros.recordings.stream import topics_of
-from vla_ros.sensing.images import decode_image
+from vla_ros.robot.codecs.image import IMAGES, decode_image
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_parameter_file
 

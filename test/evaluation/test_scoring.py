@@ -285,6 +285,7 @@ def test_nothing_is_kept_per_message_or_observation(tmp_path, info, write):
             tracemalloc.stop()
         return held[0]
 
+    peak(3)  # The first bag fills the caches of message types.
     # The extra frames are over three megabytes.
     assert peak(450) - peak(90) < 2**20
 

@@ -13,6 +13,7 @@ from support.waiting import wait_until
 from vla_ros.checks import training_monitor
 from vla_ros.checks.training import Distribution, Training
 from vla_ros.pipeline.pipeline import Pipeline
+from vla_ros.robot.robot import Robot
 from vla_ros.runtime.supervisor import Supervisor
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
@@ -36,7 +37,9 @@ class Rig:
 
     def __init__(self, settings, supervisor):
         self.step, self.angle = 0, 0.0
-        self.pipeline = Pipeline(settings, supervisor, steady=lambda: self.step / 10)
+        self.pipeline = Pipeline(
+            settings, Robot.from_settings(settings), supervisor, steady=lambda: self.step / 10
+        )
         self.pipeline.activate()
 
     @property

@@ -7,6 +7,7 @@ import pytest
 from support.chunks import make_chunk
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.pipeline.scheduler import Scheduler
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
 
 SECOND = 10**9
@@ -18,9 +19,9 @@ class Loop:
     """10 Hz, so a chunk of 50 rows lasts 5 s. Times are seconds from the start."""
 
     def __init__(self, horizon=50, flow_steps=10, **parameters):
-        settings = PolicyNodeSettings.from_parameters({"control_rate": 10, **parameters})
+        settings = build_settings(PolicyNodeSettings, parameters)
         self.scheduler, self.sequence = (
-            Scheduler(settings, horizon, min(horizon, 25), 0, flow_steps),
+            Scheduler(settings, 0.1, horizon, min(horizon, 25), 0, flow_steps),
             -1,
         )
 

@@ -1,13 +1,14 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from support.robots import robot_settings
+from support.robots import small_robot
 from support.sensors import CONFIG
 from vla_ros.core.errors import SettingsError
 from vla_ros.recordings.playable import TopicFilter
 from vla_ros.recordings.storage.base import BagTopic
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.parameter_file import read_outputs, read_settings
 
 JOINTS, POSE = "sensor_msgs/msg/JointState", "geometry_msgs/msg/PoseStamped"
@@ -44,31 +45,40 @@ def bag_of(types):
     return SimpleNamespace(topics={name: BagTopic(kind) for name, kind in types.items()})
 
 
-@pytest.mark.parametrize("settings", [PolicyNodeSettings(), robot_settings()])
-def test_only_sensors_are_played_unless_more_is_asked_for(settings):
+@pytest.mark.parametrize("robot", [Robot.from_parameters({}), small_robot()])
+def test_only_sensors_are_played_unless_more_is_asked_for(robot):
     bag = bag_of(SENSORS | COMMANDS)
-    assert TopicFilter(settings).choose(bag) == [*SENSORS]
-    assert TopicFilter(settings, also=["cmd_vel"]).choose(bag) == [*SENSORS, "/cmd_vel"]
+    assert TopicFilter(robot).choose(bag) == [*SENSORS]
+    assert TopicFilter(robot, also=["cmd_vel"]).choose(bag) == [*SENSORS, "/cmd_vel"]
     with pytest.raises(SettingsError, match="--also names /cmd, which the recording lacks"):
-        TopicFilter(settings, also=["/cmd"]).choose(bag)
+        TopicFilter(robot, also=["/cmd"]).choose(bag)
 
 
 @pytest.mark.parametrize("file", [None, str(CONFIG / "piper.yaml")])
 def test_a_pipers_commands_on_joint_states_are_left_out(file):
     bag = bag_of(dict.fromkeys(["/joint_states", "/joint_states_single"], JOINTS))
-    assert TopicFilter(read_settings(file)).choose(bag) == ["/joint_states_single"]
+    assert TopicFilter(Robot.from_settings(read_settings(file))).choose(bag) == [
+        "/joint_states_single"
+    ]
 
 
 def test_the_states_topics_are_played_in_the_nodes_namespace():
-    changes = {"tool_pose_topic": "pose", "joint.gripper.topic": "/hand"}
+    changes = {
+        "tool_pose_topic": "pose",
+        "joint.gripper.topic": "/hand",
+        "joint.wrench.topic": "/ft",
+    }
     played = {"/arm/joint_states": JOINTS, "/arm/pose": POSE, "/hand": JOINTS}
+    played["/ft"] = "geometry_msgs/msg/WrenchStamped"
     played["/arm/vla_policy/task"] = "std_msgs/msg/String"
     bag = bag_of({**played, "/arm/hand": JOINTS, "/other/joint_states": JOINTS})
-    assert TopicFilter(robot_settings(**changes)).choose(bag, "/arm") == [*played]
+    assert TopicFilter(small_robot(**changes)).choose(bag, "/arm") == [*played]
 
 
 def test_an_outputs_topic_is_left_out_even_if_it_is_read():
     outputs = read_outputs(None, ["output.arm.type:=joint_state", "output.arm.topic:=joint_states"])
     bag = bag_of({"/joint_states": JOINTS})
-    assert TopicFilter(robot_settings(), outputs).choose(bag) == []
-    assert TopicFilter(robot_settings(), outputs, ["/joint_states"]).choose(bag) == [*bag.topics]
+    assert TopicFilter(replace(small_robot(), outputs=outputs)).choose(bag) == []
+    assert TopicFilter(replace(small_robot(), outputs=outputs), ["/joint_states"]).choose(bag) == [
+        *bag.topics
+    ]

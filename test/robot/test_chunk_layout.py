@@ -11,8 +11,7 @@ from vla_ros import VlaError
 from vla_ros.core.chunk import Space
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.columns import Source
-from vla_ros.robot.urdf import read_urdf
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.parameter_file import read_parameter_file
 
 CONFIG = Path(__file__).parents[2] / "config"
@@ -24,7 +23,7 @@ def layout(packs):
     def make(changes=(), file="pi05_so101", pack="pi05/tiny", **info_changes):
         parameters = {**read_parameter_file(CONFIG / f"{file}.yaml"), **dict(changes)}
         info = dataclasses.replace(describe(packs.settings(pack)).info, **info_changes)
-        return ChunkLayout(PolicyNodeSettings.from_parameters(parameters), info)
+        return ChunkLayout(Robot.from_parameters(parameters), info)
 
     return make
 
@@ -112,8 +111,8 @@ def described(joints, actions=None, info=(), **parameters):
     usual = {"cameras": ["wrist"], "control_rate": 10, "units": "degrees", "action_frame": "base"}
     usual |= {"joints": joints, "action_names": actions, "action_space": "joint_position"}
     widths = {"state_width": len(joints), "action_width": len(actions or joints)}
-    settings = PolicyNodeSettings.from_parameters(usual | parameters)
-    return ChunkLayout(settings, policy_info(**widths, **dict(info)))
+    robot = Robot.from_parameters(usual | parameters)
+    return ChunkLayout(robot, policy_info(**widths, **dict(info)))
 
 
 def test_each_action_has_its_own_space_and_unit():
@@ -177,9 +176,8 @@ def test_a_continuous_joint_goes_the_short_way_from_where_it_is():
 
 
 def test_a_sliding_joint_in_robot_description_is_not_scaled_as_an_angle():
-    urdf = read_urdf(PLANAR_URDF, "robot_description")
     made = described(["turn", "slide"])
-    made.compare_urdf(urdf)
+    made.compare_urdf(PLANAR_URDF)
     assert "`units` would scale slide" in made.gaps[0]
     for mended in (
         {"joint.slide.type": "prismatic"},
@@ -187,7 +185,7 @@ def test_a_sliding_joint_in_robot_description_is_not_scaled_as_an_angle():
         {"units": "radians"},
     ):
         made = described(["turn", "slide"], **mended)
-        made.compare_urdf(urdf)
+        made.compare_urdf(PLANAR_URDF)
         assert made.control_ready
 
 

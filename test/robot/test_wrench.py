@@ -12,13 +12,12 @@ from support.commands import overrides
 from support.datasets import picture, write_v2
 from support.packs import TOLERANCE, distance
 from support.recordings import STEP, write_ros2
-from support.robots import JOINTS, policy_info, robot_parameters, robot_settings
+from support.robots import JOINTS, policy_info, robot_parameters, small_robot
 from support.ros import actions_of
 from vla_ros import Observation, VlaError, load_policy
 from vla_ros.core.units import message_ns
 from vla_ros.recordings.dataset_meta import EPISODE_SPACING
 from vla_ros.robot.chunk_layout import ChunkLayout
-from vla_ros.robot.robot import Robot
 
 ROWS = 6
 STATE = [*JOINTS[:4], "wrench.ty", "wrench.fz"]
@@ -57,7 +56,7 @@ def write_dataset(path):
 
 def test_its_columns():
     names = ["wrench.fx", "left_wrench.tz", "wrench"]
-    state = Robot.from_settings(robot_settings(joints=names, grippers=[])).state
+    state = small_robot(joints=names, grippers=[]).state
     assert [(c.unit, c.scale) for c in state[:2]] == [("N", 1), ("N m", 1)]
     assert state[2].source.kind == "joint"
 
@@ -65,7 +64,7 @@ def test_its_columns():
 def test_it_needs_a_topic_and_is_no_action():
     def layout(**changes):
         given = {"joints": [*JOINTS[1:], "left_wrench.fx"], **changes}
-        return ChunkLayout(Robot.from_settings(robot_settings(**given)), policy_info())
+        return ChunkLayout(small_robot(**given), policy_info())
 
     with pytest.raises(VlaError, match=r"`joint.left_wrench.topic` is empty.*WrenchStamped"):
         layout()

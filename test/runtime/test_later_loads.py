@@ -22,9 +22,11 @@ from vla_ros.core.errors import NotEnoughMemoryError
 from vla_ros.ipc.child import Child
 from vla_ros.ipc.service import _explain
 from vla_ros.pipeline.pipeline import Pipeline
+from vla_ros.robot.robot import Robot
 from vla_ros.runtime import base_policy
 from vla_ros.runtime.supervisor import State, Supervisor
 from vla_ros.runtime.worker_policy import WorkerPolicy
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.worker.policy_service import extend_timeout_on_compile
 
@@ -45,7 +47,7 @@ def weightless(monkeypatch):
     started = []
 
     def start(parameters):
-        settings = PolicyNodeSettings.from_parameters(parameters)
+        settings = build_settings(PolicyNodeSettings, parameters)
         started.append(supervisor := Supervisor(settings.policy, settings.cameras, settings.task))
         supervisor.start(lambda info: None, lambda: False)
         supervisor.warm_ups, supervisor.shortages = warm_ups, shortages
@@ -60,6 +62,14 @@ def poll_until(supervisor, condition):
     wait_until(lambda: (supervisor.poll(), condition())[1], "the supervisor", 60)
 
 
+def pipeline_of(parameters, supervisor):
+    return Pipeline(
+        build_settings(PolicyNodeSettings, parameters),
+        Robot.from_parameters(parameters),
+        supervisor,
+    )
+
+
 def switch(supervisor, placement):
     supervisor.switch(dataclasses.replace(supervisor.wanted, placement=placement))
     poll_until(supervisor, lambda: supervisor.policy and not supervisor.switching)
@@ -68,8 +78,8 @@ def switch(supervisor, placement):
 def test_they_warm_up_with_the_task_and_cameras_of_now(weightless, packs):
     parameters = robot_parameters(packs)
     supervisor = weightless(parameters)
-    more = PolicyNodeSettings.from_parameters({**parameters, "camera.front.topic": "/front"})
-    Pipeline(more, supervisor).set_task("a newer task", 0)
+    more = {**parameters, "camera.front.topic": "/front"}
+    pipeline_of(more, supervisor).set_task("a newer task", 0)
     switch(supervisor, "cuda")
     assert supervisor.warm_ups == [
         (("wrist",), "lift the cup"),
@@ -145,8 +155,8 @@ def test_a_workers_error_says_which_memory_ran_out(tmp_path, monkeypatch):
 
 def test_with_compile_a_hang_is_noticed_as_soon_as_without(packs, monkeypatch):
     monkeypatch.setattr(base_policy, "_MIN_TIMEOUT", 0.2)
-    settings = PolicyNodeSettings.from_parameters(
-        packs.settings("pi05/tiny", compile=True, load_timeout=20)
+    settings = build_settings(
+        PolicyNodeSettings, packs.settings("pi05/tiny", compile=True, load_timeout=20)
     )
     with WorkerPolicy(settings.policy) as policy:
         with monkeypatch.context() as patch:
@@ -203,7 +213,7 @@ def test_a_closed_pipeline_keeps_no_frames(weightless, packs):
     from support import messages
 
     parameters = robot_parameters(packs)
-    pipeline = Pipeline(PolicyNodeSettings.from_parameters(parameters), weightless(parameters))
+    pipeline = pipeline_of(parameters, weightless(parameters))
     frame = messages.image(picture(0))
     pixels = weakref.ref(frame.data)
     pipeline.feed("/wrist/image_raw", frame, messages.START)
@@ -216,7 +226,7 @@ def test_a_closed_pipeline_keeps_no_frames(weightless, packs):
 def test_another_model_needs_a_check_and_is_then_the_one_to_find(weightless, packs):
     parameters = robot_parameters(packs)
     supervisor = weightless(parameters)
-    pipeline = Pipeline(PolicyNodeSettings.from_parameters(parameters), supervisor)
+    pipeline = pipeline_of(parameters, supervisor)
     other = dataclasses.replace(supervisor.wanted, **packs.settings("internvla_a1/tiny"))
     supervisor.switch(other)  # without a check, as a server would
     poll_until(supervisor, lambda: not supervisor.switching)

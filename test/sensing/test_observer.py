@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support.messages import SECOND, START, compressed, image, joint_state
 from support.robots import policy_info
 from vla_ros import VlaError
+from vla_ros.robot.robot import Robot
 from vla_ros.sensing import camera
 from vla_ros.sensing.observer import Observer
-from vla_ros.settings.node import PolicyNodeSettings
 
 MS = SECOND // 1000
 PERIOD = 40 * MS
@@ -39,9 +39,9 @@ class Rig:
             "control_rate": 25,
             **changes,
         }
-        settings, self.restarts = PolicyNodeSettings.from_parameters(parameters), []
-        info = policy_info(history=2, history_gap=15, state_width=len(settings.joints))
-        self.observer = Observer(settings, info, lambda reason, now: self.restarts.append(reason))
+        robot, self.restarts = Robot.from_parameters(parameters), []
+        info = policy_info(history=2, history_gap=15, state_width=len(robot.state))
+        self.observer = Observer(robot, info, lambda reason, now: self.restarts.append(reason))
         self.index, self.now = -1, START
 
     def messages(self, stamp):
@@ -64,7 +64,7 @@ class Rig:
                 for message in sent if isinstance(sent, list) else [sent]:
                     self.observer.feed(topic, message, self.now)
             made.append(self.observer.observe(self.now))
-        return [observation for observation in made if observation]
+        return [each.observation for each in made if each]
 
     @property
     def complaint(self):
@@ -118,7 +118,7 @@ def test_an_observation_is_made_once_and_decodes_only_what_it_uses(monkeypatch):
         patch.setattr(rig.observer, "observe", lambda now: None)
         rig.run(30)
     assert not rig.observer.observe(rig.now, not_before=rig.now + 1)
-    assert indices(rig.observer.observe(rig.now)) == [14, 29]
+    assert indices(rig.observer.observe(rig.now).observation) == [14, 29]
     assert not rig.observer.observe(rig.now)
     assert len(decoded) == 4
 
@@ -266,7 +266,8 @@ def test_late_unsynchronized_cameras_and_fast_joints_lose_few_sets(phase, delay_
     made = []
     for now, topic, message in sorted(events, key=lambda event: event[0]):
         observer.feed(topic, message, now)
-        made += filter(None, [observer.observe(now)])
+        if observed := observer.observe(now):
+            made.append(observed.observation)
     assert len(made) >= 28
     for each in made[1:]:  # the very first frame may have no partner before it
         stamps = [

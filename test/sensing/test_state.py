@@ -11,21 +11,21 @@ from support.messages import SECOND, START
 from support.robots import PLANAR_URDF, picture, policy_info
 from vla_ros import Observation, VlaError
 from vla_ros.core.request import make_request
+from vla_ros.robot.robot import Robot
 from vla_ros.sensing.observer import Observer
-from vla_ros.settings.node import PolicyNodeSettings
 
 STEP = SECOND // 10
 HALF = math.sqrt(0.5)
 
 
-class Robot:
+class Rig:
     """One camera and the given columns, at 10 Hz."""
 
     def __init__(self, joints, info=(), **parameters):
         usual = {"camera.wrist.topic": "/wrist", "joint_topics": ["/joints"], "control_rate": 10}
-        settings = PolicyNodeSettings.from_parameters({**usual, "joints": joints, **parameters})
+        robot = Robot.from_parameters({**usual, "joints": joints, **parameters})
         info = policy_info(state_width=len(joints), **dict(info))
-        self.observer, self.now = Observer(settings, info, lambda reason, now: None), START
+        self.observer, self.now = Observer(robot, info, lambda reason, now: None), START
 
     def state(self, **sent):
         """Feeds one message per topic, and a frame. None if there is no observation."""
@@ -33,8 +33,8 @@ class Robot:
         for topic, message in {**sent, "wrist": messages.image(picture(0, 2, 2))}.items():
             message.header.stamp = messages.header(self.now).stamp
             self.observer.feed(f"/{topic}", message, self.now)
-        observation = self.observer.observe(self.now)
-        return observation and observation.state
+        observed = self.observer.observe(self.now)
+        return observed and observed.observation.state
 
     @property
     def complaint(self):
@@ -50,7 +50,7 @@ def full(names, positions, velocities=(), efforts=()):
 def test_position_velocity_and_effort_have_their_own_units():
     columns = ["a.pos", "a.vel", "a.torque", "b", "b.vel", "b.effort", "grip", "grip.vel"]
     parameters = {"joint.b.scale": 2, "joint.b.offset": 7, "grippers": ["grip"]}
-    robot = Robot(columns, units="degrees", **parameters)
+    robot = Rig(columns, units="degrees", **parameters)
     state = robot.state(
         joints=full(["grip", "b", "a"], [1, 2, math.pi], [4, 5, -math.pi], [7, 8, 9])
     )
@@ -58,7 +58,7 @@ def test_position_velocity_and_effort_have_their_own_units():
 
 
 def test_a_joint_that_is_really_named_with_a_suffix_stays_a_position():
-    robot = Robot(["pan.pos", "x.vel"])
+    robot = Rig(["pan.pos", "x.vel"])
     assert robot.state(joints=full(["x", "x.vel", "pan.pos"], [1, 2, 3], [4, 5, 6])).tolist() == [
         3,
         2,
@@ -66,7 +66,7 @@ def test_a_joint_that_is_really_named_with_a_suffix_stays_a_position():
 
 
 def test_a_missing_or_short_field_is_named():
-    robot = Robot(["a", "a.vel"])
+    robot = Rig(["a", "a.vel"])
     assert robot.state(joints=full(["a", "b"], [1, 2])) is None
     assert "no velocity for 1 of 2 joints: a.vel. Other names there: b." in robot.complaint
     assert robot.state(joints=full(["a", "b"], [1, 2], [3])) is None
@@ -76,7 +76,7 @@ def test_a_missing_or_short_field_is_named():
 def test_twin_arms_with_the_same_names_do_not_conflict():
     entries = {f"joint.{side}_waist.topic": f"/{side}" for side in ("left", "right")}
     entries |= {f"joint.{side}_waist.ros_name": "waist" for side in ("left", "right")}
-    robot = Robot(["right_waist", "left_waist", "left_waist.vel"], **entries)
+    robot = Rig(["right_waist", "left_waist", "left_waist.vel"], **entries)
     for _ in range(5):
         state = robot.state(left=full(["waist"], [1], [3]), right=full(["waist"], [-2], [4]))
         assert state.tolist() == [-2, 1, 3]
@@ -90,7 +90,7 @@ def test_degrees_leave_a_sliding_joint_alone(tmp_path):
         full(["turn", "slide"], [math.pi, 0.2], [0, 1]),
     )
     for given in ({"urdf": str(urdf)}, {"joint.slide.type": "prismatic"}):
-        state = Robot(columns, units="degrees", **given).state(joints=message)
+        state = Rig(columns, units="degrees", **given).state(joints=message)
         assert state == pytest.approx([180, 0.2, 1])
 
 
@@ -111,7 +111,7 @@ def test_a_continuous_joint_takes_the_turn_of_training(
     info = {"state_centre": (scale * center + 5,), "state_deviation": (abs(scale) * deviation,)}
     conversion = {"joint.a.scale": scale, "joint.a.offset": 5}
     for kind, value in (("continuous", expected), ("revolute", reported)):
-        robot = Robot(["a"], info, **conversion, **{"joint.a.type": kind})
+        robot = Rig(["a"], info, **conversion, **{"joint.a.type": kind})
         assert robot.state(joints=full(["a"], [reported])) == pytest.approx([scale * value + 5])
 
 
@@ -127,8 +127,8 @@ def test_a_continuous_joint_takes_the_turn_of_training(
 def test_a_tool_pose_from_a_topic_and_from_the_joints_agree(tmp_path, quantities, expected):
     (urdf := tmp_path / "arm.urdf").write_text(PLANAR_URDF)
     columns = [f"tool.{each}" for each in ["x", "y", "z", *quantities.split()]]
-    published = Robot(columns, units="degrees", tool_pose_topic="/pose")
-    computed = Robot(columns, units="degrees", tool_link="tip", urdf=str(urdf))
+    published = Rig(columns, units="degrees", tool_pose_topic="/pose")
+    computed = Rig(columns, units="degrees", tool_link="tip", urdf=str(urdf))
     expected = pytest.approx([0, 0.7, 0.3, *expected])
     assert published.state(pose=messages.pose([0, 0.7, 0.3], [0, 0, -HALF, -HALF])) == expected
     assert computed.state(joints=full(["slide", "turn"], [0.2, math.pi / 2])) == expected
@@ -144,7 +144,7 @@ def test_each_twin_arm_has_its_own_tool(tmp_path):
                 f"joint.{side}_{joint}.topic": f"/{side}",
                 f"joint.{side}_{joint}.ros_name": joint,
             }
-    state = Robot(["left_tool.x", "right_tool.x"], **entries).state(
+    state = Rig(["left_tool.x", "right_tool.x"], **entries).state(
         left=full(["turn", "slide"], [0, 0.1]), right=full(["turn", "slide"], [math.pi, 0.2])
     )
     assert state == pytest.approx([0.6, -0.7])
@@ -156,7 +156,7 @@ def test_an_orientation_takes_the_sign_of_training():
 
     def state(columns, info=(), **parameters):
         columns = [f"tool.{each}" for each in columns.split()]
-        return Robot(columns, info, tool_pose_topic="/pose", **parameters).state(pose=pose)
+        return Rig(columns, info, tool_pose_topic="/pose", **parameters).state(pose=pose)
 
     def trained(*center, deviation=0.3):
         return {"state_centre": center, "state_deviation": (deviation,) * len(center)}
@@ -180,7 +180,7 @@ def test_an_orientation_takes_the_sign_of_training():
     ],
 )
 def test_a_bad_pose_gives_a_reason_and_no_observation(pose, words):
-    robot = Robot(["tool.x", "tool.rz"], tool_pose_topic="/pose", base_link="base")
+    robot = Rig(["tool.x", "tool.rz"], tool_pose_topic="/pose", base_link="base")
     assert robot.state(**({"pose": pose} if pose else {})) is None
     assert re.search(words, robot.complaint)
 
@@ -196,20 +196,18 @@ def test_a_bad_pose_gives_a_reason_and_no_observation(pose, words):
 )
 def test_a_tool_needs_a_source(parameters, words):
     with pytest.raises(VlaError, match=words):
-        Robot(["a", "tool.x"], **parameters)
+        Rig(["a", "tool.x"], **parameters)
 
 
 def test_base_velocity_comes_from_odometry():
-    robot = Robot(
-        ["base.wz", "base", "base.vx", "base.vy"], units="degrees", odometry_topic="/odom"
-    )
+    robot = Rig(["base.wz", "base", "base.vx", "base.vy"], units="degrees", odometry_topic="/odom")
     odometry = messages.odometry([0.4, -0.1, 0], [0, 0, math.pi])
     state = robot.state(joints=full(["base"], [math.pi / 2]), odom=odometry)
     assert state == pytest.approx([180, 90, 0.4, -0.1])
 
 
 def test_a_state_history_is_oldest_first_and_starts_with_the_oldest_there_is():
-    robot = Robot(["a"], {"state_history": 3, "history_gap": 10})
+    robot = Rig(["a"], {"state_history": 3, "history_gap": 10})
     states = [robot.state(joints=full(["a"], [step / 100])) * 100 for step in range(30)]
     assert states[0].shape == (3, 1)
     for step, state in enumerate(states):

@@ -15,7 +15,9 @@ from support.servers import OtherServer
 from support.waiting import wait_until
 from vla_ros import Observation, VlaError, load_policy
 from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.robot import Robot
 from vla_ros.runtime.policy import describe_policy
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.policy import policy_settings
 
@@ -199,8 +201,10 @@ def test_units_are_unknown_until_they_are_stated(server):
         joints = {"joints": [*"abcdefg", "gripper"], "placement": server.address + VLLM_OMNI}
         given = {name: x for name, x in PARAMETERS.items() if not name.startswith("camera.")}
         given |= {"cameras": ["base_0_rgb"], **joints, **changes}
-        settings = PolicyNodeSettings.from_parameters(given)
-        return ChunkLayout(settings, info := describe_policy(settings.policy)), info
+        settings = build_settings(PolicyNodeSettings, given)
+        return ChunkLayout(
+            Robot.from_parameters(given), info := describe_policy(settings.policy)
+        ), info
 
     unstated, info = layout()
     assert "`remote_robot_units`" in unstated.gaps[0]

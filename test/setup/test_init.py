@@ -18,12 +18,12 @@ from vla_ros import VlaError
 from vla_ros.checks.spread import Spread
 from vla_ros.checks.training import Distribution, Training
 from vla_ros.recordings.dataset_meta import read_meta
+from vla_ros.robot.camera_names import in_order, match_cameras, shared_words
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.parameter_file import read_parameter_file
 from vla_ros.setup.calibration import read_calibration
 from vla_ros.setup.draft import Draft
 from vla_ros.setup.draft_file import Entry, render_draft, unconfirmed_guesses
-from vla_ros.setup.guess_cameras import match_cameras
 from vla_ros.setup.guess_joints import match_names, order_joints
 from vla_ros.setup.guess_units import JointRanges, unit_entries
 from vla_ros.setup.survey import Survey
@@ -215,7 +215,10 @@ def test_names_match_only_when_there_is_no_doubt():
     ]
     assert match_names(["a"], ["left_a", "right_a"]) is None
     topics = ["/cam_right_wrist/image", "/cam_left_wrist/image", "/cam_high/image"]
-    assert list(match_cameras(["image0", "image1", "image2"], topics).values()) == topics[::-1]
+    assert (
+        list(match_cameras(["image0", "image1", "image2"], topics, shared_words, in_order).values())
+        == topics[::-1]
+    )
 
 
 ALOHA = ["waist", "shoulder", "elbow", "wrist_angle", "gripper", "left_finger", "right_finger"]

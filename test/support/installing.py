@@ -7,8 +7,9 @@ PLUGINS = Path(__file__).with_name("plugins")
 
 def install_plugin(folder, group, **entries):
     """Writes the metadata that pip would. Returns the folders to put on PYTHONPATH."""
-    (metadata := folder / "site" / "toy-1.0.dist-info").mkdir(parents=True)
+    (metadata := folder / "site" / "toy-1.0.dist-info").mkdir(parents=True, exist_ok=True)
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: toy\nVersion: 1.0\n")
     lines = [f"[{group}]", *(f"{name} = {value}" for name, value in entries.items())]
-    (metadata / "entry_points.txt").write_text("\n".join(lines))
+    with (metadata / "entry_points.txt").open("a") as file:
+        file.write("\n".join([*lines, ""]))
     return [str(metadata.parent), str(PLUGINS)]

@@ -3,6 +3,8 @@
 import numpy as np
 
 from vla_ros import PolicyInfo
+from vla_ros.robot.robot import Robot
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
 
 JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
@@ -42,8 +44,12 @@ def robot_parameters(packs, **changes):
     return {**PARAMETERS, **packs.settings("pi05/tiny"), "num_steps": 1, **changes}
 
 
+def small_robot(**changes):
+    return Robot.from_parameters({**PARAMETERS, **changes})
+
+
 def robot_settings(**changes):
-    return PolicyNodeSettings.from_parameters({**PARAMETERS, **changes})
+    return build_settings(PolicyNodeSettings, {**PARAMETERS, **changes})
 
 
 def policy_info(**changes):

@@ -8,7 +8,7 @@ from sensor_msgs.msg import JointState
 from support import messages
 from support.robots import picture
 from vla_ros import Observation
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.parameter_file import read_parameter_file
 
 CONFIG = Path(__file__).parents[2] / "config"
@@ -48,15 +48,15 @@ class Sensors:
         self, graph, parameters, *, namespace="", reliable=True, make=messages.image, changing=False
     ):
         self._graph, self._make, self.faults, self.changing = graph, make, {}, changing
-        settings = PolicyNodeSettings.from_parameters(parameters)
-        self.pictures = {name: picture(index) for index, name in enumerate(settings.cameras)}
-        self.positions = {name: 0.1 * index for index, name in enumerate(settings.joints)}
-        self.topics = {name: settings.camera_settings(name).topic for name in settings.cameras}
+        robot = Robot.from_parameters(parameters)
+        self.pictures = {name: picture(index) for index, name in enumerate(robot.cameras)}
+        self.positions = {name: 0.1 * index for index, name in enumerate(robot.state_names)}
+        self.topics = {name: camera.topic for name, camera in robot.cameras.items()}
         reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
         qos, kind = QoSProfile(depth=5, reliability=reliability), type(make(picture(0)))
         types = dict.fromkeys(self.topics.values(), kind)
-        if settings.joints:
-            types[settings.joint_topics[0]] = JointState
+        if robot.state_names:
+            types[robot.joint_topics[0]] = JointState
         self._publishers = {
             topic: graph.node.create_publisher(kind, f"{namespace}/{topic.lstrip('/')}", qos)
             for topic, kind in types.items()

@@ -10,9 +10,13 @@ import numpy as np
 from support.robots import policy_info
 from vla_ros.core.policy_info import with_training
 from vla_ros.recordings.dataset_meta import DatasetMeta, Feature
-from vla_ros.recordings.message_types import IMAGES, JOINT_STATE, STRING
+from vla_ros.recordings.message_types import STRING
 from vla_ros.recordings.storage.base import BagTopic
 from vla_ros.recordings.stream import Arrival
+from vla_ros.robot.codecs.image import IMAGES
+from vla_ros.robot.codecs.joint_state import JOINT_STATE
+from vla_ros.robot.robot import Robot
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup.check import check_setup
 from vla_ros.setup.training_data import TrainingData
@@ -76,12 +80,13 @@ class Setup:
         meta = DatasetMeta(RATE, named, named, tuple(self.frames))
         dataset = KnownFrames("", meta, known=self.trained_frames)
         report = check_setup(
-            PolicyNodeSettings.from_parameters(self.parameters),
+            Robot.from_settings(build_settings(PolicyNodeSettings, self.parameters)),
             self.info(),
             _Recording(self, self.urdf * with_dataset),
             np.inf,
             dataset if with_dataset else TrainingData(),
             self.parameters,
+            ignored=self.parameters.get("ignore_checks", ()),
         )
         said = {}
         for each in report.as_json("")["findings"]:

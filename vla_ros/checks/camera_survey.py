@@ -1,6 +1,6 @@
 """Look for faults in the cameras' pictures, and compare their views with those of training."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import cv2
@@ -15,7 +15,6 @@ from vla_ros.core.policy_info import PolicyInfo, camera_keys
 from vla_ros.core.status import Level
 from vla_ros.recordings.stream import resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout
-from vla_ros.settings.node import PolicyNodeSettings
 
 _THUMBNAIL = (16, 12)  # coarse enough that a moved object or arm changes little of it
 _MAX_THUMBNAILS = 500
@@ -23,7 +22,7 @@ _FATAL = ("flat", "frozen", "turned")
 # Each works on thumbnails [frames, height, width, 3].
 _CORRECTIONS: dict[str, Callable[[Array], Array]] = {
     "turned by 180 degrees (`rotation`)": lambda views: views[:, ::-1, ::-1],
-    "mirrored horizonfault (`flip`)": lambda views: views[:, :, ::-1],
+    "mirrored horizontally (`flip`)": lambda views: views[:, :, ::-1],
     "mirrored vertically (`flip`)": lambda views: views[:, ::-1],
     "with red and blue exchanged (`swap_red_blue`)": lambda views: views[..., ::-1],
 }
@@ -34,19 +33,18 @@ class CameraSurvey:
 
     def __init__(
         self,
-        settings: PolicyNodeSettings,
-        info: PolicyInfo,
         layout: ChunkLayout,
+        info: PolicyInfo,
         training: Training,
         trained: Mapping[str, Sequence[Array]],
     ) -> None:
-        self._settings = settings
-        self._monitors = picture_monitors(settings, info, layout, training)
-        self._keys = dict(zip(settings.cameras, camera_keys(info, settings.cameras), strict=True))
+        self._cameras = cameras = layout.robot.cameras
+        self._monitors = picture_monitors(layout, info, training)
+        self._keys = dict(zip(cameras, camera_keys(info, cameras), strict=True))
         self._frames = trained
         self._trained = {key: np.array([*map(_thumbnail, each)]) for key, each in trained.items()}
-        self._seen: dict[str, list[Array]] = {name: [] for name in settings.cameras}
-        self._faults = {name: FindingCounts() for name in settings.cameras}
+        self._seen: dict[str, list[Array]] = {name: [] for name in cameras}
+        self._faults = {name: FindingCounts() for name in cameras}
         self._observations = 0
 
     def add(self, observation: Observation) -> None:
@@ -68,11 +66,11 @@ class CameraSurvey:
                 found[name] = [self._frames[key][nearest]]
         return found
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, ignored: Collection[str]) -> Iterator[Finding]:
         for name in self._keys:
-            topic = resolve_topic(self._settings.camera_settings(name).topic)
+            topic = resolve_topic(self._cameras[name].topic)
             for mismatch in (*self._picture_faults(name), *self._other_view(name)):
-                yield judge(replace(mismatch, subject=topic), self._settings.ignore_checks)
+                yield judge(replace(mismatch, subject=topic), ignored)
 
     def _picture_faults(self, name: str) -> Iterator[Finding]:
         trained = self._trained.get(self._keys[name])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from vla_ros.robot.columns import JOINT, Source, is_gripper_name
+from vla_ros.robot.parts import bare_name
 
 POSITION, VELOCITY, DELTA, CARTESIAN = "positions", "velocities", "deltas", "a tool's motion"
 
@@ -41,7 +42,7 @@ def meanings(names: Sequence[str], joints: Sequence[str]) -> list[str]:
 
 def plain(name: str) -> str:
     """Strip a joint's name of the parts that a driver or a data set adds."""
-    return name.lower().removesuffix(".pos").removesuffix("_joint").removeprefix("main_")
+    return bare_name(name.lower()).removesuffix("_joint").removeprefix("main_")
 
 
 def find_joint(trained: str, names: Sequence[str]) -> str | None:

@@ -1,26 +1,38 @@
-"""Match a data set's columns and cameras to a policy's, and complete the parameters from it."""
+"""Match a data set's columns and cameras to a policy's, and complete the robot from it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from vla_ros.checks.agreement import actions_follow_state, is_same_rate
+from vla_ros.core.chunk import Space
 from vla_ros.core.errors import SettingsError, listing
-from vla_ros.core.policy_info import PolicyInfo, matching_cameras, short_camera_name
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.recordings.bag import Bag
+from vla_ros.recordings.dataset import Dataset
 from vla_ros.recordings.dataset_meta import DatasetMeta, Feature
+from vla_ros.recordings.dataset_topics import DatasetTopics
+from vla_ros.recordings.opening import open_recording
+from vla_ros.robot.camera_names import find_key, in_order, match_cameras
+from vla_ros.robot.cameras import find_camera
 from vla_ros.robot.column_builder import END_EFFECTOR_DELTA
-from vla_ros.robot.columns import JOINT, Source, is_gripper_name
-from vla_ros.settings.node import ActionSettings, PolicyNodeSettings
+from vla_ros.robot.columns import Source, is_gripper_name
+from vla_ros.robot.parts import bare_name
+from vla_ros.robot.robot import Robot
+from vla_ros.settings.robot import ActionSettings
 
 
 class DatasetFit:
-    """Completes `settings` from a data set. Those that contradict it give `warnings`.
+    """Completes a `robot` from a data set. Parameters that contradict it give `warnings`.
 
     `state_columns` and `action_columns` are the data set's column for each of `joints` and
-    `action_names`. `cameras` has its key for each camera of the policy.
+    `action_names`. `cameras` has its key for each camera of the policy. Without a checkpoint's
+    `info`, the policy is taken to use all that the data set has.
     """
 
-    def __init__(self, meta: DatasetMeta, given: PolicyNodeSettings, info: PolicyInfo) -> None:
+    def __init__(self, meta: DatasetMeta, given: Robot, info: PolicyInfo | None = None) -> None:
         self._meta, self._given, self._info = meta, given, info
+        self._trained_names = info.action_names if info else ()
         self.warnings: list[str] = []
         if given.control_rate and not is_same_rate(given.control_rate, meta.rate):
             self.warnings.append(
@@ -29,55 +41,52 @@ class DatasetFit:
             )
         self.cameras = self._match_cameras()
         joints, self.state_columns = self._match_state()
-        space = given.action_space or info.action_space
+        space = given.action_space or (info.action_space if info else "")
         space = space or ("joint_position" if _has_targets(meta) else "")
         names, self.action_columns = self._match_actions(joints, space)
         # A mobile base's wheels may have velocities beside an arm's positions.
         velocities = {
             name: ActionSettings(space="joint_velocity")
             for name in names
-            if Source.named(name) == Source(JOINT, name.removesuffix(".vel"), "velocity")
+            if Source.named(name).space == Space.JOINT_VELOCITY
         }
-        self.settings = replace(
+        self.robot = replace(
             given,
             control_rate=meta.rate,
-            cameras=tuple(self.cameras),
-            joints=joints,
+            camera_names=tuple(self.cameras),
+            state_names=joints,
             action_names=names,
             action_space=space,
-            action={**velocities, **given.action},
+            action_entries={**velocities, **given.action_entries},
             units=given.units or "radians",  # which converts nothing
         )
 
     def _match_state(self) -> tuple[tuple[str, ...], list[int]]:
-        state, info = self._meta.state, self._info
-        if self._given.joints and info.state_width:
-            return self._given.joints, self._stated_columns("joints", self._given.joints, state)
-        if len(info.action_names) == info.state_width and (
-            found := _find(info.action_names, state)
-        ):
+        state, given, trained = self._meta.state, self._given.state_names, self._trained_names
+        width = self._info.state_width if self._info else state.width
+        if given and width:
+            return given, self._stated_columns("joints", given, state)
+        if len(trained) == width and (found := _find(trained, state)):
             return tuple(state.names[column] for column in found), found
         return _all_columns(state, "state")
 
     def _match_actions(
         self, joints: tuple[str, ...], space: str
     ) -> tuple[tuple[str, ...], list[int]]:
-        action, given, info = self._meta.action, self._given, self._info
-        if names := given.action_names:
+        action, trained = self._meta.action, self._trained_names
+        widths = (action.width, self._info.action_width if self._info else 0)
+        if names := self._given.action_names:
             return names, self._stated_columns("action_names", names, action)
         if space and space != END_EFFECTOR_DELTA and joints:
-            if (found := _find(joints, action)) and len(joints) in (
-                info.action_width,
-                action.width,
-            ):
+            if (found := _find(joints, action)) and len(joints) in widths:
                 return joints, found
             shares_names = any(_find([name], action) for name in joints)
             if action.width == self._meta.state.width == len(joints) and not shares_names:
                 return joints, self.state_columns
-        if found := _find(info.action_names, action):
+        if found := _find(trained, action):
             return tuple(action.names[column] for column in found), found
-        if not action.names and len(info.action_names) == action.width:
-            return info.action_names, list(range(action.width))
+        if not action.names and len(trained) == action.width:
+            return trained, list(range(action.width))
         return _all_columns(action, "action")
 
     def _stated_columns(self, parameter: str, names: Sequence[str], feature: Feature) -> list[int]:
@@ -96,23 +105,22 @@ class DatasetFit:
 
     def _match_cameras(self) -> dict[str, str]:
         given, keys = self._given, self._meta.cameras
-        wanted, found = given.cameras or self._info.cameras, {}
+        wanted, found = given.camera_names or (self._info.cameras if self._info else keys), {}
         for name in wanted:
-            topic = given.camera_settings(name).topic
-            for word in (topic, name, short_camera_name(name), *topic.split("/")):
-                if len(matches := matching_cameras(word, keys)) == 1:
-                    found[name] = matches[0]
-                    break
+            topic = find_camera(name, given.camera_entries).topic
+            alike = (find_key(word, keys) for word in (topic, name, *topic.split("/")))
+            if key := next(filter(None, alike), None):
+                found[name] = key
         unmatched = [name for name in wanted if name not in found]
         unused = [key for key in keys if key not in found.values()]
         fix = "Choose with `camera.NAME.topic:=KEY`."
-        if not keys or (given.cameras and len(unmatched) > len(unused)):
+        if not keys or (given.camera_names and len(unmatched) > len(unused)):
             raise SettingsError(
                 f"The data set has no camera for {listing(unmatched)}. Its cameras: "
                 f"{listing(keys)}. Correct `cameras`. {fix}"
             )
-        if unmatched and (given.cameras or not found):
-            guessed = dict(zip(unmatched, unused, strict=False))
+        if unmatched and (given.camera_names or not found):
+            guessed = match_cameras(unmatched, unused, in_order)
             pairs = listing(f"{key} as {name}" for name, key in guessed.items())
             self.warnings.append(f"Cameras have other names, so they go in order: {pairs}. {fix}")
             found |= guessed
@@ -124,10 +132,25 @@ class DatasetFit:
         return {name: found[name] for name in wanted if name in found}
 
 
+def open_as_topics(
+    path: str | Path, robot: Robot, episodes: Container[int] | None = None
+) -> Bag | DatasetTopics:
+    """Open a recording as messages. A data set gives its first episode, or `episodes`."""
+    recording = open_recording(path)
+    try:
+        if isinstance(recording, Dataset):
+            return DatasetTopics(recording, DatasetFit(recording.meta, robot), episodes)
+        recording.clips(episodes, ())  # refuses --episodes
+        return recording
+    except BaseException:
+        recording.close()
+        raise
+
+
 def _find(names: Sequence[str], feature: Feature) -> list[int]:
     """Return the column of each name, with or without `.pos`, or [] unless all are there."""
-    known = [name.removesuffix(".pos") for name in feature.names]
-    bare = [name.removesuffix(".pos") for name in names]
+    known = [bare_name(name) for name in feature.names]
+    bare = [bare_name(name) for name in names]
     return [known.index(name) for name in bare] if {*bare} <= {*known} else []
 
 

@@ -5,7 +5,7 @@ a `Finding` whose kind is the value of `ignore_checks` that accepts it. One that
 contradiction: the set-up cannot be right, so chunks are not control_ready.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,8 +20,7 @@ from vla_ros.core.policy_info import PolicyInfo, camera_keys, short_camera_name
 from vla_ros.core.status import Level
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.columns import JOINT, Column
-from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.robot import Robot
 
 _TARGETS = (Space.JOINT_POSITION, Space.TOOL_POSITION)
 _RATES = (Space.JOINT_VELOCITY, Space.TRANSLATION_DELTA, Space.ROTATION_DELTA)
@@ -45,17 +44,16 @@ def judge(mismatch: Finding, ignored: Collection[str]) -> Finding:
     return mismatch
 
 
-def find_mismatches(
-    settings: PolicyNodeSettings, info: PolicyInfo, layout: ChunkLayout, training: Training
-) -> list[Finding]:
-    found = list(_cameras(settings, info, training))
-    rate = settings.control_rate
+def find_mismatches(layout: ChunkLayout, info: PolicyInfo, training: Training) -> list[Finding]:
+    robot = layout.described
+    found = list(_cameras(robot, info, training))
+    rate = robot.control_rate
     if rate and training.rate and not is_same_rate(rate, training.rate):
         text = f"`control_rate` is {rate:g} Hz, but the data set has {training.rate:g}."
         found.append(Finding("", "rate", text))
     if layout.gaps:  # the columns' spaces and units are not known yet
         return found
-    stated = {name for name, each in settings.action.items() if each.space}
+    stated = {name for name, each in robot.action_entries.items() if each.space}
     joints = [*{c.source.part for c in layout.state if c.source and c.source.kind == JOINT}]
     return [
         *found,
@@ -65,16 +63,11 @@ def find_mismatches(
         *_meanings("action_space", layout.actions, training.action_names, joints, stated),
         *_targets(layout, training),
         *_rates(layout, training),
-        *_limits(settings, layout.state, training, layout.urdf),
+        *_limits(robot, layout.state, training),
     ]
 
 
-def _limits(
-    settings: PolicyNodeSettings,
-    state: Sequence[Column],
-    training: Training,
-    urdf: Mapping[str, UrdfJoint],
-) -> Iterator[Finding]:
+def _limits(robot: Robot, state: Sequence[Column], training: Training) -> Iterator[Finding]:
     """The robot made the training data, so in ROS units it must lie within the URDF's limits."""
     if not training.state:
         return
@@ -83,7 +76,7 @@ def _limits(
         source = column.source
         if not source or (source.kind, source.quantity) != (JOINT, "position"):
             continue
-        joint = urdf.get(settings.joint_source(column.name)[1]) or urdf.get(source.part)
+        joint = robot.in_urdf(column.name)
         if not joint or joint.lower is None or joint.upper is None or joint.lower >= joint.upper:
             continue
         mean, low, high = known.mean[index], known.low[index], known.high[index]
@@ -102,10 +95,8 @@ def _limits(
             yield Finding("", "limits", text, Level.WARN if is_inside else Level.ERROR)
 
 
-def _cameras(
-    settings: PolicyNodeSettings, info: PolicyInfo, training: Training
-) -> Iterator[Finding]:
-    given, trained = camera_keys(info, settings.cameras), training.cameras
+def _cameras(robot: Robot, info: PolicyInfo, training: Training) -> Iterator[Finding]:
+    given, trained = camera_keys(info, robot.camera_names), training.cameras
     if trained and (untrained := [key for key in given if key not in trained]):
         yield Finding(
             "",

@@ -10,7 +10,8 @@ from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.status import Level
 from vla_ros.core.units import to_ns
-from vla_ros.robot.columns import TOOL_QUANTITIES, Column
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
+from vla_ros.robot.columns import Column
 
 _SAMPLES = 64  # pixels that are read along a frame's longer side, at least
 _FLAT = 3.0  # grey levels of deviation, which sensor noise alone reaches

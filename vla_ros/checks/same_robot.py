@@ -1,25 +1,28 @@
 """Validate a checkpoint that is to replace the running one."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from vla_ros.checks.training_monitor import TrainingMonitor
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.robot.chunk_layout import ChunkLayout
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.settings.policy import PolicySettings
 
 
-def check_same_robot(running: ChunkLayout, settings: PolicyNodeSettings, info: PolicyInfo) -> None:
+def check_same_robot(
+    running: ChunkLayout, settings: PolicySettings, ignored: Collection[str], info: PolicyInfo
+) -> None:
     """Raise unless the new policy fits the robot's parameters as well as the running one does."""
     if settings.parsed_placement.is_remote:
         raise SettingsError(
             f"The server at {settings.placement} chooses its own checkpoint. Start it with the "
             "other one, or also set a local `placement`."
         )
-    layout = ChunkLayout(settings, info)
+    layout = ChunkLayout(running.robot, info)
     if running.control_ready and layout.gaps:
         raise SettingsError(f"Its chunks would not be control_ready: {'; '.join(layout.gaps)}.")
-    contradictions = TrainingMonitor(settings, info, layout).contradictions
+    contradictions = TrainingMonitor(layout, info, ignored).contradictions
     if running.control_ready and contradictions:
         raise SettingsError(f"Its chunks would not be control_ready. {contradictions[0]}")
     for what, before, after in (

@@ -16,8 +16,8 @@ from vla_ros.core.observation import Array
 from vla_ros.core.status import Level
 from vla_ros.recordings.stream import Arrival, resolve_topic
 from vla_ros.robot.columns import JOINT, Column, policy_state
-from vla_ros.sensing.state import StateReader
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.robot import Robot
+from vla_ros.robot.sensors import Sensors
 
 _FROZEN = 0.05  # of the training data's standard deviation
 _FITS = 0.25  # of `StateRange.excess`
@@ -42,14 +42,14 @@ class JointComparison:
 class StateSurvey:
     """The statistics of each state column as the policy would get it, in the policy's units."""
 
-    def __init__(self, columns: Sequence[Column], settings: PolicyNodeSettings) -> None:
-        self.columns, self._reader = columns, StateReader(columns, settings, resolve_topic)
-        self.topics = list(self._reader.topics)
+    def __init__(self, robot: Robot, columns: Sequence[Column]) -> None:
+        self.columns, self._sensors = columns, Sensors(robot, columns, resolve_topic)
+        self.topics = list(self._sensors.topics)
         self.spreads = [Spread() for _ in columns]
-        self.joint_names = {settings.joint_source(column.name)[1] for column in columns}
+        self.joint_names = {name for column in columns for name in robot.ros_names(column.name)}
 
     def add(self, arrival: Arrival) -> None:
-        if values := self._reader.values_in(arrival.topic, arrival.message):
+        if values := self._sensors.values_in(arrival.topic, arrival.message):
             for spread, value in zip(self.spreads, policy_state(self.columns, values), strict=True):
                 spread.add(float(value))
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vla_ros.core.observation import Array
-from vla_ros.core.policy_info import PolicyInfo, matching_cameras, training_record
+from vla_ros.core.policy_info import PolicyInfo, training_record
 from vla_ros.families.registry import find_family
 from vla_ros.recordings.dataset_meta import DatasetMeta, Feature
+from vla_ros.robot.camera_names import match_cameras, same_name
 from vla_ros.robot.columns import Column
 
 
@@ -117,8 +118,7 @@ def _feature(known: Distribution | None, names: tuple[str, ...]) -> Feature:
 
 def _dataset_cameras(info: PolicyInfo, dataset: DatasetMeta) -> dict[str, str]:
     """Pair the policy's cameras with the data set's, or none where that is not certain."""
-    found = {key: matching_cameras(key, dataset.cameras) for key in info.cameras}
-    named = {key: matches[0] for key, matches in found.items() if len(matches) == 1}
+    named = match_cameras(info.cameras, dataset.cameras, same_name)
     family = find_family(info.family)
     if not named and family and family.has_camera_slots:
         return dict.fromkeys(info.cameras[: len(dataset.cameras)], "")

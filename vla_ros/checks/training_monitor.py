@@ -1,6 +1,6 @@
 """The policy node's running comparison of its set-up and its inputs with the training data."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,17 +13,16 @@ from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Observation
 from vla_ros.core.policy_info import PolicyInfo, camera_keys
 from vla_ros.robot.chunk_layout import ChunkLayout
-from vla_ros.settings.node import PolicyNodeSettings
 
 
 class TrainingMonitor:
-    """Keeps the mismatches with training, except for the kinds in `ignore_checks`."""
+    """Keeps the mismatches with training, except for the kinds that are `ignored`."""
 
-    def __init__(self, settings: PolicyNodeSettings, info: PolicyInfo, layout: ChunkLayout) -> None:
-        self._settings, self._layout, training = settings, layout, Training.gather(info)
+    def __init__(self, layout: ChunkLayout, info: PolicyInfo, ignored: Collection[str]) -> None:
+        self._ignored, self._layout, training = ignored, layout, Training.gather(info)
         self._range = None if layout.gaps else StateRange.of(layout.state, training)
-        self._pictures = picture_monitors(settings, info, layout, training)
-        self._of_setup = self._unless_ignored(find_mismatches(settings, info, layout, training))
+        self._pictures = picture_monitors(layout, info, training)
+        self._of_setup = self._unless_ignored(find_mismatches(layout, info, training))
         self._of_state: list[Finding] = []
 
     @property
@@ -55,7 +54,7 @@ class TrainingMonitor:
     @property
     def is_blind(self) -> bool:
         """Whether every camera was flat or frozen in the last observation."""
-        if "cameras" in self._settings.ignore_checks or not self._pictures:
+        if "cameras" in self._ignored or not self._pictures:
             return False
         return all(monitor.is_blind for monitor in self._pictures.values())
 
@@ -73,16 +72,15 @@ class TrainingMonitor:
             self._of_state = self._unless_ignored(self._range.compare(newest))
 
     def _unless_ignored(self, found: Iterable[Finding]) -> list[Finding]:
-        return [judge(each, ()) for each in found if each.kind not in self._settings.ignore_checks]
+        return [judge(each, ()) for each in found if each.kind not in self._ignored]
 
 
 def picture_monitors(
-    settings: PolicyNodeSettings, info: PolicyInfo, layout: ChunkLayout, training: Training
+    layout: ChunkLayout, info: PolicyInfo, training: Training
 ) -> dict[str, PictureMonitor]:
     """Make a monitor for each name in `cameras`."""
+    cameras = layout.robot.cameras
     return {
-        name: PictureMonitor(
-            settings.camera_settings(name).topic, layout.state, training.frame_sizes.get(key, ())
-        )
-        for name, key in zip(settings.cameras, camera_keys(info, settings.cameras), strict=True)
+        name: PictureMonitor(cameras[name].topic, layout.state, training.frame_sizes.get(key, ()))
+        for name, key in zip(cameras, camera_keys(info, cameras), strict=True)
     }

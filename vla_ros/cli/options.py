@@ -1,6 +1,7 @@
 """Arguments and output that several commands share."""
 
 import argparse
+import dataclasses
 import json
 import math
 import re
@@ -9,11 +10,14 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from vla_ros.core.signals import handling_stop_signals
 from vla_ros.settings.node import PolicyNodeSettings
-from vla_ros.settings.parameter_file import read_settings
+from vla_ros.settings.parameter_file import read_outputs, read_settings
+
+if TYPE_CHECKING:
+    from vla_ros.robot.robot import Robot
 
 Number = TypeVar("Number", int, float)
 
@@ -39,6 +43,14 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
         metavar="NAME:=VALUE",
         help="override a parameter; may be repeated",
     )
+
+
+def robot_from(arguments: argparse.Namespace) -> "Robot":
+    """Read the robot as the policy node sees it, with the executor's outputs."""
+    from vla_ros.robot.robot import Robot
+
+    outputs = read_outputs(arguments.params_file, arguments.param)
+    return dataclasses.replace(Robot.from_settings(settings_from(arguments)), outputs=outputs)
 
 
 def settings_from(arguments: argparse.Namespace) -> PolicyNodeSettings:

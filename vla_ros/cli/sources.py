@@ -11,11 +11,11 @@ from vla_ros.cli import options
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.user_files import user_path
-from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_parameters
 
 if TYPE_CHECKING:
     from vla_ros.recordings.stream import MessageStream
+    from vla_ros.robot.robot import Robot
 
 _LIVE_SECONDS = 5.0
 
@@ -42,26 +42,27 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 
 
 def completed_by_dataset(
-    arguments: argparse.Namespace, settings: PolicyNodeSettings, info: PolicyInfo
-) -> PolicyNodeSettings:
-    """If --bag is a data set, take from it what the settings leave unset."""
+    arguments: argparse.Namespace, robot: "Robot", info: PolicyInfo
+) -> "Robot":
+    """If --bag is a data set, take from it what the parameters leave unset."""
     from vla_ros.checks.dataset_fit import DatasetFit
     from vla_ros.recordings.opening import open_recording
 
     if not arguments.bag:
-        return settings
+        return robot
     with open_recording(arguments.bag) as recording:
-        return DatasetFit(recording.meta, settings, info).settings if recording.meta else settings
+        return DatasetFit(recording.meta, robot, info).robot if recording.meta else robot
 
 
 def open_source(
-    arguments: argparse.Namespace, settings: PolicyNodeSettings | None = None
+    arguments: argparse.Namespace, robot: "Robot | None" = None
 ) -> "AbstractContextManager[MessageStream]":
-    """Open --bag, or else listen to the live topics. With `settings`, it may be a data set."""
+    """Open --bag, or else listen to the live topics. With a `robot`, it may be a data set."""
     if arguments.bag:
-        from vla_ros.recordings.opening import open_as_topics, open_bag
+        from vla_ros.checks.dataset_fit import open_as_topics
+        from vla_ros.recordings.opening import open_bag
 
-        return open_as_topics(arguments.bag, settings) if settings else open_bag(arguments.bag)
+        return open_as_topics(arguments.bag, robot) if robot else open_bag(arguments.bag)
     from vla_ros.ros.clients.live_graph import live_graph
 
     seconds = arguments.duration if arguments.duration < math.inf else _LIVE_SECONDS

@@ -2,11 +2,8 @@
 
 import enum
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import numpy as np
 
 from vla_ros.core.observation import Array
 
@@ -50,34 +47,6 @@ class Chunk:
     sequence: int = 0
     extras: Mapping[str, str] = field(default_factory=dict)
     foresight: Mapping[str, Array] = field(default_factory=dict)
-
-    def to_message(self, build: Callable[..., Any]) -> Any:
-        """The ActionChunk message. `build(type, **fields)` makes rclpy's messages, or a bag's."""
-
-        def timed(kind: str, nanoseconds: int) -> Any:
-            seconds, rest = divmod(int(nanoseconds), 10**9)
-            return build(f"builtin_interfaces/msg/{kind}", sec=seconds, nanosec=rest)
-
-        stamp, pair = timed("Time", self.stamp), "diagnostic_msgs/msg/KeyValue"
-        return build(
-            "vla_ros/msg/ActionChunk",
-            header=build("std_msgs/msg/Header", stamp=stamp, frame_id=self.frame_id),
-            stream_id=self.stream_id,
-            sequence=self.sequence,
-            start=timed("Time", self.start),
-            valid_until=timed("Time", self.valid_until),
-            step=timed("Duration", self.step),
-            names=list(self.names),
-            spaces=np.array(self.spaces, np.uint8),
-            horizon=len(self.actions),
-            actions=self.actions.astype(np.float32).ravel(),
-            control_ready=self.control_ready,
-            task=self.task,
-            policy=self.policy,
-            placement=self.placement,
-            inference_time=timed("Duration", self.inference_time),
-            extras=[build(pair, key=key, value=value) for key, value in self.extras.items()],
-        )
 
 
 class Stream:

@@ -17,6 +17,7 @@ from vla_ros.demo import reach
 from vla_ros.demo.film import Film
 from vla_ros.demo.referee import summarize
 from vla_ros.demo.ros.reaching import ReachingDemo, reaching_demo
+from vla_ros.robot.robot import Robot
 from vla_ros.rollouts.topics import recorded_topics
 from vla_ros.settings.parameter_file import read_parameters, read_settings
 
@@ -37,7 +38,7 @@ def run(arguments: argparse.Namespace, domain: str, say: Callable[[str], None]) 
     """Run the episodes, print progress through `say`, and return the `--json` report."""
     parameters = _write_parameters(arguments)
     values = read_parameters(str(parameters), arguments.param)
-    topics = recorded_topics(values, "vla_executor")
+    topics = recorded_topics(Robot.from_parameters(values), "vla_policy", "vla_executor")
     bag, gif = parameters.with_suffix(".mcap"), parameters.with_suffix(".gif")
     say(_INTRODUCTION.format(domain=domain))
     episodes, film = [], Film()

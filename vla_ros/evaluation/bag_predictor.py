@@ -8,7 +8,7 @@ import numpy as np
 
 from vla_ros.core.errors import BagError, SettingsError
 from vla_ros.core.input_limits import check_task
-from vla_ros.core.observation import Observation
+from vla_ros.core.report import Mode
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.evaluation.ground_truth import GroundTruth
 from vla_ros.evaluation.metrics import Json
@@ -16,11 +16,13 @@ from vla_ros.evaluation.plan import PlannedPolicy
 from vla_ros.evaluation.predicted_chunk import PredictedChunk
 from vla_ros.evaluation.predictor import Predictor, finding_json
 from vla_ros.recordings.bag import Bag
-from vla_ros.recordings.message_types import ACTION_CHUNK
 from vla_ros.recordings.recording import Clip
-from vla_ros.recordings.replay import Replay, sensor_topics
+from vla_ros.recordings.replay import Replay
 from vla_ros.recordings.stream import Arrival, missing_topics, resolve_topic, topics_of
+from vla_ros.robot.codecs.action_chunk import ACTION_CHUNK
+from vla_ros.robot.codecs.executor_state import EXECUTOR_STATE
 from vla_ros.runtime.base_policy import Policy
+from vla_ros.sensing.observer import Observed
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.sensing.timeline import is_clock_jump
 
@@ -33,16 +35,24 @@ class BagPredictor(Predictor):
     ) -> None:
         super().__init__(clip, planned, horizon, period, bag.duration)
         self._bag, plan = bag, planned.plan
-        settings, info, layout = planned.settings, planned.info, planned.layout
-        self._truth = GroundTruth(settings, layout, plan.actions, list(plan.outputs.values()))
-        if fault := missing_topics(bag, self._truth.topics | sensor_topics(settings, info)):
+        self._truth = GroundTruth(planned.layout, plan.actions)
+        self._replay = Replay(
+            bag,
+            planned.robot,
+            planned.info,
+            period,
+            plan.start,
+            task=plan.settings.task,
+            allow_empty_task=plan.settings.allow_empty_task,
+        )
+        if fault := missing_topics(bag, self._truth.topics | self._replay.sensor_topics):
             raise BagError(" ".join([f"{bag.path}: {fault}", *bag.warnings]))
         if plan.start > bag.duration:
             raise BagError(f"{bag.path} lasts {bag.duration:.1f} s. Give an earlier --start.")
-        self._replay = Replay(bag, settings, info, period, plan.start)
         self._dropped = self._replay.dropped
-        has_task_topic = resolve_topic(settings.task_topic) in self._replay.topics
+        has_task_topic = resolve_topic(planned.robot.task_topic) in self._replay.topics
         self._chunk_topics = [] if has_task_topic else topics_of(bag, [ACTION_CHUNK])[:1]
+        self._state_topics = topics_of(bag, [EXECUTOR_STATE]) if plan.actions else []
         self._waiting: deque[PredictedChunk] = deque()
 
     def _chunks(self, policy: Policy) -> Iterator[PredictedChunk]:
@@ -52,7 +62,14 @@ class BagPredictor(Predictor):
         if self._chunk_topics:
             with closing(bag.messages(self._chunk_topics)) as recorded:
                 any(map(self._take_task, recorded))
-        topics = {*self._replay.topics, *truth.topics, *self._chunk_topics}
+        # Likewise, the first commands may precede the first state that says how to read them.
+        for topic in self._state_topics:
+            with closing(bag.messages([topic])) as states:
+                for state in states:
+                    truth.commands.note_outputs(state.message)
+                    if state.message.mode == Mode.PLAYING:
+                        break
+        topics = {*self._replay.topics, *truth.topics, *self._chunk_topics, *self._state_topics}
         with closing(bag.messages(topics)) as arrivals:
             for arrival in arrivals:
                 if is_clock_jump(latest, arrival.now, plan.settings.max_age):
@@ -61,12 +78,14 @@ class BagPredictor(Predictor):
                 latest, ended = arrival.now, arrival.elapsed > plan.end
                 if ended and not self._waiting:
                     break
+                if arrival.topic in self._state_topics:
+                    truth.commands.note_outputs(arrival.message)
                 if arrival.topic in truth.topics:
                     truth.feed(arrival, bag.topics[arrival.topic].message_type)
                 if arrival.topic in self._chunk_topics:
                     self._take_task(arrival)
-                if not ended and (observation := self._replay.step(arrival)):
-                    self._observe(policy, observation, arrival)
+                if not ended and (observed := self._replay.step(arrival)):
+                    self._observe(policy, observed, arrival)
                 yield from self._completed(latest)
                 needed = self._waiting[0].stamp if self._waiting else latest
                 truth.forget_before(needed - 2 * max_age)
@@ -82,10 +101,10 @@ class BagPredictor(Predictor):
                 return True
         return False
 
-    def _observe(self, policy: Policy, observation: Observation, arrival: Arrival) -> None:
+    def _observe(self, policy: Policy, observed: Observed, arrival: Arrival) -> None:
+        observation, measured = observed.observation, observed.measured
         if not (prediction := self._predict(policy, observation)):
             return
-        measured = self._replay.observer.last_measured
         predicted = self._planned.layout.to_ros(prediction.actions, measured)[: self._horizon]
         chunk = PredictedChunk(
             stream_id=self._replay.stream_id,

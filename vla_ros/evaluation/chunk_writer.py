@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-import numpy as np
-
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.predicted_chunk import PredictedChunk
 from vla_ros.evaluation.step_table import compared_label
 from vla_ros.recordings.mcap_writer import McapWriter
-from vla_ros.recordings.message_types import JOINT_STATE, new_header, new_message, serialize
+from vla_ros.recordings.message_types import empty_message, new_message, serialize
 from vla_ros.robot.chunk_layout import Inference
+from vla_ros.robot.codecs.action_chunk import build_chunk
+from vla_ros.robot.codecs.joint_state import JOINT_STATE, JointValues
 
 _PREFIX = "/vla_eval"
 
@@ -47,7 +47,7 @@ class ChunkWriter:
                 sequence=self._sequence,
                 control_ready=self._in_ros_units,
             )
-            self._write(f"{prefix}/action_chunk", whole.stamp, whole.to_message(new_message))
+            self._write(f"{prefix}/action_chunk", whole.stamp, build_chunk(whole, new_message))
 
     def finish(self) -> None:
         self._write_played_rows(until=0)
@@ -66,8 +66,9 @@ class ChunkWriter:
             if row and start < until <= stamp + self._step // 2:
                 break
             for topic, rows in curves.items():
-                fields = rows[row], np.zeros(0), np.zeros(0)
-                state = new_message(JOINT_STATE, new_header(stamp), names, *fields)
+                JointValues(stamp, names, {"position": rows[row]}).fill(
+                    state := empty_message(JOINT_STATE)
+                )
                 self._write(topic, stamp, state)
 
     def _write(self, topic: str, stamp: int, message: Any) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from vla_ros.recordings.dataset import Dataset
 from vla_ros.recordings.dataset_meta import EPISODE_SPACING, DatasetMeta
 from vla_ros.recordings.recording import Clip
 from vla_ros.robot.columns import Source
+from vla_ros.robot.robot import Robot
 from vla_ros.runtime.base_policy import Policy
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.settings.node import PolicyNodeSettings
@@ -37,11 +39,13 @@ class DatasetPolicy(PlannedPolicy):
     ) -> None:
         if plan.actions:
             raise SettingsError("--actions names topics, and a data set has none. Remove it.")
-        self.fit = _fit_dataset(meta, given, info)
-        super().__init__(name, plan, self.fit.settings, info)
+        self.fit = _fit_dataset(meta, plan.robot, info)
+        # Another project's server is told the state's width, which `joints` gives.
+        settings = replace(given, joints=self.fit.robot.state_names)
+        super().__init__(name, plan, settings, info, self.fit.robot)
         self.cameras = self.fit.cameras
         self.warnings += self.fit.warnings
-        if not self.settings.action_space:
+        if not self.robot.action_space:
             self.warnings.append(
                 "The data set's actions do not look like its state, so the baseline repeats the "
                 "last action. If they are deltas or velocities, set `action_space`."
@@ -64,7 +68,7 @@ class EpisodePredictor(Predictor):
         self, dataset: Dataset, clip: Clip, planned: DatasetPolicy, horizon: int, period: float
     ) -> None:
         self._episode = episode = dataset.episode(clip.episode or 0)
-        plan, step = planned.plan, planned.settings.step
+        plan, step = planned.plan, planned.robot.step
         super().__init__(clip, planned, horizon, period, len(episode) * step)
         self._states = episode.states[:, planned.fit.state_columns]
         self._actions = episode.actions[:, planned.fit.action_columns]
@@ -95,7 +99,7 @@ class EpisodePredictor(Predictor):
                 yield PredictedChunk(
                     stream_id=stream_id,
                     stamp=observation.stamp_ns,
-                    time=row * self._planned.settings.step,
+                    time=row * self._planned.robot.step,
                     task=observation.task,
                     latency=prediction.timings["total"],
                     predicted=prediction.actions[:horizon, : recorded.shape[1]].astype(np.float64),
@@ -125,12 +129,12 @@ class EpisodePredictor(Predictor):
             name: [episode.frame(key, earlier) for earlier in history(info.history)]
             for name, key in self._planned.cameras.items()
         }
-        stamp = (episode.index + 1) * EPISODE_SPACING + to_ns(row * settings.step)
+        stamp = (episode.index + 1) * EPISODE_SPACING + to_ns(row * self._planned.robot.step)
         return Observation(images, state, task, stamp)
 
     def _holding_still(self, row: int) -> Array:
         """Return the baseline [columns]. A column of unknown meaning repeats its last action."""
-        sources = map(Source.named, self._planned.settings.joints)
+        sources = map(Source.named, self._planned.robot.state_names)
         measured = dict(zip(sources, self._states[row], strict=True))
         still = self._actions[row - 1].copy() if row else np.full(self._actions.shape[1], np.nan)
         for index, column in enumerate(self._planned.layout.actions):
@@ -151,11 +155,11 @@ class EpisodePredictor(Predictor):
         return {"rejected_messages": [], "warnings": self._warnings}
 
 
-def _fit_dataset(meta: DatasetMeta, settings: PolicyNodeSettings, info: PolicyInfo) -> DatasetFit:
+def _fit_dataset(meta: DatasetMeta, robot: Robot, info: PolicyInfo) -> DatasetFit:
     if not meta.action.key or (info.state_width and not meta.state.key):
         missing = "observation.state" if meta.action.key else "action"
         raise SettingsError(f"The data set has no feature `{missing}`. Join its parts into one.")
-    fit = DatasetFit(meta, settings, info)
+    fit = DatasetFit(meta, robot, info)
     widths = {
         "state": (len(fit.state_columns), info.state_width if info.state_width_known else 0),
         "action": (len(fit.action_columns), info.action_width if info.robot_units else 0),

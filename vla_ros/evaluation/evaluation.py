@@ -38,7 +38,7 @@ class Evaluation:
             except SettingsError as error:
                 raise SettingsError(f"{name}: {error}" if plan.compared else str(error)) from None
         self.first = first = self.policies[0]
-        self.layout, self.step = first.layout, first.settings.step
+        self.layout, self.step = first.layout, first.robot.step
         self.units, self.turns = first.units, first.turns
         for other in self.policies:
             if (other.layout.names, other.layout.spaces) != (self.layout.names, self.layout.spaces):

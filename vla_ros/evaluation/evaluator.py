@@ -42,7 +42,7 @@ class Evaluator:
                 "changed since the evaluation began. Name a checkpoint that training does not "
                 "replace."
             )
-        policy.warm_up(planned.settings.cameras, planned.settings.task)
+        policy.warm_up(planned.robot.camera_names, planned.settings.task)
         return policy
 
     def evaluate(self, job: Job, folder: Path, on_progress: Progress = lambda done: None) -> str:

@@ -10,15 +10,17 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_ns
-from vla_ros.evaluation.commands import COMMAND_TYPES, CommandReader, Samples, sample_stamp
 from vla_ros.evaluation.metrics import short_way
 from vla_ros.evaluation.track import Track
 from vla_ros.recordings.stream import Arrival, resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout
-from vla_ros.robot.columns import JOINT, TOOL, TOOL_QUANTITIES, Column, Source, as_trained
-from vla_ros.sensing.state import StateReader
-from vla_ros.settings.executor import OutputSettings
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.codecs import command_readers
+from vla_ros.robot.codecs.codec import header_stamp
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
+from vla_ros.robot.columns import JOINT, TOOL, Column, Source, as_trained
+from vla_ros.robot.commands import CommandReader, Samples
+from vla_ros.robot.robot import Robot
+from vla_ros.robot.sensors import Sensors
 
 ABSOLUTE_SPACES = (Space.JOINT_POSITION, Space.GRIPPER, *TOOL_QUANTITIES)
 """Spaces in which holding still repeats the state. In the others it is zero."""
@@ -30,26 +32,21 @@ class GroundTruth:
     Values are in ROS units, and times in nanoseconds.
     """
 
-    def __init__(
-        self,
-        settings: PolicyNodeSettings,
-        layout: ChunkLayout,
-        actions: Sequence[str],
-        outputs: Sequence[OutputSettings] = (),
-    ) -> None:
-        self._settings, self._step = settings, to_ns(settings.step)
-        self._max_age, self._actions = to_ns(settings.max_age), layout.actions
-        self._commands = CommandReader(settings, layout.actions, outputs)
-        self.topics: dict[str, tuple[str, ...]] = {resolve_topic(t): COMMAND_TYPES for t in actions}
+    def __init__(self, layout: ChunkLayout, actions: Sequence[str]) -> None:
+        self._robot = robot = layout.robot
+        self._step = layout.step
+        self._max_age, self._actions = to_ns(robot.timing.max_age), layout.actions
+        self.commands = CommandReader(robot, layout.actions)
+        self.topics = {resolve_topic(topic): tuple(command_readers()) for topic in actions}
         self._tools = [c for c in layout.actions if c.source and c.source.kind == TOOL]
-        measured = [] if actions else _measured_columns(layout.actions, settings)
-        self._state = StateReader(measured, settings, resolve_topic)
+        measured = [] if actions else _measured_columns(layout.actions, robot)
+        self._state = Sensors(robot, measured, resolve_topic)
         as_positions = [
             replace(column, source=replace(column.source, quantity="position"))
             for column in measured
             if column.source and column.space == Space.JOINT_VELOCITY
         ]
-        self._positions = StateReader(as_positions, settings, resolve_topic)
+        self._positions = Sensors(robot, as_positions, resolve_topic)
         self.topics.update({topic: (kind,) for topic, kind in self._state.topics.items()})
         # What a row commands shows in the state only once its step is over.
         self._lead = 0 if actions else self._step
@@ -73,7 +70,7 @@ class GroundTruth:
         if arrival.topic in self._state.topics:
             found = self._state_samples(arrival)
         else:
-            found = self._commands.read(arrival, message_type)
+            found = self.commands.read(arrival.topic, message_type, arrival.message, arrival.now)
         for samples in found:
             tracks = self._integrals if samples.are_positions else self._tracks
             values = samples.values
@@ -97,10 +94,10 @@ class GroundTruth:
     def chunk(self, stamp: int, horizon: int) -> Array:
         """Return the recorded actions from `stamp`, [horizon, columns], with NaN for none."""
         # Not a sum of rounded steps, which would drift off the recording's own samples.
-        edges = stamp + np.rint(np.arange(horizon + 1) * self._settings.step * 1e9).astype(np.int64)
+        edges = stamp + np.rint(np.arange(horizon + 1) * self._robot.step * 1e9).astype(np.int64)
         columns = {name: track.at(edges[:-1] + self._lead) for name, track in self._tracks.items()}
         for name, track in self._integrals.items():
-            derived = short_way(np.diff(track.at(edges)), track.turn) / self._settings.step
+            derived = short_way(np.diff(track.at(edges)), track.turn) / self._robot.step
             columns[name] = np.where(np.isnan(columns[name]), derived, columns[name])
         return np.stack(list(columns.values()), axis=1)
 
@@ -122,7 +119,7 @@ class GroundTruth:
             return ""
         if not self.topics:
             return "These actions are not joint states. To score them, name a topic in --actions."
-        names = self._commands.other_names
+        names = self.commands.other_names
         others = f" Other names there: {listing(names)}." if names else ""
         return (
             f"Nothing on {listing(self.topics)} gives {listing(missing)}, which goes unscored."
@@ -142,8 +139,8 @@ class GroundTruth:
 
     def _state_samples(self, arrival: Arrival) -> list[Samples]:
         topic, message = arrival.topic, arrival.message
-        self._commands.note_names(getattr(message, "name", ()))
-        stamp = sample_stamp(message, arrival.now, self._settings)
+        self.commands.note_names(getattr(message, "name", ()))
+        stamp = self._robot.timing.plausible_stamp(header_stamp(message), arrival.now)
         return [
             Samples(stamp, self._state.values_in(topic, message)),
             Samples(stamp, self._positions.values_in(topic, message), are_positions=True),
@@ -155,9 +152,9 @@ class GroundTruth:
         return {**values, **{column.name: value for column, value in trained}}
 
 
-def _measured_columns(actions: Sequence[Column], settings: PolicyNodeSettings) -> list[Column]:
+def _measured_columns(actions: Sequence[Column], robot: Robot) -> list[Column]:
     """Return the actions of the parts that the state measures. One joint stands for all joints."""
-    parts = {Source.named(name).part for name in settings.joints}
+    parts = {Source.named(name).part for name in robot.state_names}
     sources = [(column, column.source) for column in actions if column.source]
     has_joints = any(source.kind == JOINT and source.part in parts for _, source in sources)
     return [

@@ -8,7 +8,7 @@ import jinja2
 
 from vla_ros.core.observation import Array
 from vla_ros.evaluation import charts
-from vla_ros.sensing.images import encode_image
+from vla_ros.robot.codecs.image import encode_image
 
 
 def figure(value: float | None, scale: float = 1.0) -> str:

@@ -1,6 +1,7 @@
 """The settings and options of an evaluation, and their validation against its checkpoints."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.policy_info import Origin, PolicyInfo
 from vla_ros.evaluation.policies import every_checkpoint, overrides_per_policy, training_step
 from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.robot import Robot
 from vla_ros.settings.declaration import declarations
 from vla_ros.settings.executor import OutputSettings
 from vla_ros.settings.node import PolicyNodeSettings
@@ -65,6 +67,10 @@ class Plan:
         outputs = read_outputs(file, overrides)
         return cls(policies[0], tuple(policies[1:]), outputs=outputs, **options)
 
+    @functools.cached_property
+    def robot(self) -> Robot:
+        return dataclasses.replace(Robot.from_settings(self.settings), outputs=self.outputs)
+
     @property
     def policies(self) -> list[PolicyNodeSettings]:
         return [self.settings, *self.compared]
@@ -96,12 +102,18 @@ class PlannedPolicy:
     in_ros_units = True
 
     def __init__(
-        self, name: str, plan: Plan, settings: PolicyNodeSettings, info: PolicyInfo
+        self,
+        name: str,
+        plan: Plan,
+        settings: PolicyNodeSettings,
+        info: PolicyInfo,
+        robot: Robot | None = None,
     ) -> None:
         self.name, self.plan, self.settings, self.info = name, plan, settings, info
+        self.robot = robot or plan.robot
         self.is_local = Origin.of(info) is Origin.CHECKPOINT
         self.training_step = training_step(settings.checkpoint) if self.is_local else None
-        self.layout = layout = ChunkLayout(settings, info)
+        self.layout = layout = ChunkLayout(self.robot, info)
         if layout.gaps and (self.in_ros_units or not info.robot_units):
             raise SettingsError(
                 f"The actions cannot be compared with a recording: {'; '.join(layout.gaps)}. "

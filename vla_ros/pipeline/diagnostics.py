@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from vla_ros.checks.training_monitor import TrainingMonitor
+from vla_ros.core.finding import Finding
 from vla_ros.core.placement import Placement
 from vla_ros.core.status import Level, Status
 from vla_ros.core.throttle import Throttle
 from vla_ros.runtime.supervisor import Supervisor
 from vla_ros.sensing.observer import Observer
-from vla_ros.sensing.problem import Problem
 
 _STARTUP_GRACE = 2.0  # seconds that discovery may take, without warnings of silent topics
 _BLIND = (
@@ -37,8 +37,8 @@ class Reporter:
         if self._throttle.allows(key):
             logger.warning(message)
 
-    def warn_of(self, problem: Problem) -> None:
-        self.warn((problem.source, problem.kind), str(problem))
+    def warn_of(self, problem: Finding) -> None:
+        self.warn((problem.subject, problem.kind), str(problem))
 
     def note_chunk(self, timings: Mapping[str, float], warnings: list[str]) -> None:
         self.timings = dict(timings)

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,11 +19,9 @@ from vla_ros.core.units import to_seconds
 from vla_ros.pipeline.diagnostics import Reporter
 from vla_ros.pipeline.scheduler import Scheduler
 from vla_ros.robot.chunk_layout import ChunkLayout, Inference
-from vla_ros.robot.columns import Source
-from vla_ros.robot.urdf import read_urdf
+from vla_ros.robot.robot import Robot
 from vla_ros.runtime.supervisor import Result, Supervisor
-from vla_ros.sensing.images import Decoder
-from vla_ros.sensing.observer import CLOCK_JUMP, Observer
+from vla_ros.sensing.observer import CLOCK_JUMP, Observed, Observer
 from vla_ros.settings.node import PolicyNodeSettings
 
 _LOOK_PERIOD = 0.2  # seconds between the looks that a blind policy takes at its cameras
@@ -34,8 +32,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class _Pending:
     stream: Stream
-    timing: Mapping[str, float]
-    measured: Mapping[Source, float]
+    observed: Observed
     observe_seconds: float
     guided: bool
 
@@ -50,17 +47,17 @@ class Pipeline:
     def __init__(
         self,
         settings: PolicyNodeSettings,
+        robot: Robot,
         supervisor: Supervisor,
         resolve: Callable[[str], str] = str,
-        other_encodings: Decoder | None = None,
         *,
         steady: Callable[[], float] = time.monotonic,
     ) -> None:
         self._steady, self._reporter = steady, Reporter(supervisor, steady)
-        self.supervisor, self._resolve, self._other_encodings = supervisor, resolve, other_encodings
+        self.robot, self.supervisor, self._resolve = robot, supervisor, resolve
         self._robot_description = ""
         self._fit_to_policy(settings)
-        supervisor.cameras, supervisor.task = settings.cameras, settings.task
+        supervisor.cameras, supervisor.task = robot.camera_names, settings.task
         self.paused = False
         """Whether inference is suspended, whatever the task is."""
         self._stream: Stream | None = None
@@ -73,14 +70,20 @@ class Pipeline:
     def _fit_to_policy(self, settings: PolicyNodeSettings) -> None:
         """Build all that depends on the checkpoint."""
         self.settings, self._info = settings, (info := self.supervisor.info)
-        self.layout = ChunkLayout(settings, info)
-        self._monitor = TrainingMonitor(settings, info, self.layout)
+        self.layout = ChunkLayout(self.robot, info)
+        self._monitor = TrainingMonitor(self.layout, info, settings.ignore_checks)
         self._observer = Observer(
-            settings, info, self._restart_stream, self._resolve, self._other_encodings
+            self.robot,
+            info,
+            self._restart_stream,
+            self._resolve,
+            task=settings.task,
+            allow_empty_task=settings.allow_empty_task,
         )
         rows = min(settings.rows_to_play, info.horizon)
         self._scheduler = Scheduler(
             settings,
+            self.robot.step,
             rows or info.horizon,
             rows or info.rows_to_play,
             info.history_gap,
@@ -105,7 +108,7 @@ class Pipeline:
     def close(self) -> None:
         """Free the buffered frames, which reference cycles would keep until a full collection."""
         self._observer.clear()
-        self.observation = None
+        self.observation = self._pending = None
 
     def pause(self, now: int) -> None:
         """End the stream, and infer nothing while `paused`."""
@@ -120,13 +123,15 @@ class Pipeline:
 
     def switch(self, settings: PolicyNodeSettings) -> None:
         """Load another placement, precision or checkpoint beside the running policy."""
-        self.supervisor.switch(settings.policy, partial(check_same_robot, self.layout, settings))
+        policy = settings.policy
+        check = partial(check_same_robot, self.layout, policy, settings.ignore_checks)
+        self.supervisor.switch(policy, check)
 
     def set_robot_description(self, content: str) -> None:
         """Compare the columns with the URDF from the robot_description topic."""
         self._robot_description = content
         with contextlib.suppress(SettingsError):  # the executor reports it, and does not move
-            self.layout.compare_urdf(read_urdf(content, "robot_description"))
+            self.layout.compare_urdf(content)
             if self.layout.gaps:
                 self._reporter.warn("robot_description", self._monitor.setup_warnings[0])
 
@@ -198,16 +203,17 @@ class Pipeline:
 
     def _look(self, now: int) -> None:
         """See whether the pictures are back. This needs no task, so it works in a pause too."""
-        if self._steady() >= self._next_look and (observation := self._observer.observe(now)):
+        if self._steady() >= self._next_look and (observed := self._observer.observe(now)):
             self._next_look = self._steady() + _LOOK_PERIOD
-            self._monitor.note(observation)
+            self._monitor.note(observed.observation)
 
     def _observe(self, stream: Stream, now: int) -> None:
         start = self._steady()
         not_before = self._scheduler.not_before(start)
         if not_before is None:
             return
-        if observation := self._observer.observe(now, not_before):
+        if observed := self._observer.observe(now, not_before):
+            observation = observed.observation
             self._monitor.note(observation, is_driven=self._scheduler.is_driving(start))
             for mismatch in (*self._monitor.sensor_warnings, *self._monitor.contradictions):
                 self._reporter.warn(mismatch, str(mismatch))
@@ -217,8 +223,7 @@ class Pipeline:
             if not (self.supervisor.policy and self.supervisor.policy.info.flow_steps):
                 guidance = None  # another project's server has replaced the policy
             seconds = self._steady() - start
-            timing, measured = self._observer.last_timing, self._observer.last_measured
-            self._pending = _Pending(stream, timing, measured, seconds, bool(guidance))
+            self._pending = _Pending(stream, observed, seconds, bool(guidance))
             self.supervisor.submit(observation, guidance)
             self.observation = observation
 
@@ -237,9 +242,9 @@ class Pipeline:
         self._reporter.note_chunk(timings, warnings)
         extras = {
             "guided": str(pending.guided).lower(),
-            **{name: f"{seconds:.4f}" for name, seconds in pending.timing.items()},
+            **{name: f"{seconds:.4f}" for name, seconds in pending.observed.timing.items()},
         }
-        actions = self.layout.to_ros(prediction.actions[: timing.rows], pending.measured)
+        actions = self.layout.to_ros(prediction.actions[: timing.rows], pending.observed.measured)
         inference = Inference(result.family, result.placement, result.precision, timings["total"])
         chunk = self.layout.chunk(stamp, result.observation.task, actions, inference)
         chunk = replace(

@@ -57,16 +57,17 @@ class Scheduler:
     def __init__(
         self,
         settings: PolicyNodeSettings,
+        step: float,
         horizon: int,
         rows_to_play: int,
         history_gap: int,
         flow_steps: int,
     ) -> None:
-        self._settings, self._step = settings, to_ns(settings.step)
+        self._settings, self._step = settings, to_ns(step)
         self._horizon, self._rows_to_play, self._flow_steps = horizon, rows_to_play, flow_steps
         # A single row is one control step, so a faster policy must not replace it early.
-        period = settings.inference_period or (settings.step if horizon == 1 else 0.0)
-        self._pacer = Pacer(settings.step, history_gap, period)
+        period = settings.inference_period or (step if horizon == 1 else 0.0)
+        self._pacer = Pacer(step, history_gap, period)
         self.stop_and_go = settings.pacing == "stop_and_go"
         self._latencies: deque[int] = deque(maxlen=5)
         self._sent: deque[_Sent] = deque(maxlen=4)

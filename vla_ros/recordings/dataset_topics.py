@@ -1,52 +1,48 @@
 """A data set's episodes as the messages that the robot would have published."""
 
 from collections.abc import Collection, Container, Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from vla_ros.checks.dataset_fit import DatasetFit
 from vla_ros.core.errors import BagError
 from vla_ros.core.observation import Array
-from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.recordings.dataset import Dataset, Episode
-from vla_ros.recordings.dataset_meta import EPISODE_SPACING, DatasetMeta
-from vla_ros.recordings.message_types import (
-    IMAGES,
-    JOINT_STATE,
-    STRING,
-    empty_message,
-    new_message,
-    serialize,
-)
+from vla_ros.recordings.dataset_meta import EPISODE_SPACING
+from vla_ros.recordings.message_types import STRING, empty_message, new_message, serialize
 from vla_ros.recordings.storage.base import BagTopic, Record
 from vla_ros.recordings.stream import Arrival, resolve_topic
 from vla_ros.robot.cameras import uncorrect_frame
 from vla_ros.robot.codecs.codec import MessageError
-from vla_ros.robot.codecs.image import fill_image
-from vla_ros.robot.codecs.joint_state import JointValues
+from vla_ros.robot.codecs.image import IMAGES, fill_image
+from vla_ros.robot.codecs.joint_state import JOINT_STATE, JointValues
 from vla_ros.robot.columns import Column
 from vla_ros.robot.parts import topic_parameter
 from vla_ros.robot.robot import Robot
 from vla_ros.robot.sensors import Sensor, Sensors
-from vla_ros.settings.node import PolicyNodeSettings
 
 ACTION_TOPIC = "/vla_dataset/action"
+
+
+class Fit(Protocol):
+    """Says where a robot's columns and cameras are in a data set. See `checks.dataset_fit`."""
+
+    robot: Robot
+    state_columns: list[int]
+    action_columns: list[int]
+    cameras: dict[str, str]
+    warnings: list[str]
 
 
 class DatasetTopics:
     """Episodes end to end, with the interface of a `Bag`.
 
-    Topics, names and units are those of `settings`, whose conversions are undone here. A node with
-    the same settings therefore gives its policy the data set's own values.
+    Topics, names and units are the robot's, whose conversions are undone here. A node with the
+    same parameters therefore gives its policy the data set's own values.
     """
 
-    def __init__(
-        self, dataset: Dataset, settings: PolicyNodeSettings, episodes: Container[int] | None
-    ) -> None:
+    def __init__(self, dataset: Dataset, fit: Fit, episodes: Container[int] | None) -> None:
         self._dataset, self.path = dataset, dataset.path
-        info = _policy_like(dataset.meta, settings)
-        self._fit = DatasetFit(dataset.meta, settings, info)
-        self._settings = settings = self._fit.settings
+        self._fit, robot = fit, fit.robot
         cameras, self.warnings = self._fit.cameras.values(), list(self._fit.warnings)
         if episodes is None:
             self._episodes = [dataset.first_available(cameras).index]
@@ -55,9 +51,8 @@ class DatasetTopics:
             self.warnings += warnings
         self.start_ns = (self._episodes[0] + 1) * EPISODE_SPACING
         frames = sum(dataset.episodes[index].length for index in self._episodes)
-        self.duration = frames * settings.step
-        self._robot = robot = Robot.from_settings(settings)
-        self._task_topic = resolve_topic(settings.task_topic)
+        self.duration = frames * robot.step
+        self._task_topic = resolve_topic(robot.task_topic)
         self._cameras = {resolve_topic(each.topic): name for name, each in robot.cameras.items()}
         published = [c for c in robot.state if c.source and robot.topics_of(c.name, c.source)]
         for column in robot.state:
@@ -83,7 +78,7 @@ class DatasetTopics:
             try:
                 episode = self._dataset.episode(index)
                 for row in range(len(episode)):
-                    stamp = self.start_ns + to_ns(frames * self._settings.step)
+                    stamp = self.start_ns + to_ns(frames * self._fit.robot.step)
                     for topic, message in self._row(episode, row, stamp, topics):
                         yield Arrival(topic, message, stamp, to_seconds(stamp - self.start_ns))
                     frames += 1
@@ -107,7 +102,7 @@ class DatasetTopics:
     def _row(
         self, episode: Episode, row: int, stamp: int, topics: Collection[str]
     ) -> Iterator[tuple[str, Any]]:
-        robot, fit, task = self._robot, self._fit, episode.tasks[row]
+        robot, fit, task = self._fit.robot, self._fit, episode.tasks[row]
         if self._task_topic in topics and task and (not row or task != episode.tasks[row - 1]):
             yield self._task_topic, new_message(STRING, task)
         state = _in_ros_units(robot.state, episode.states[row, fit.state_columns])
@@ -126,21 +121,6 @@ class DatasetTopics:
                 frame = uncorrect_frame(episode.frame(fit.cameras[name], row), robot.cameras[name])
                 fill_image(message := empty_message(IMAGES[0]), stamp, frame)
                 yield topic, message
-
-
-def _policy_like(meta: DatasetMeta, settings: PolicyNodeSettings) -> PolicyInfo:
-    """A policy that takes just what the data set has, since playing needs no checkpoint."""
-    return PolicyInfo(
-        family="data set",
-        cameras=meta.cameras,
-        state_width=meta.state.width,
-        action_width=len(settings.action_names) or meta.action.width,
-        horizon=1,
-        rows_to_play=1,
-        delta_mask=(),
-        robot_units=True,
-        statistics="",
-    )
 
 
 def _in_ros_units(columns: Sequence[Column], values: Array) -> dict[str, float]:

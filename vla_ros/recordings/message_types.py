@@ -10,19 +10,12 @@ from rosbags.typesys.store import Typestore
 
 from vla_ros.core.chunk import Space
 from vla_ros.core.report import Mode
+from vla_ros.robot.codecs.action_chunk import ACTION_CHUNK
+from vla_ros.robot.codecs.executor_state import EXECUTOR_STATE
 
-ACTION_CHUNK = "vla_ros/msg/ActionChunk"
 CLOCK = "rosgraph_msgs/msg/Clock"
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
-EXECUTOR_STATE = "vla_ros/msg/ExecutorState"
-FLOAT_ARRAY = "std_msgs/msg/Float64MultiArray"
-IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
-JOINT_STATE = "sensor_msgs/msg/JointState"
-JOINT_TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
-ODOMETRY = "nav_msgs/msg/Odometry"
-POSE = "geometry_msgs/msg/PoseStamped"
 STRING = "std_msgs/msg/String"
-TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
 
 # The files in msg/ are installed only with ROS. A test checks that these copies match them.
 _SPACES = "\n".join(f"uint8 {space.name}={space.value}" for space in Space)
@@ -93,11 +86,6 @@ def _empty_value(node: Nodetype, details: Any) -> Any:
     if item_node == Nodetype.BASE and item[0] != "string":
         return np.zeros(length, item[0])
     return [_empty_value(item_node, item) for _ in range(length)]
-
-
-def new_header(stamp: int, frame_id: str = "") -> Any:
-    time = new_message("builtin_interfaces/msg/Time", *divmod(stamp, 10**9))
-    return new_message("std_msgs/msg/Header", time, frame_id)
 
 
 def serialize(message: Any) -> bytes:

@@ -1,7 +1,7 @@
 """Find recordings, and open each with the reader of its kind."""
 
 import pkgutil
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from vla_ros.core.errors import BagError
@@ -10,8 +10,6 @@ from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.bag_files import is_bag_folder, loose_files, natural_order
 from vla_ros.recordings.dataset import Dataset
 from vla_ros.recordings.dataset_meta import info_file, is_dataset
-from vla_ros.recordings.dataset_topics import DatasetTopics
-from vla_ros.settings.node import PolicyNodeSettings
 
 DATASET_READERS: dict[str, Callable[[Path], bool]] = {
     "vla_ros.recordings.lerobot:LeRobotDataset": is_dataset,
@@ -38,21 +36,6 @@ def open_bag(given: str) -> Bag:
     if _dataset_reader(path):
         raise BagError(f"{path} is a data set, which holds no run. Give a bag of the robot.")
     return Bag(path)
-
-
-def open_as_topics(
-    path: str | Path, settings: PolicyNodeSettings, episodes: Container[int] | None = None
-) -> Bag | DatasetTopics:
-    """Open a recording as messages. A data set gives its first episode, or `episodes`."""
-    recording = open_recording(path)
-    try:
-        if isinstance(recording, Dataset):
-            return DatasetTopics(recording, settings, episodes)
-        recording.clips(episodes, ())  # refuses --episodes
-        return recording
-    except BaseException:
-        recording.close()
-        raise
 
 
 def find_recordings(

@@ -6,12 +6,11 @@ played, and anything else must be asked for.
 """
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.recordings.dataset_topics import ACTION_TOPIC
-from vla_ros.recordings.message_types import JOINT_STATE
 from vla_ros.recordings.stream import (
     MessageStream,
     describe_topics,
@@ -19,8 +18,8 @@ from vla_ros.recordings.stream import (
     resolve_topic,
     topics_of,
 )
-from vla_ros.settings.executor import OutputSettings
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.codecs.joint_state import JOINT_STATE
+from vla_ros.robot.robot import Robot
 
 _HARMLESS_TYPES = re.compile(
     "sensor_msgs/msg/(Image|CompressedImage|CameraInfo|Imu|LaserScan|PointCloud2|Range|BatteryState)"
@@ -34,8 +33,7 @@ _STATE_NAME = re.compile(".*/((current|measured)_)?joint_states?(_single|_feedba
 class TopicFilter:
     """Chooses by the robot's parameters. `also` has the topics that the user has asked for."""
 
-    settings: PolicyNodeSettings
-    outputs: Mapping[str, OutputSettings] = field(default_factory=dict)
+    robot: Robot
     also: Collection[str] = ()
 
     def choose(self, stream: MessageStream, namespace: str = "") -> list[str]:
@@ -50,11 +48,10 @@ class TopicFilter:
                 f"--also names {listing(absent)}, which the recording lacks. Its topics: "
                 f"{describe_topics(stream)}."
             )
-        settings = self.settings
-        allowed = resolved(settings.task_topic, "robot_description", ACTION_TOPIC)
-        if settings.joints:
-            own = (each.topic for each in settings.joint.values())
-            allowed |= resolved(*settings.joint_topics, *own, settings.tool_pose_topic)
+        robot = self.robot
+        allowed = resolved(robot.task_topic, "robot_description", ACTION_TOPIC)
+        if robot.state_names:
+            allowed |= resolved(*robot.all_state_topics)
         else:
             allowed.update(_evident_states(topics_of(stream, [JOINT_STATE])))
         allowed.update(
@@ -62,7 +59,7 @@ class TopicFilter:
             for name, topic in stream.topics.items()
             if _HARMLESS_TYPES.fullmatch(topic.message_type)
         )
-        allowed -= resolved(*(output.topic for output in self.outputs.values()))
+        allowed -= resolved(*(output.topic for output in robot.outputs.values()))
         return [name for name in stream.topics if name in allowed or name in asked]
 
 

@@ -5,29 +5,16 @@ from typing import Any
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.finding import Finding, FindingCounts
 from vla_ros.core.input_limits import check_task
-from vla_ros.core.observation import Observation
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns
-from vla_ros.recordings.message_types import IMAGES, STRING
+from vla_ros.recordings.message_types import STRING
 from vla_ros.recordings.stream import Arrival, MessageStream, resolve_topic, topics_of
-from vla_ros.robot.column_builder import RobotColumns
-from vla_ros.sensing.observer import Observer
+from vla_ros.robot.robot import Robot
+from vla_ros.sensing.observer import Observed, Observer
 from vla_ros.sensing.pacing import Pacer
-from vla_ros.sensing.problem import Problem
-from vla_ros.sensing.state import StateReader
-from vla_ros.settings.node import PolicyNodeSettings
 
 # A longer gap means that the clock was set, so no observations were dropped in it.
 _MAX_GAP = to_ns(600)
-
-
-def sensor_topics(settings: PolicyNodeSettings, info: PolicyInfo) -> dict[str, tuple[str, ...]]:
-    """Return the topics that an observation needs, with the types that each may have."""
-    needed: dict[str, tuple[str, ...]] = {
-        resolve_topic(settings.camera_settings(name).topic): IMAGES for name in settings.cameras
-    }
-    state = StateReader(RobotColumns(settings, info).state(), settings, resolve_topic)
-    return needed | {topic: (kind,) for topic, kind in state.topics.items()}
 
 
 def likely_task_topics(stream: MessageStream) -> list[str]:
@@ -41,24 +28,36 @@ class Replay:
     def __init__(
         self,
         stream: MessageStream,
-        settings: PolicyNodeSettings,
+        robot: Robot,
         info: PolicyInfo,
         period: float,
         start: float = 0,
+        *,
+        task: str = "",
+        allow_empty_task: bool = False,
     ) -> None:
-        self.observer = Observer(settings, info, self._start_stream, resolve_topic)
+        self.observer = Observer(
+            robot,
+            info,
+            self._start_stream,
+            resolve_topic,
+            task=task,
+            allow_empty_task=allow_empty_task,
+        )
         self._period, self._start = to_ns(period), start
-        self._pacer = Pacer(settings.step, info.history_gap, period)
-        self._sensors = sensor_topics(settings, info)
-        self._task_topic = resolve_topic(settings.task_topic)
+        self._pacer = Pacer(robot.step, info.history_gap, period)
+        self.sensor_topics = self.observer.topics
+        """The topics that an observation needs, with the types that each may have."""
+        self._task_topic = resolve_topic(robot.task_topic)
         has_topic = self._task_topic in topics_of(stream, [STRING])
-        self.topics = [*self._sensors, self._task_topic] if has_topic else [*self._sensors]
+        self.topics = (
+            [*self.sensor_topics, self._task_topic] if has_topic else [*self.sensor_topics]
+        )
         self.task_hint = ""
         """Set where the stream seems to have a task on a topic that is not being read."""
         if not has_topic and (others := likely_task_topics(stream)):
             self.task_hint = f"To take the task from {listing(others)}, set `task_topic` to it."
         self.observations = 0
-        self.needs_task = True
         self.stream_id = 1
         """Counts up with a new task or a clock jump, where the node would start a new stream."""
         self.dropped = FindingCounts()
@@ -67,28 +66,28 @@ class Replay:
         self._now = 0
         self._deadline: int | None = None
 
-    def step(self, arrival: Arrival) -> Observation | None:
+    def step(self, arrival: Arrival) -> Observed | None:
         """Feed one message. Returns an observation when one is due."""
         topic, now, observe = arrival.topic, arrival.now, arrival.elapsed >= self._start
         if observe and now:
             self._count_drops(now)
         self._now = now
-        if topic in self._sensors:
+        if topic in self.sensor_topics:
             if problem := self.observer.feed(topic, arrival.message, now):
-                self._rejected.add(_finding(problem))
+                self._rejected.add(problem)
         elif topic == self._task_topic:
             self._set_task(arrival.message)
         self.observer.advance(now)
-        if not observe or (self.needs_task and self.task_problem):
+        if not observe or self.task_problem:
             return None
         not_before = self._pacer.not_before
         if self._start and not self.observations:  # nor frames that were taken before the start
             not_before = now - to_ns(arrival.elapsed - self._start)
-        if observation := self.observer.observe(now, not_before):
-            self._pacer.record_observation(observation.stamp_ns)
+        if observed := self.observer.observe(now, not_before):
+            self._pacer.record_observation(observed.observation.stamp_ns)
             self._deadline = now + 2 * self._period
             self.observations += 1
-        return observation
+        return observed
 
     @property
     def task_problem(self) -> Finding | None:
@@ -103,7 +102,7 @@ class Replay:
         """Count the messages that the Observer could not use."""
         # A frame that fails only when it is decoded shows nowhere but in its topic's count.
         counts = self.observer.measurements(self._now)
-        for topic in self._sensors:
+        for topic in self.sensor_topics:
             known = sum(each.count for each in self._rejected.values() if each.subject == topic)
             if (rest := int(counts[f"{topic} dropped"]) - known) > 0:
                 detail = "frames could not be decoded. Check the camera's cable and encoding."
@@ -124,8 +123,8 @@ class Replay:
             self._deadline += self._period
 
     def _problems(self, now: int) -> list[Finding]:
-        of_task = [self.task_problem] if self.needs_task and self.task_problem else []
-        return [*map(_finding, self.observer.problems(now))] or of_task
+        of_task = [self.task_problem] if self.task_problem else []
+        return self.observer.problems(now) or of_task
 
     def _set_task(self, message: Any) -> None:
         task = message.data
@@ -140,7 +139,3 @@ class Replay:
         if self.observations:
             self.stream_id += 1
         self._pacer.restart()
-
-
-def _finding(problem: Problem) -> Finding:
-    return Finding(problem.source, problem.kind, problem.detail)

@@ -8,16 +8,15 @@ from PIL import Image
 
 from vla_ros.core.errors import ObservationError
 from vla_ros.core.observation import Array
-from vla_ros.core.policy_info import matching_cameras, short_camera_name
-from vla_ros.settings.node import CameraSettings
+from vla_ros.core.policy_info import short_camera_name
+from vla_ros.robot.camera_names import find_key
+from vla_ros.settings.robot import CameraSettings
 
 
 def find_camera(name: str, entries: Mapping[str, CameraSettings]) -> CameraSettings:
     """Find a camera by the checkpoint's key or its last part, and fill in the default topic."""
-    short = short_camera_name(name)
-    alike = matching_cameras(name, entries) or matching_cameras(short, entries)
-    given = entries[alike[0]] if alike else CameraSettings()
-    return replace(given, topic=given.topic or f"{short}/image_raw")
+    given = entries.get(find_key(name, entries) or name, CameraSettings())
+    return replace(given, topic=given.topic or f"{short_camera_name(name)}/image_raw")
 
 
 def correct_frame(frame: Array, camera: CameraSettings) -> Array:

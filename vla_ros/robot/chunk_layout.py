@@ -13,11 +13,9 @@ from vla_ros.core.units import to_ns
 from vla_ros.robot import validation
 from vla_ros.robot.column_builder import DELTAS, END_EFFECTOR_DELTA
 from vla_ros.robot.columns import Column, Source
-from vla_ros.robot.robot import Robot, as_robot
+from vla_ros.robot.robot import Robot
 from vla_ros.robot.sensors import Sensors
-from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.settings.node import ActionSettings
-from vla_ros.settings.robot import RobotSettings
+from vla_ros.settings.robot import ActionSettings
 
 
 class Inference(NamedTuple):
@@ -35,9 +33,8 @@ class ChunkLayout:
     Parameters that contradict the checkpoint are an error. Absent ones are `gaps`.
     """
 
-    def __init__(self, robot: Robot | RobotSettings, info: PolicyInfo) -> None:
-        self.robot = robot = as_robot(robot)
-        self.step = to_ns(robot.step)
+    def __init__(self, robot: Robot, info: PolicyInfo) -> None:
+        self.robot, self.step = robot, to_ns(robot.step)
         validation.check_inputs(robot, info)
         unnamed = tuple(f"action_{column}" for column in range(info.action_width))
         self.names = validation.given_action_names(robot, info) or unnamed
@@ -49,7 +46,9 @@ class ChunkLayout:
         """Whether the policy has added the state to each action column."""
         self.state_topics = Sensors(robot, self.state).topics
         """The message type of each topic that the state comes from, by its unresolved name."""
-        self.urdf, self.warnings = robot.urdf, []
+        self.described = robot
+        """The robot with its own URDF, or else with the one from robot_description."""
+        self.warnings: list[str] = []
         if robot.urdf_error:
             self.warnings = [
                 f"{robot.urdf_error} Joints count as revolute, unless their `type` is set."
@@ -77,14 +76,15 @@ class ChunkLayout:
                 values[:] = np.unwrap([measured[column.source], *values])[1:]
         return converted.astype(np.float32)
 
-    def compare_urdf(self, urdf: Mapping[str, UrdfJoint]) -> None:
+    def compare_urdf(self, content: str) -> None:
         """Withhold control_ready if robot_description shows that degrees scale a sliding joint.
 
         Its types are not adopted, since `check` and `eval` would then disagree with the node.
         """
-        found = validation.find_urdf_gaps(replace(self.robot, urdf=urdf), self.state + self.actions)
+        described = self.robot.with_urdf(content)
+        found = validation.find_urdf_gaps(described, self.state + self.actions)
         self.gaps = [*self._parameter_gaps, *found]
-        self.urdf = self.urdf or urdf
+        self.described = self.robot if self.robot.urdf else described
 
     def chunk(self, stamp: int, task: str, actions: Array, inference: Inference) -> Chunk:
         """Make an unnumbered chunk of `to_ros` actions, whose first row is due at `stamp` (ns)."""

@@ -4,14 +4,12 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from vla_ros.core.chunk import Space
 from vla_ros.robot.codecs import SENSORS, joint_state
 from vla_ros.robot.columns import JOINT, TOOL, Column, Source
 from vla_ros.robot.parts import Parts
-from vla_ros.settings.node import ActionSettings
-from vla_ros.settings.robot import JointSettings
+from vla_ros.settings.robot import ActionSettings, JointSettings
 
 END_EFFECTOR_DELTA = "end_effector_delta"
 DELTAS = (Space.TRANSLATION_DELTA,) * 3 + (Space.ROTATION_DELTA,) * 3
@@ -118,16 +116,3 @@ def _action_spaces(
     if default == END_EFFECTOR_DELTA and not len(rest) % len(DELTAS):
         return spaces | dict(zip(rest, itertools.cycle(DELTAS)))
     return spaces | dict.fromkeys(rest, _JOINT_SPACES.get(default, Space.UNKNOWN))
-
-
-class RobotColumns:
-    """To be removed once its callers take a Robot."""
-
-    def __init__(self, settings: Any, info: Any) -> None:
-        self._settings, self._info = settings, info
-
-    def state(self) -> tuple[Column, ...]:
-        from vla_ros.robot.chunk_layout import trained_state
-        from vla_ros.robot.robot import as_robot
-
-        return trained_state(as_robot(self._settings), self._info)

@@ -14,7 +14,7 @@ import numpy as np
 from vla_ros.core.chunk import Space
 from vla_ros.core.observation import Array
 from vla_ros.robot.codecs import SENSORS
-from vla_ros.robot.codecs.pose import TOOL_QUANTITIES as TOOL_QUANTITIES
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
 
 JOINT, TOOL, BASE = "joint", "tool", "base"
 
@@ -63,10 +63,6 @@ def part_kind(part: str) -> str:
     """Several parts of a kind are named as `left_tool` and `right_tool`. There is only one base."""
     kind = part.rpartition("_")[2]
     return kind if kind in SENSORS and (kind != BASE or part == BASE) else JOINT
-
-
-def is_tool(part: str) -> bool:
-    return part_kind(part) == TOOL
 
 
 @dataclass(frozen=True)

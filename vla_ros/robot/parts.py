@@ -95,6 +95,12 @@ class Parts:
         own = (given.topic for name, given in entries if part_kind(name) in (JOINT, BASE))
         return tuple(dict.fromkeys(filter(None, [*self.joint_topics, *own])))
 
+    @property
+    def all_state_topics(self) -> tuple[str, ...]:
+        """Every topic that the parameters name as a source of state, other than odometry."""
+        own = (given.topic for given in self.joint_entries.values())
+        return tuple(filter(None, [*self.joint_topics, *own, self.tool_pose_topic]))
+
     def link_of(self, tool: str = TOOL) -> str:
         """Return a tool's link in the URDF, or "" if none is named."""
         usual = self.tool_link if tool == TOOL else ""

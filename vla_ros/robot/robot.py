@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.units import to_ns
@@ -14,9 +14,14 @@ from vla_ros.robot.columns import JOINT, Column, Source
 from vla_ros.robot.joints import Braking, Joint, build_joint
 from vla_ros.robot.parts import Parts
 from vla_ros.robot.urdf import read_urdf, read_urdf_bytes
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
-from vla_ros.settings.node import ActionSettings, CameraSettings, PolicyNodeSettings
-from vla_ros.settings.robot import RobotSettings
+from vla_ros.settings.robot import (
+    ActionSettings,
+    CameraSettings,
+    ObservedRobotSettings,
+    RobotSettings,
+)
 
 
 class Timing(NamedTuple):
@@ -57,6 +62,7 @@ class Robot(Parts):
     control_rate: float
     camera_names: tuple[str, ...]
     camera_entries: Mapping[str, CameraSettings]
+    task_topic: str
     timing: Timing
     outputs: Mapping[str, OutputSettings]
     braking: Braking
@@ -67,7 +73,9 @@ class Robot(Parts):
 
         A `urdf` file that cannot be read is an error only for the executor, which needs its limits.
         """
-        policy = settings if isinstance(settings, PolicyNodeSettings) else PolicyNodeSettings()
+        policy = ObservedRobotSettings()
+        if isinstance(settings, ObservedRobotSettings):
+            policy = settings
         executor = settings if isinstance(settings, ExecutorSettings) else ExecutorSettings()
         robot = cls(
             joint_entries=settings.joint,
@@ -84,8 +92,9 @@ class Robot(Parts):
             action_frame=settings.action_frame,
             units=policy.units,
             control_rate=policy.control_rate,
-            camera_names=policy.cameras or tuple(policy.camera),
+            camera_names=policy.cameras,
             camera_entries=policy.camera,
+            task_topic=policy.task_topic,
             timing=Timing(*(getattr(policy, name) for name in Timing._fields)),
             outputs=executor.output,
             braking=Braking(*(getattr(executor, name) for name in Braking._fields)),
@@ -98,6 +107,12 @@ class Robot(Parts):
             if settings is executor:
                 raise
             return replace(robot, urdf_origin=settings.urdf, urdf_error=str(error))
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> "Robot":
+        """Build the policy node's robot, with the executor's outputs, from dotted names."""
+        robot = cls.from_settings(build_settings(ObservedRobotSettings, parameters))
+        return replace(robot, outputs=build_settings(ExecutorSettings, parameters).output)
 
     def with_urdf(self, content: str | bytes, origin: str = "robot_description") -> "Robot":
         """Return this robot with another URDF. Raise SettingsError if that is not valid."""
@@ -142,8 +157,3 @@ class Robot(Parts):
         if len(by_ros_name) != len(names) or sorted(by_ros_name) != sorted(controller_joints or ()):
             return tuple(names)
         return tuple(by_ros_name[joint] for joint in controller_joints or ())
-
-
-def as_robot(given: Robot | RobotSettings) -> Robot:
-    """To be removed once every caller passes a Robot."""
-    return given if isinstance(given, Robot) else Robot.from_settings(given)

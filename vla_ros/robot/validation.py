@@ -21,8 +21,7 @@ from vla_ros.robot.column_builder import END_EFFECTOR_DELTA
 from vla_ros.robot.columns import JOINT, TOOL, Column, Source
 from vla_ros.robot.parts import bare_name, topic_parameter
 from vla_ros.robot.robot import Robot
-from vla_ros.settings.node import ActionSettings
-from vla_ros.settings.robot import JointSettings
+from vla_ros.settings.robot import ActionSettings, JointSettings
 
 _POSITIONS = (Space.JOINT_POSITION, Space.GRIPPER)
 _CARTESIAN = (Space.TRANSLATION_DELTA, Space.ROTATION_DELTA, *TOOL_QUANTITIES)

@@ -1,29 +1,17 @@
 """The topics that a trial's bag holds."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from vla_ros.executor.validation import output_kind, watched_columns
-from vla_ros.robot.columns import Column, Source
 from vla_ros.robot.robot import Robot
-from vla_ros.sensing.state import StateReader
-from vla_ros.settings.building import build_settings
-from vla_ros.settings.executor import ExecutorSettings
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.sensors import Sensors
 
 
-def recorded_topics(parameters: Mapping[str, Any], executor_node: str) -> list[str]:
+def recorded_topics(robot: Robot, policy_node: str, executor_node: str) -> list[str]:
     """Return the sensors' topics, the commands' topics, and those on which both nodes report."""
-    policy = PolicyNodeSettings.from_parameters(parameters)
-    executor = build_settings(ExecutorSettings, parameters)
-    robot = Robot.from_settings(executor)
-    node = executor.policy_node.rstrip("/")
-    topics = [policy.camera_settings(name).topic for name in policy.cameras]
-    state = [Column(name, (source := Source.named(name)).space, source) for name in policy.joints]
-    topics += StateReader([*state, *watched_columns(robot)], policy).topics
-    topics += [f"{node}/action_chunk", f"{node}/heartbeat", "/diagnostics"]
-    topics += [f"{executor_node.rstrip('/')}/state"]
-    for name, output in executor.output.items():
+    policy, executor = policy_node.rstrip("/"), executor_node.rstrip("/")
+    topics = [camera.topic for camera in robot.cameras.values()]
+    topics += Sensors(robot, [*robot.state, *watched_columns(robot)]).topics
+    topics += [f"{policy}/action_chunk", f"{policy}/heartbeat", "/diagnostics", f"{executor}/state"]
+    for name, output in robot.outputs.items():
         if "/msg/" in (output_kind(name, robot).interface_for(output) or ""):
             topics.append(output.topic)
     return topics

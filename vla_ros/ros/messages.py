@@ -21,6 +21,7 @@ from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.status import Status
 from vla_ros.core.units import message_ns
 from vla_ros.msg import ActionChunk, ExecutorState
+from vla_ros.robot.codecs.action_chunk import build_chunk
 from vla_ros.robot.codecs.executor_state import ExecutorCommands
 from vla_ros.robot.codecs.image import fill_image
 
@@ -55,7 +56,7 @@ def chunk_message(chunk: Chunk) -> ActionChunk:
                 fields[name] = array.array(value.dtype.char, value.tobytes())
         return message_class(kind)(**fields)
 
-    return chunk.to_message(build)
+    return build_chunk(chunk, build)
 
 
 def state_message(report: ExecutorReport, outputs: Mapping[str, str]) -> ExecutorState:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from vla_ros.core.errors import ObservationError
+from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.robot.cameras import correct_frame
 from vla_ros.robot.codecs.codec import header_stamp
 from vla_ros.robot.codecs.image import check_image, decode_image
 from vla_ros.robot.robot import Robot
-from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.timeline import Timeline
 from vla_ros.sensing.topic_monitor import TopicMonitor
 
@@ -29,22 +29,22 @@ class Camera:
             lambda message: max(len(message.data), self._capacity // _MAX_FRAMES),
         )
         self._last_header = 0
-        self.undecodable: Problem | None = None
+        self.undecodable: Finding | None = None
         """The last failure to decode a frame. It lasts until one is decoded again."""
 
     def stamp_restarted(self, message: Any) -> bool:
         """Whether the message's own stamp starts over, as in a looping bag."""
         return 0 < header_stamp(message) < self._last_header - self._max_age
 
-    def feed(self, message: Any, now: int) -> Problem | None:
+    def feed(self, message: Any, now: int) -> Finding | None:
         self.monitor.note_arrival(now)
         stamp = self.monitor.stamp(message, now)
-        if isinstance(stamp, Problem):
+        if isinstance(stamp, Finding):
             return self.monitor.reject(stamp, now)
         try:
             check_image(message)
         except ObservationError as error:
-            return self.monitor.reject(Problem(self.monitor.topic, "bad_image", str(error)), now)
+            return self.monitor.reject(Finding(self.monitor.topic, "bad_image", str(error)), now)
         self.monitor.accept()
         self._last_header = header_stamp(message)
         if self.frames and stamp - self.frames.stamps[-1] > self._max_age:
@@ -52,22 +52,22 @@ class Camera:
         self.frames.add(stamp, message)
         return None
 
-    def problem(self, now: int) -> Problem | None:
+    def problem(self, now: int) -> Finding | None:
         """Return why this camera has no usable frame, if it has none."""
         if fault := self.monitor.fault(now):
             return fault
         if not self.frames:
             detail = "0 frames received. Start the camera, or correct its `camera.NAME.topic`."
-            return Problem(self.monitor.topic, "silent", detail)
+            return Finding(self.monitor.topic, "silent", detail)
         if (age := now - self.frames.stamps[-1]) > self._max_age:
             detail = (
                 f"the newest frame is {to_seconds(age):.2f} s old (`max_age` is "
                 f"{to_seconds(self._max_age):g}). Check the camera, or raise `max_age`."
             )
-            return Problem(self.monitor.topic, "stale", detail)
+            return Finding(self.monitor.topic, "stale", detail)
         return None
 
-    def overflow(self, stamp: int) -> Problem | None:
+    def overflow(self, stamp: int) -> Finding | None:
         """Report if the memory limit has dropped frames that an observation at `stamp` needs."""
         frames = self.frames
         if not frames.is_full or not frames:
@@ -80,7 +80,7 @@ class Camera:
             "for the history and the other topics' delay. Lower the camera's resolution or rate, "
             "or raise `max_buffer_mib`."
         )
-        return Problem(self.monitor.topic, "buffer_full", detail)
+        return Finding(self.monitor.topic, "buffer_full", detail)
 
     def decode(self, index: int, now: int) -> Array | None:
         """Return a corrected frame as RGB uint8 [H, W, 3], or drop it if it is unusable."""
@@ -89,7 +89,7 @@ class Camera:
             pixels = correct_frame(pixels, self._corrections)
         except ObservationError as error:
             self.frames.remove(index, index + 1)
-            self.undecodable = Problem(self.monitor.topic, "bad_image", str(error))
+            self.undecodable = Finding(self.monitor.topic, "bad_image", str(error))
             self.monitor.reject(self.undecodable, now)
             return None
         self.undecodable = None

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vla_ros.core.errors import listing
+from vla_ros.core.finding import Finding
 from vla_ros.core.units import to_ns
-from vla_ros.sensing.problem import Problem
 
 # In radians or metres. No arm goes this far and straight back within three samples.
 _IMPOSSIBLE_JUMP = 0.2
@@ -34,7 +34,7 @@ class ConflictWatch:
         self._returns: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=_ALTERNATIONS))
         self._beyond_radians: set[str] = set()
 
-    def note(self, name: str, position: float, topic: str, stamp: int) -> Problem | None:
+    def note(self, name: str, position: float, topic: str, stamp: int) -> Finding | None:
         if abs(position) > _BEYOND_RADIANS:
             self._beyond_radians.add(name)
         recent = self._recent[name]
@@ -47,7 +47,7 @@ class ConflictWatch:
         values = f"{name} is both {last.position:.3f} and {position:.3f}"
         if last.topic != topic:
             detail = f"{values}. Leave one of the two topics out of `joint_topics`."
-            return Problem(listing(sorted([last.topic, topic])), "conflict", detail)
+            return Finding(listing(sorted([last.topic, topic])), "conflict", detail)
         if len(recent) < 3 or name in self._grippers or jump < _IMPOSSIBLE_JUMP:
             return None
         if self._distance(name, position, recent[0].position) >= jump / 4:
@@ -57,7 +57,7 @@ class ConflictWatch:
         if len(returns) < _ALTERNATIONS or abs(stamp - returns[0]) > _WITHIN:
             return None
         detail = f"{values}, as if it had 2 publishers. Stop the one that is not the robot's."
-        return Problem(topic, "conflict", detail)
+        return Finding(topic, "conflict", detail)
 
     def reset(self) -> None:
         self._recent.clear()

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from vla_ros.core.errors import listing
+from vla_ros.core.finding import Finding
 from vla_ros.robot.sensors import JointSensor, Sensor
 from vla_ros.sensing.conflicts import ConflictWatch
-from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.state_source import Sampling, StateSource
 
 _MAX_NAMES = 200
@@ -22,10 +22,10 @@ class JointSource(StateSource):
         self._ros_names = sensor.ros_names
         self._fields = {name: source.quantity for name, source in sensor.signals.items()}
         self._conflicts = ConflictWatch(sensor.grippers)
-        self._conflict: tuple[Problem, int] | None = None
+        self._conflict: tuple[Finding, int] | None = None
         self._heard_names: set[str] = set()
 
-    def feed(self, topic: str, message: Any, now: int) -> Problem | None:
+    def feed(self, topic: str, message: Any, now: int) -> Finding | None:
         if len(self._heard_names) < _MAX_NAMES:
             self._heard_names.update(message.name)
         return super().feed(topic, message, now)
@@ -37,7 +37,7 @@ class JointSource(StateSource):
 
     def _cross_check(
         self, topic: str, values: Mapping[str, float], stamp: int, now: int
-    ) -> Problem | None:
+    ) -> Finding | None:
         problem = None
         for name, value in values.items():
             is_position = self._fields[name] == "position" and math.isfinite(value)
@@ -45,12 +45,12 @@ class JointSource(StateSource):
                 self._conflict, problem = (conflict, now), conflict
         return problem
 
-    def _faults(self, now: int) -> list[Problem]:
+    def _faults(self, now: int) -> list[Finding]:
         conflict = self._conflict
         recent = [conflict[0]] if conflict and now - conflict[1] <= self._max_age else []
         return super()._faults(now) + recent
 
-    def _missing(self, missing: list[str], now: int) -> Problem:
+    def _missing(self, missing: list[str], now: int) -> Finding:
         if any(monitor.is_silent(now) for monitor in self.monitors.values()):
             return super()._missing(missing, now)
         used = {x for name, own in self._ros_names.items() if name not in missing for x in own}
@@ -60,4 +60,4 @@ class JointSource(StateSource):
             f"Other names there: {listing(sorted(self._heard_names - used))}. Correct `joints`, "
             "or add to `joint_topics`."
         )
-        return Problem(listing(self.monitors), "missing_joint", detail)
+        return Finding(listing(self.monitors), "missing_joint", detail)

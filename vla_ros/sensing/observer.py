@@ -2,26 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vla_ros.core.errors import listing
+from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.robot.chunk_layout import trained_state
+from vla_ros.robot.codecs.image import IMAGES
 from vla_ros.robot.columns import Source, policy_state
-from vla_ros.robot.robot import as_robot
+from vla_ros.robot.robot import Robot
 from vla_ros.robot.sensors import topic_named_twice
 from vla_ros.sensing.camera import Camera
-from vla_ros.sensing.images import Decoder
-from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.state import StateReader
 from vla_ros.sensing.state_source import Sampling
 from vla_ros.sensing.timeline import is_clock_jump
 from vla_ros.sensing.topic_monitor import TopicMonitor
-from vla_ros.settings.node import PolicyNodeSettings
 
 CLOCK_JUMP, NEW_TASK = "clock jump", "new task"
 
@@ -36,6 +35,16 @@ class _Match:
         return min(self.frame_stamps)
 
 
+class Observed(NamedTuple):
+    """An observation, and what is known of it beyond the policy's input."""
+
+    observation: Observation
+    measured: dict[Source, float]
+    """The state as the robot reported it, in ROS units."""
+    timing: dict[str, float]
+    """The cameras' skew and the history's gap, in seconds."""
+
+
 class Observer:
     """Buffers sensor messages and synchronizes them. Only frames that are used get decoded.
 
@@ -45,25 +54,26 @@ class Observer:
 
     def __init__(
         self,
-        settings: PolicyNodeSettings,
+        robot: Robot,
         info: PolicyInfo,
         on_restart: Callable[[str, int], None],
         resolve: Callable[[str], str] = str,
-        other_encodings: Decoder | None = None,
+        *,
+        task: str = "",
+        allow_empty_task: bool = False,
     ) -> None:
-        self._settings, self._on_restart, self.task = settings, on_restart, settings.task
-        self._max_age, self._tolerance = to_ns(settings.max_age), to_ns(settings.camera_tolerance)
-        gap = info.history_gap * settings.step
+        self._on_restart, self.task, self._allows_empty_task = on_restart, task, allow_empty_task
+        self._timing = timing = robot.timing
+        self._max_age, self._tolerance = to_ns(timing.max_age), to_ns(timing.camera_tolerance)
+        gap = info.history_gap * robot.step
         self._lookbacks = [to_ns(n * gap) for n in reversed(range(info.history))]
-        self._by_receive_time = settings.stamp_source == "receive"
         self._state_lookbacks = [to_ns(n * gap) for n in range(1, info.state_history)]
-        robot = as_robot(settings)
         self._columns = trained_state(robot, info)
         sampling = Sampling(
-            settings.max_age,
-            settings.joint_tolerance,
+            timing.max_age,
+            timing.joint_tolerance,
             history=(info.state_history - 1) * gap,
-            by_header=not self._by_receive_time,
+            by_header=timing.by_header,
         )
         self._state = StateReader(self._columns, robot, resolve, sampling)
         self._monitors: dict[str, TopicMonitor] = {}
@@ -73,7 +83,7 @@ class Observer:
             if name in self._monitors or name in self._state.topics:
                 raise topic_named_twice(name)
             return self._monitors.setdefault(
-                name, TopicMonitor(name, settings.max_age, by_header=not self._by_receive_time)
+                name, TopicMonitor(name, timing.max_age, by_header=timing.by_header)
             )
 
         self._cameras = {
@@ -82,16 +92,16 @@ class Observer:
         }
         self._cameras_by_topic = {camera.monitor.topic: camera for camera in self._cameras.values()}
         self._monitors.update(self._state.monitors)
-        self.last_measured: dict[Source, float] = {}
-        """The last observation's state as the robot reported it, in ROS units."""
-        self.last_timing: dict[str, float] = {}
-        """The last observation's camera skew and history gap, in seconds."""
+        self.topics: dict[str, tuple[str, ...]] = dict.fromkeys(self._cameras_by_topic, IMAGES)
+        """The topics that must be fed, with the types that each may have."""
+        self.topics |= {topic: (kind,) for topic, kind in self._state.topics.items()}
+        self._last_timing: dict[str, float] = {}
         self._now: int | None = None
         self._used_stamps = [-1] * len(self._cameras)
 
     @property
     def has_task(self) -> bool:
-        return bool(self.task.strip()) or self._settings.allow_empty_task
+        return bool(self.task.strip()) or self._allows_empty_task
 
     def set_task(self, task: str, now: int) -> None:
         if task != self.task:
@@ -116,29 +126,29 @@ class Observer:
     def advance(self, now: int) -> None:
         """Note the current time, and empty the buffers if the clock has jumped."""
         before, self._now = self._now, now
-        if is_clock_jump(before, now, self._settings.max_age):
+        if is_clock_jump(before, now, self._timing.max_age):
             self._reset(now)
 
-    def feed(self, topic: str, message: Any, now: int) -> Problem | None:
+    def feed(self, topic: str, message: Any, now: int) -> Finding | None:
         """Returns what is wrong with this message, if anything."""
         self.advance(now)
         camera = self._cameras_by_topic.get(topic)
-        if self._by_receive_time and camera and camera.stamp_restarted(message):
+        if not self._timing.by_header and camera and camera.stamp_restarted(message):
             self._reset(now)  # only the headers show that a bag has looped
         return camera.feed(message, now) if camera else self._state.feed(topic, message, now)
 
-    def problems(self, now: int) -> list[Problem]:
+    def problems(self, now: int) -> list[Finding]:
         """Return the reasons why there is no observation, which healthy sensors do not have."""
         self.advance(now)
         undecodable = [c.undecodable for c in self._cameras.values() if c.undecodable]
         found = self._stream_problems(now)
-        if not found and isinstance(match := self._match(now), Problem):
+        if not found and isinstance(match := self._match(now), Finding):
             found = [match]
         # A camera whose every frame is thrown away looks silent; the cause is the better message.
-        sources = {problem.source for problem in undecodable}
-        return undecodable + [problem for problem in found if problem.source not in sources]
+        sources = {problem.subject for problem in undecodable}
+        return undecodable + [problem for problem in found if problem.subject not in sources]
 
-    def observe(self, now: int, not_before: int = 0) -> Observation | None:
+    def observe(self, now: int, not_before: int = 0) -> Observed | None:
         """Return the newest observation, if it is valid and none of its frames was used before."""
         self.advance(now)
         cameras = list(self._cameras.values())
@@ -146,7 +156,7 @@ class Observer:
         for camera, used in zip(cameras, self._used_stamps, strict=True):
             if not camera.frames or camera.frames.stamps[-1] < max(used + 1, not_before):
                 return None
-        if self._stream_problems(now) or isinstance(match := self._match(now), Problem):
+        if self._stream_problems(now) or isinstance(match := self._match(now), Finding):
             return None
         repeats = any(
             new <= old for new, old in zip(match.frame_stamps, self._used_stamps, strict=True)
@@ -166,11 +176,12 @@ class Observer:
                 decoded[index] = pixels
             images[name] = [decoded[index] for index in indices]
         self._used_stamps = match.frame_stamps
-        self.last_timing = {"camera_skew_s": to_seconds(max(match.frame_stamps) - match.stamp)}
+        self._last_timing = {"camera_skew_s": to_seconds(max(match.frame_stamps) - match.stamp)}
         if len(self._lookbacks) > 1:
-            self.last_timing["history_gap_s"] = to_seconds(min(gaps))
-        self.last_measured = {c.source: match.state[c.name] for c in self._columns if c.source}
-        return Observation(images, self._policy_state(match), self.task, match.stamp)
+            self._last_timing["history_gap_s"] = to_seconds(min(gaps))
+        observation = Observation(images, self._policy_state(match), self.task, match.stamp)
+        measured = {c.source: match.state[c.name] for c in self._columns if c.source}
+        return Observed(observation, measured, self._last_timing)
 
     def measurements(self, now: int) -> dict[str, float]:
         per_topic = {
@@ -178,7 +189,7 @@ class Observer:
             for topic, monitor in self._monitors.items()
             for name, value in monitor.measurements(now).items()
         }
-        return {**per_topic, **self.last_timing}
+        return {**per_topic, **self._last_timing}
 
     def _policy_state(self, match: _Match) -> Array | None:
         """Return [width], or [history, width] with the oldest first, in the policy's units."""
@@ -189,7 +200,7 @@ class Observer:
         for lookback in self._state_lookbacks:
             # At the start and after a dropout, the oldest state there is stands in, as frames do.
             older = self._state.state_at(max(match.stamp - lookback, oldest))
-            states.insert(0, states[0] if isinstance(older, Problem) else older)
+            states.insert(0, states[0] if isinstance(older, Finding) else older)
         rows = [policy_state(self._columns, state) for state in states]
         return np.array(rows) if self._state_lookbacks else rows[0]
 
@@ -197,14 +208,14 @@ class Observer:
         self._on_restart(CLOCK_JUMP, now)
         self.clear()
 
-    def _stream_problems(self, now: int) -> list[Problem]:
+    def _stream_problems(self, now: int) -> list[Finding]:
         if not now:
             detail = "the time is 0. Publish /clock (`vla-ros play` does), or unset `use_sim_time`."
-            return [Problem("/clock", "silent", detail)]
+            return [Finding("/clock", "silent", detail)]
         found = [problem for camera in self._cameras.values() if (problem := camera.problem(now))]
         return found + self._state.problems(now)
 
-    def _match(self, now: int) -> _Match | Problem:
+    def _match(self, now: int) -> _Match | Finding:
         """Find the newest frames that were taken together and have a state to go with them.
 
         Only times that every stream has reached are tried. No later message can then be nearer,
@@ -230,18 +241,18 @@ class Observer:
                 problem = problem or self._spread_problem(spread)
                 continue
             state = self._state.state_at(min(stamps))
-            if not isinstance(state, Problem):
+            if not isinstance(state, Finding):
                 return _Match(stamps, state)
             problem = problem or state
         detail = (
             f"no frame of the last {to_seconds(self._max_age):g} s has data from every topic yet. "
             "Publish the slowest one faster, or raise `max_age`."
         )
-        return problem or Problem(listing(self._monitors), "unsynchronized", detail)
+        return problem or Finding(listing(self._monitors), "unsynchronized", detail)
 
-    def _spread_problem(self, spread: int) -> Problem:
+    def _spread_problem(self, spread: int) -> Finding:
         detail = (
             f"their nearest frames are {to_seconds(spread):.3f} s apart (`camera_tolerance` is "
             f"{to_seconds(self._tolerance):g}). Run the cameras faster, or raise that."
         )
-        return Problem(listing(self._cameras_by_topic), "unsynchronized", detail)
+        return Finding(listing(self._cameras_by_topic), "unsynchronized", detail)

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from vla_ros.core.finding import Finding
 from vla_ros.robot.columns import Column
-from vla_ros.robot.robot import Robot, as_robot
+from vla_ros.robot.robot import Robot
 from vla_ros.robot.sensors import JointSensor, Sensors
 from vla_ros.sensing.joints import JointSource
-from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.state_source import Sampling, StateSource
 from vla_ros.sensing.topic_monitor import TopicMonitor
-from vla_ros.settings.robot import RobotSettings
 
 
 class StateReader:
@@ -19,33 +18,33 @@ class StateReader:
     def __init__(
         self,
         columns: Iterable[Column],
-        robot: Robot | RobotSettings,
+        robot: Robot,
         resolve: Callable[[str], str] = str,
         sampling: Sampling = Sampling(max_age=1.0),  # noqa: B008 (it is immutable)
     ) -> None:
-        sensors = Sensors(as_robot(robot), columns, resolve)
+        sensors = Sensors(robot, columns, resolve)
         self.sources = [
             (JointSource if isinstance(sensor, JointSensor) else StateSource)(sensor, sampling)
             for sensor in sensors.all
         ]
-        self.topics, self.values_in = sensors.topics, sensors.values_in
+        self.topics = sensors.topics
         """The message type of each topic that must be fed."""
 
     @property
     def monitors(self) -> dict[str, TopicMonitor]:
         return {topic: each for source in self.sources for topic, each in source.monitors.items()}
 
-    def feed(self, topic: str, message: Any, now: int) -> Problem | None:
+    def feed(self, topic: str, message: Any, now: int) -> Finding | None:
         found = [each.feed(topic, message, now) for each in self.sources if topic in each.monitors]
         return next(filter(None, found), None)
 
-    def problems(self, now: int) -> list[Problem]:
+    def problems(self, now: int) -> list[Finding]:
         return list(dict.fromkeys(each for source in self.sources for each in source.problems(now)))
 
-    def state_at(self, stamp: int) -> dict[str, float] | Problem:
+    def state_at(self, stamp: int) -> dict[str, float] | Finding:
         state: dict[str, float] = {}
         for source in self.sources:
-            if isinstance(values := source.state_at(stamp), Problem):
+            if isinstance(values := source.state_at(stamp), Finding):
                 return values
             state.update(values)
         return state

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from vla_ros.core.errors import listing
+from vla_ros.core.finding import Finding
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.robot.codecs.codec import MessageError
 from vla_ros.robot.sensors import Sensor
-from vla_ros.sensing.problem import Problem
 from vla_ros.sensing.timeline import Timeline
 from vla_ros.sensing.topic_monitor import TopicMonitor
 
@@ -50,7 +50,7 @@ class StateSource:
             for name in sensor.signals
         }
 
-    def feed(self, topic: str, message: Any, now: int) -> Problem | None:
+    def feed(self, topic: str, message: Any, now: int) -> Finding | None:
         """Buffer a message. Returns what is wrong with it, if anything."""
         monitor = self.monitors[topic]
         monitor.note_arrival(now)
@@ -58,8 +58,8 @@ class StateSource:
             if not (values := self._sensor.read(topic, message)):
                 return None
         except MessageError as error:
-            return monitor.reject(Problem(topic, error.kind, str(error)), now)
-        if isinstance(stamp := monitor.stamp(message, now), Problem):
+            return monitor.reject(Finding(topic, error.kind, str(error)), now)
+        if isinstance(stamp := monitor.stamp(message, now), Finding):
             return monitor.reject(stamp, now)
         monitor.accept()
         problem = None
@@ -85,7 +85,7 @@ class StateSource:
         """The earliest time for which every signal is still buffered."""
         return max(timeline.stamps[0] for timeline in self._signals.values())
 
-    def problems(self, now: int) -> list[Problem]:
+    def problems(self, now: int) -> list[Finding]:
         """Return the reasons why there is no current state, if there is none."""
         if found := self._faults(now):
             return found
@@ -98,12 +98,12 @@ class StateSource:
                     f"{name} was last heard {to_seconds(age):.2f} s ago. Check the robot's driver, "
                     f"or raise `{self._sampling.age_parameter}` from {self._sampling.max_age:g}."
                 )
-                return [Problem(sample.topic, "stale", detail)]
+                return [Finding(sample.topic, "stale", detail)]
             if not math.isfinite(sample.value):
                 return [_not_finite(name, sample)]
         return []
 
-    def state_at(self, stamp: int) -> Mapping[str, float] | Problem:
+    def state_at(self, stamp: int) -> Mapping[str, float] | Finding:
         """Return the columns from each signal's nearest sample. Call `problems` first."""
         values, tolerance = {}, self._sampling.tolerance
         for name, timeline in self._signals.items():
@@ -115,7 +115,7 @@ class StateSource:
                     f"(`joint_tolerance` is {tolerance:g}). Publish it faster, or raise "
                     "`joint_tolerance`."
                 )
-                return Problem(sample.topic, "unsynchronized", detail)
+                return Finding(sample.topic, "unsynchronized", detail)
             if not math.isfinite(sample.value):
                 return _not_finite(name, sample)
             values[name] = sample.value
@@ -135,22 +135,22 @@ class StateSource:
 
     def _cross_check(
         self, topic: str, values: Mapping[str, float], stamp: int, now: int
-    ) -> Problem | None:
+    ) -> Finding | None:
         """Compare an accepted message with earlier ones."""
         return None
 
-    def _faults(self, now: int) -> list[Problem]:
+    def _faults(self, now: int) -> list[Finding]:
         return [fault for monitor in self.monitors.values() if (fault := monitor.fault(now))]
 
-    def _missing(self, missing: list[str], now: int) -> Problem:
+    def _missing(self, missing: list[str], now: int) -> Finding:
         silent = [topic for topic, monitor in self.monitors.items() if monitor.is_silent(now)]
         detail = (
             f"0 messages lately, and so no {listing(missing)}. Start the robot's driver, or "
             f"correct `{self._sensor.topic_parameter}`."
         )
-        return Problem(listing(silent or self.monitors), "silent", detail)
+        return Finding(listing(silent or self.monitors), "silent", detail)
 
 
-def _not_finite(name: str, sample: _Sample) -> Problem:
+def _not_finite(name: str, sample: _Sample) -> Finding:
     detail = f"{name} is {sample.value}. Check its encoder and driver."
-    return Problem(sample.topic, "not_finite", detail)
+    return Finding(sample.topic, "not_finite", detail)

@@ -3,9 +3,9 @@
 from collections import deque
 from typing import Any
 
+from vla_ros.core.finding import Finding
 from vla_ros.core.units import to_ns, to_seconds
-from vla_ros.robot.codecs.codec import header_stamp as header_stamp
-from vla_ros.sensing.problem import Problem
+from vla_ros.robot.codecs.codec import header_stamp
 
 
 class TopicMonitor:
@@ -16,26 +16,26 @@ class TopicMonitor:
         self._by_header, self._max_age = by_header, to_ns(max_age)
         self._arrivals: deque[int] = deque(maxlen=50)
         self._skew = self._dropped = 0
-        self._fault: tuple[Problem, int] | None = None
+        self._fault: tuple[Finding, int] | None = None
 
     def note_arrival(self, now: int) -> None:
         self._arrivals.append(now)
 
-    def stamp(self, message: Any, now: int) -> int | Problem:
+    def stamp(self, message: Any, now: int) -> int | Finding:
         """Return when the message was captured, or why its stamp cannot be believed."""
         if not self._by_header:
             return now
         stamp = header_stamp(message)
         if not stamp:
             detail = "its stamps are 0. Have the driver stamp them, or set `stamp_source: receive`."
-            return Problem(self.topic, "zero_stamp", detail)
+            return Finding(self.topic, "zero_stamp", detail)
         self._skew = now - stamp
         if abs(self._skew) <= self._max_age:
             return stamp
         fix = "Synchronize the clocks, raise `max_age`"
         if abs(self._skew) > to_ns(3600):
             fix = "For a bag or a simulator, set `use_sim_time` and publish /clock"
-        return Problem(
+        return Finding(
             self.topic,
             "skew",
             f"its stamps are {to_seconds(abs(self._skew)):.3f} s "
@@ -46,12 +46,12 @@ class TopicMonitor:
     def accept(self) -> None:
         self._fault = None
 
-    def reject(self, problem: Problem, now: int) -> Problem:
+    def reject(self, problem: Finding, now: int) -> Finding:
         self._fault = (problem, now)
         self._dropped += 1
         return problem
 
-    def fault(self, now: int) -> Problem | None:
+    def fault(self, now: int) -> Finding | None:
         """Return what was wrong with the last message, while that message is recent."""
         return self._fault[0] if self._fault and now - self._fault[1] <= self._max_age else None
 

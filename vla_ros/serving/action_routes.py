@@ -32,7 +32,7 @@ class ActionRoutes:
 
     async def props(self, request: web.Request) -> web.Response:
         engine, policy, shapes = self._engine, self._engine.require_policy(), self._shapes
-        settings, facts = engine.settings, engine.facts
+        settings, robot, facts = engine.settings, engine.robot, engine.facts
         placement = Placement.parse(policy.placement)
         as_asked = settings.parsed_placement == placement
         cuda = facts.get("cuda", {}) if placement.policy != "cpu" else {}
@@ -56,9 +56,9 @@ class ActionRoutes:
                 "image_shape": shapes.image,
                 "state_shape": shapes.state,
                 "action_mode": engine.info.action_mode,
-                "action_units": settings.units or _UNKNOWN,
-                "action_joint_order": settings.action_names or settings.joints or _UNKNOWN,
-                "action_step_s": settings.step if settings.control_rate else None,
+                "action_units": robot.units or _UNKNOWN,
+                "action_joint_order": robot.action_names or robot.state_names or _UNKNOWN,
+                "action_step_s": robot.step if robot.control_rate else None,
                 "control_ready": False,  # these actions are normalized
                 "external_load": offload if placement.cosmos else None,
             }

@@ -1,29 +1,19 @@
 """Map the camera names of openpi's clients to a checkpoint's."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 
 from vla_ros.core.errors import ObservationError, SettingsError, listing
-from vla_ros.core.policy_info import PolicyInfo, camera_keys, matching_cameras
+from vla_ros.core.policy_info import PolicyInfo, camera_keys
 from vla_ros.core.throttle import Throttle
+from vla_ros.robot.camera_names import find_key, last_part, match_cameras, same_view
 from vla_ros.runtime.remote.wire import printable
-
-_SCENE, _WRIST, _RIGHT_WRIST = range(3)
-_ROLES = {
-    **dict.fromkeys(["cam_high", "image", "exterior_image_1_left", "base_0_rgb"], _SCENE),
-    **dict.fromkeys(
-        ["cam_left_wrist", "wrist_image", "wrist_image_left", "left_wrist_0_rgb"], _WRIST
-    ),
-    **dict.fromkeys(["cam_right_wrist", "right_wrist_0_rgb"], _RIGHT_WRIST),
-}
-_NUMBERED = re.compile(r"(image|camera|cam)_?[0-9]*")
 
 logger = logging.getLogger(__name__)
 
 
 class CameraNames:
-    """Matches cameras by --camera, by name, and then by role (scene, wrist, right wrist).
+    """Matches cameras by --camera, by name, and then by their view (scene, wrist, right wrist).
 
     Swapped cameras give plausible but wrong actions, so an ambiguous match is refused.
     """
@@ -43,9 +33,8 @@ class CameraNames:
         own = {name: key for name in names if (key := self._by_name(name))}
         others = [name for name in names if name not in own and self._rename(name) != ""]
         matched = dict(own)
-        for name in others:
-            if (key := self._by_role(name)) and key not in matched.values():
-                matched[name] = key
+        for key, name in match_cameras(cameras, others, same_view, skip=own.values()).items():
+            matched[name] = key
         left = [name for name in others if name not in matched]
         free = [key for key in cameras if key not in matched.values()]
         if left and free:
@@ -60,35 +49,14 @@ class CameraNames:
         return matched
 
     def _rename(self, name: str) -> str | None:
-        return self._renames.get(name, self._renames.get(_short(name)))
+        return self._renames.get(name, self._renames.get(last_part(name)))
 
     def _by_name(self, name: str) -> str | None:
         if (renamed := self._rename(name)) is not None:
             return renamed
-        cameras = self._info.cameras
-        alike = matching_cameras(name, cameras) or matching_cameras(_short(name), cameras)
-        return alike[0] if len(alike) == 1 else None
-
-    def _by_role(self, name: str) -> str | None:
-        cameras = self._info.cameras
-        if (role := _ROLES.get(_short(name))) is None:
-            return None
-        if all(_NUMBERED.fullmatch(_short(key)) for key in cameras):
-            return cameras[role] if role < len(cameras) else None
-        alike = [key for key in cameras if _role_of(_short(key).lower()) == role]
-        return alike[0] if len(alike) == 1 else None
+        return find_key(name, self._info.cameras)
 
     def _log(self, uses: str) -> None:
         if uses != self._logged and self._throttle.allows("cameras"):
             self._logged = uses
             logger.warning(f"Using a client's {printable(uses, 600)}. --camera changes that.")
-
-
-def _short(name: str) -> str:
-    return re.split("[./]", name)[-1]
-
-
-def _role_of(name: str) -> int:
-    if not re.search("wrist|hand|gripper|arm", name):
-        return _SCENE
-    return _RIGHT_WRIST if "right" in name else _WRIST

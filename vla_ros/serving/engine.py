@@ -11,10 +11,11 @@ from vla_ros.core.errors import BusyError, SettingsError, VlaError
 from vla_ros.core.placement import Placement
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.throttle import Throttle
+from vla_ros.robot.robot import Robot
 from vla_ros.runtime.base_policy import ManagedPolicy
 from vla_ros.runtime.remote.wire import printable
 from vla_ros.runtime.supervisor import Supervisor
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.settings.policy import PolicySettings
 
 _WATCH_PERIOD = 0.1
 
@@ -27,15 +28,25 @@ _throttle = Throttle()
 class Engine:
     """Queues requests for a supervised policy. After `load`, use it only from the event loop."""
 
-    def __init__(self, settings: PolicyNodeSettings, queue: int) -> None:
+    def __init__(
+        self,
+        settings: PolicySettings,
+        robot: Robot,
+        queue: int,
+        *,
+        task: str,
+        allow_empty_task: bool,
+    ) -> None:
         for name in ("placement", "fallback_placement"):
             if (value := getattr(settings, name)) and Placement.parse(value).is_remote:
                 raise SettingsError(
                     f"`{name}` is {value}, but a server runs the policy itself. Add "
                     f"-p {name}:=auto."
                 )
-        self.settings, self._queue = settings, queue
-        self._supervisor = Supervisor(settings.policy, settings.cameras, settings.task)
+        self.settings, self.robot, self._queue = settings, robot, queue
+        self.task, self.allow_empty_task = task, allow_empty_task
+        """These apply to a request that has no prompt."""
+        self._supervisor = Supervisor(settings, robot.camera_names, task)
         self._lock, self._admitted = asyncio.Lock(), 0
         self._running: asyncio.Future[Any] | None = None
 

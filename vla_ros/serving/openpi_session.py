@@ -88,7 +88,7 @@ class Session:
 
     def __init__(self, engine: Engine, cameras: CameraNames, limits: Limits) -> None:
         self._engine, self._cameras, info = engine, cameras, engine.info
-        gap = to_ns(info.history_gap * engine.settings.step)
+        gap = to_ns(info.history_gap * engine.robot.step)
         self._history = ObservationHistory(info.history, gap, limits.history_bytes)
         self._requests = 0
         self._previous: dict[str, float] = {}
@@ -176,12 +176,11 @@ class Session:
         return _Job(request, gap, warnings, extension if isinstance(extension, dict) else None)
 
     def _task(self, message: dict[Any, Any]) -> str:
-        settings = self._engine.settings
         if (prompt := observations.find_prompt(message)) is not None:
             return prompt
-        if not settings.task and not settings.allow_empty_task:
+        if not self._engine.task and not self._engine.allow_empty_task:
             raise ObservationError("There is no `prompt`. Send one, or give the server a `task`.")
-        return settings.task
+        return self._engine.task
 
     def _with_history(
         self, request: Request, newest: Mapping[str, Array], stamp: int | None

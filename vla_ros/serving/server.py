@@ -17,7 +17,6 @@ from vla_ros.serving.application import make_application
 from vla_ros.serving.cameras import CameraNames
 from vla_ros.serving.engine import Engine
 from vla_ros.serving.limits import Limits
-from vla_ros.settings.node import PolicyNodeSettings
 
 _http_logger = logging.getLogger(f"{__name__}.http")
 # Its report of a malformed request quotes the headers, and so perhaps a key.
@@ -27,7 +26,7 @@ _http_logger.addFilter(
 
 
 def serve(
-    settings: PolicyNodeSettings,
+    engine: Engine,
     host: str,
     port: int,
     access: Access,
@@ -36,7 +35,7 @@ def serve(
     on_ready: Callable[[str, Engine], None],
 ) -> None:
     """Run the server. `on_ready` is called with its HOST:PORT once it accepts clients."""
-    with _bind(access, host, port) as listener, closing(Engine(settings, limits.queue)) as engine:
+    with closing(engine), _bind(access, host, port) as listener:
         engine.load(lambda info: CameraNames(info, renames))
         application = make_application(engine, CameraNames(engine.info, renames), access, limits)
         name, port = listener.getsockname()[:2]

@@ -1,10 +1,11 @@
-"""The parameters that the policy node and the executor share."""
+"""The parameters that describe a robot, other than the executor's own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from vla_ros.robot.columns import JOINT, TOOL, Source, part_kind
+from vla_ros.core.chunk import Space
+from vla_ros.core.errors import SettingsError
+from vla_ros.core.input_limits import MAX_IMAGE_SIDE
 from vla_ros.settings.declaration import parameter
 
 
@@ -42,9 +43,6 @@ class JointSettings:
     )
 
 
-_UNSET = JointSettings()
-
-
 @dataclass(frozen=True)
 class RobotSettings:
     """The parameters of the robot that both nodes read, from one file."""
@@ -78,46 +76,108 @@ class RobotSettings:
     odometry_topic: str = parameter("odom", "Odometry topic with a mobile base's velocity.")
     joint: Mapping[str, JointSettings] = field(default_factory=dict)
 
-    def joint_settings(self, name: str) -> JointSettings:
-        """A column's entry under `joint`, with what is unset there taken from its joint's."""
-        part = Source.named(name).part
-        values: dict[str, Any] = {}
-        for key in (f"{part}.pos", part, name):
-            given = vars(self.joint.get(key, _UNSET))
-            values.update({k: v for k, v in given.items() if v != getattr(_UNSET, k)})
-        return JointSettings(**values)
 
-    def joint_source(self, name: str) -> tuple[str, str]:
-        """A joint's JointState topic ("" for any of `joint_topics`), and its name there."""
-        given = self.joint_settings(name)
-        return given.topic, given.ros_name or name
+def _check_rotation(degrees: int) -> None:
+    if degrees not in (90, 180, 270):
+        raise SettingsError(f"it must be 0, 90, 180 or 270, not {degrees}.")
 
-    def joint_named(self, ros_name: str, tool: str = TOOL) -> str:
-        """Our name for a joint of the URDF. Of twin arms, `left_tool` has the `left_` joints."""
-        names = [name for name, given in self.joint.items() if given.ros_name == ros_name]
-        own = [name for name in names if name.startswith(tool.removesuffix(TOOL))]
-        return own[0] if own else ros_name
 
-    def tool_source(self, tool: str = TOOL) -> tuple[str, str]:
-        """A tool's PoseStamped topic and its link in the URDF. Either may be empty."""
-        given = self.joint.get(tool, _UNSET)
-        topic, link = (self.tool_pose_topic, self.tool_link) if tool == TOOL else ("", "")
-        return given.topic or topic, given.ros_name or link
+@dataclass(frozen=True)
+class CameraSettings:
+    """The parameters `camera.NAME.*`, for one camera."""
 
-    def is_gripper(self, name: str) -> bool:
-        """Whether a column is of a joint in `grippers`."""
-        part = Source.named(name).part
-        return not {name, part, f"{part}.pos"}.isdisjoint(self.grippers)
+    topic: str = parameter("", "Image or CompressedImage topic. Unset: NAME/image_raw.")
+    reliability: str = parameter(
+        "auto",
+        "QoS of the subscription. auto follows the publisher.",
+        choices=("auto", "reliable", "best_effort"),
+    )
+    crop: tuple[int, ...] = parameter(
+        (),
+        "The part of the published frame to keep: [left, top, width, height] in pixels.",
+        limits=(0, MAX_IMAGE_SIDE),
+    )
+    rotation: int = parameter(
+        0, "Clockwise turn after the crop: 0, 90, 180 or 270 degrees.", check=_check_rotation
+    )
+    flip: str = parameter(
+        "",
+        "Mirror the frame after the rotation. horizontal swaps left and right.",
+        choices=("horizontal", "vertical"),
+    )
+    swap_red_blue: bool = parameter(False, "Exchange the red and blue channels.")
 
-    @property
-    def state_joints(self) -> tuple[str, ...]:
-        """The columns of `joints` that come from JointState messages."""
-        return tuple(name for name in self.joints if Source.named(name).kind == JOINT)
+    def __post_init__(self) -> None:
+        if self.crop and (len(self.crop) != 4 or not all(self.crop[2:])):
+            raise SettingsError(
+                f"`camera.NAME.crop` is {list(self.crop)}. Give [left, top, width, height], with a "
+                "width and a height above 0."
+            )
 
-    @property
-    def all_joint_topics(self) -> tuple[str, ...]:
-        """Every JointState topic: `joint_topics`, and those of single joints."""
-        own = (
-            given.topic for name, given in self.joint.items() if part_kind(name) in (JOINT, "base")
-        )
-        return tuple(dict.fromkeys(filter(None, [*self.joint_topics, *own])))
+
+@dataclass(frozen=True)
+class ActionSettings:
+    """The parameters `action.NAME.*`, for one action column."""
+
+    space: str = parameter(
+        "",
+        "What this column holds. Unset: by `grippers`, its name, or `action_space`.",
+        choices=tuple(space.name.lower() for space in Space if space != Space.UNKNOWN),
+    )
+    scale: float = parameter(
+        0.0, "Policy value = scale * ROS value + offset. 0: as under `joint`, or from `units`."
+    )
+    offset: float | None = parameter(
+        None,
+        "Added after `scale`, in the policy's units. Unset: 0 if `scale` is set here. Otherwise a "
+        "position takes its joint's `offset`.",
+    )
+
+
+@dataclass(frozen=True)
+class ObservedRobotSettings(RobotSettings):
+    """Adds what only the policy node needs: the cameras, the actions and the sensors' timing."""
+
+    task_topic: str = parameter("~/task", "std_msgs/String topic that sets `task`.")
+    control_rate: float = parameter(
+        0.0,
+        "Control rate of the training data (Hz). 0: unknown, so 30 is assumed and no chunk is "
+        "control_ready.",
+        limits=(0.0, 2000.0),
+    )
+    cameras: tuple[str, ...] = parameter(
+        (), "The checkpoint's cameras that this robot has. Unset: those under `camera`."
+    )
+    action_names: tuple[str, ...] = parameter((), "Names of the action columns. Unset: `joints`.")
+    action_space: str = parameter(
+        "",
+        "What the action columns hold, other than those of grippers, tool poses and a base. "
+        "End-effector deltas are x, y, z and then three rotations.",
+        choices=("joint_position", "joint_velocity", "end_effector_delta"),
+    )
+    units: str = parameter(
+        "", "Unit of angles in the training data.", choices=("radians", "degrees")
+    )
+    stamp_source: str = parameter(
+        "header",
+        "Source of a message's capture time. receive is for drivers with zero or wrong stamps.",
+        choices=("header", "receive"),
+    )
+    max_age: float = parameter(0.5, "Age at which sensor data is stale (s).", limits=(0.001, 600.0))
+    camera_tolerance: float = parameter(
+        0.05, "Maximum time between the frames of one observation (s).", limits=(0.0, 10.0)
+    )
+    joint_tolerance: float = parameter(
+        0.1, "Maximum time between the frames and a state sample (s).", limits=(0.0, 10.0)
+    )
+    max_buffer_mib: int = parameter(
+        2048,
+        "Memory for buffered frames (MiB), which the cameras share equally.",
+        limits=(1, 2**20),
+    )
+    camera: Mapping[str, CameraSettings] = field(default_factory=dict)
+    action: Mapping[str, ActionSettings] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.cameras:
+            object.__setattr__(self, "cameras", tuple(self.camera))

@@ -1,6 +1,6 @@
 """Validate a set-up against its training data and a bag or live topics, without loading weights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,14 @@ from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Observation
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.status import Level
-from vla_ros.recordings.message_types import IMAGES
-from vla_ros.recordings.replay import Replay, sensor_topics
+from vla_ros.recordings.replay import Replay
 from vla_ros.recordings.stream import MessageStream, missing_topics
 from vla_ros.robot.chunk_layout import ChunkLayout
-from vla_ros.robot.urdf import read_urdf
+from vla_ros.robot.codecs.image import IMAGES
+from vla_ros.robot.robot import Robot
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
-from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.setup.check_report import CheckReport
 from vla_ros.setup.draft_file import GUESS, unconfirmed_guesses
 from vla_ros.setup.executor_check import ExecutorCheck, LiveStream
@@ -36,21 +35,25 @@ _PICTURE_AFTER = 2.0  # seconds, by which the history is full and the exposure h
 
 
 def check_setup(
-    settings: PolicyNodeSettings,
+    robot: Robot,
     info: PolicyInfo,
     stream: MessageStream,
     seconds: float,
     dataset: TrainingData,
     overrides: Mapping[str, Any],
     file: Path | None = None,
+    *,
+    ignored: Collection[str] = (),
+    executor_node: str = "vla_executor",
 ) -> CheckReport:
     """Read up to `seconds` of the stream, and compare all that it shows with training.
 
     The executor's parameters are those of the parameter `file`, with the `overrides`.
+    `ignored` is the parameter `ignore_checks`.
     """
     report, executor_parameters = CheckReport(), dict(overrides)
     if file:
-        sections = Sections(file, settings.executor_node)
+        sections = Sections(file, executor_node)
         report.findings += sections.findings()
         executor_parameters = sections.for_executor | executor_parameters
         if guesses := unconfirmed_guesses(file):
@@ -58,7 +61,7 @@ def check_setup(
             report.findings.append(Finding.warning("parameters", message))
     report.findings += (Finding.warning("checkpoint", warning) for warning in info.warnings)
     try:
-        checker = _Checker(settings, info, stream, dataset, report)
+        checker = _Checker(robot, info, stream, dataset, report, ignored)
     except SettingsError as error:
         report.findings.append(Finding.error("parameters", str(error)))
         return report
@@ -73,7 +76,7 @@ def check_setup(
     except SettingsError as error:
         report.findings.append(Finding.error("executor", str(error)))
     checker.listen(seconds, executor)
-    report.findings += checker.findings(executor)
+    report.findings += checker.findings(executor, executor_node)
     return report
 
 
@@ -82,21 +85,22 @@ class _Checker:
 
     def __init__(
         self,
-        settings: PolicyNodeSettings,
+        robot: Robot,
         info: PolicyInfo,
         stream: MessageStream,
         dataset: TrainingData,
         report: CheckReport,
+        ignored: Collection[str],
     ) -> None:
-        self._settings, self._info, self._stream = settings, info, stream
-        self._dataset, self._report = dataset, report
-        self._layout = layout = ChunkLayout(settings, info)
-        self._replay = Replay(stream, settings, info, _PERIOD)
-        self._replay.needs_task = False  # a task comes only when the arm is to move
+        self._robot, self._info, self._stream = robot, info, stream
+        self._dataset, self._report, self._ignored = dataset, report, ignored
+        self._layout = layout = ChunkLayout(robot, info)
+        # A task comes only when the arm is to move.
+        self._replay = Replay(stream, robot, info, _PERIOD, allow_empty_task=True)
         self._training = training = Training.gather(info, dataset.meta)
-        self._survey, self._state = Survey(stream), StateSurvey(layout.state, settings)
-        self._cameras = CameraSurvey(settings, info, layout, training, dataset.frames(training))
-        self._needed = sensor_topics(settings, info)
+        self._survey, self._state = Survey(stream), StateSurvey(robot, layout.state)
+        self._cameras = CameraSurvey(layout, info, training, dataset.frames(training))
+        self._needed = self._replay.sensor_topics
         self._present = self._available(self._needed)
 
     def listen(self, seconds: float, executor: ExecutorCheck | None) -> None:
@@ -111,30 +115,30 @@ class _Checker:
             self._state.add(arrival)
             if executor:
                 executor.add(arrival)
-            if arrival.topic in replay.topics and (observation := replay.step(arrival)):
-                self._cameras.add(observation)
+            if arrival.topic in replay.topics and (observed := replay.step(arrival)):
+                self._cameras.add(observed.observation)
                 if not has_picture:
-                    shown, has_picture = observation, arrival.elapsed > _PICTURE_AFTER
+                    shown, has_picture = observed.observation, arrival.elapsed > _PICTURE_AFTER
         if shown:
             trained = Observation(self._cameras.nearest_in_training(shown))
             self._report.frames = as_the_model_sees(shown, self._info)
             self._report.training_frames = as_the_model_sees(trained, self._info)
 
-    def findings(self, executor: ExecutorCheck | None) -> Iterator[Finding]:
+    def findings(self, executor: ExecutorCheck | None, name: str) -> Iterator[Finding]:
         yield from self._parameters()
         yield from self._topics()
-        yield from self._cameras.findings()
+        yield from self._cameras.findings(self._ignored)
         if self._info.state_width:
             yield from self._joints()
         if executor:
-            description, name = self._survey.description, self._settings.executor_node
+            description = self._survey.description
             yield from executor.findings(self._layout, self._training, description, name)
 
     def _available(self, types: Mapping[str, tuple[str, ...]]) -> list[str]:
         return [name for name in types if not missing_topics(self._stream, {name: types[name]})]
 
     def _parameters(self) -> Iterator[Finding]:
-        settings, layout, training = self._settings, self._layout, self._training
+        layout, training = self._layout, self._training
         if self._dataset.path:
             yield Finding.ok("data set", f"Compared with {self._dataset.path}.")
         for warning in (*self._dataset.warnings, *training.warnings):
@@ -142,17 +146,17 @@ class _Checker:
         yield from (Finding.warning("parameters", warning) for warning in layout.warnings)
         if self._survey.description:
             try:
-                layout.compare_urdf(read_urdf(self._survey.description, "robot_description"))
+                layout.compare_urdf(self._survey.description)
             except SettingsError as error:
                 yield Finding.warning("parameters", str(error))
-        mismatches = find_mismatches(settings, self._info, layout, training)
+        mismatches = find_mismatches(layout, self._info, training)
         if layout.gaps:
             gaps = f"No chunk would be control_ready: {'; '.join(layout.gaps)}."
             yield Finding.error("parameters", gaps)
         elif not any(each.is_error for each in mismatches):
             yield Finding.ok("parameters", f"They fit the {self._info.family} checkpoint.")
         for each in mismatches:
-            yield judge(replace(each, subject=each.kind), settings.ignore_checks)
+            yield judge(replace(each, subject=each.kind), self._ignored)
 
     def _topics(self) -> Iterator[Finding]:
         if missing := missing_topics(self._stream, self._needed):
@@ -160,7 +164,7 @@ class _Checker:
         yield from (Finding.warning("source", warning) for warning in self._stream.warnings)
         for name in self._present:
             is_camera = self._needed[name] == IMAGES
-            yield _check_topic(name, topic := self._survey.topics[name], is_camera, self._settings)
+            yield _check_topic(name, topic := self._survey.topics[name], is_camera, self._robot)
             if topic.damaged and topic.frame:  # observations take only a few of the frames
                 message = (
                     f"{topic.damaged} of {topic.messages} frames are corrupt JPEGs. Check the "
@@ -188,12 +192,10 @@ class _Checker:
             yield Finding.warning("state", message)
         elif (comparison := StateComparison(state, trained)).rows:
             self._report.joints = list(comparison.rows.values())
-            yield from comparison.findings(self._settings.ignore_checks)
+            yield from comparison.findings(self._ignored)
 
 
-def _check_topic(
-    name: str, topic: TopicSurvey, is_camera: bool, settings: PolicyNodeSettings
-) -> Finding:
+def _check_topic(name: str, topic: TopicSurvey, is_camera: bool, robot: Robot) -> Finding:
     if not topic.messages:
         return Finding.error(name, "No message was received. Check its publisher, and the network.")
     facts = [f"{topic.rate:.1f} Hz" if topic.rate else f"{topic.messages} message"]
@@ -204,18 +206,18 @@ def _check_topic(
     text = ", ".join(filter(None, [*facts, topic.frame])) + "."
     if is_camera and not topic.frame:
         return Finding.error(name, f"{text} No frame can be used: {topic.frame_fault}")
-    if settings.stamp_source == "header":
-        if not topic.skew.count or abs(topic.skew.mean) > settings.max_age:
+    if robot.timing.by_header:
+        if not topic.skew.count or abs(topic.skew.mean) > robot.timing.max_age:
             fix = "Synchronize the clocks, or set `use_sim_time` or `stamp_source: receive`."
             return Finding.error(name, f"{text} Its stamps are 0 or on another clock. {fix}")
-        if not -settings.camera_tolerance <= topic.skew.mean <= settings.max_age / 2:
+        if not -robot.timing.camera_tolerance <= topic.skew.mean <= robot.timing.max_age / 2:
             fix = "Synchronize the clocks, or look for a queue in the driver."
             return Finding.warning(name, f"{text} Its stamps are far from their arrival. {fix}")
-    if topic.gaps.high > settings.max_age:
+    if topic.gaps.high > robot.timing.max_age:
         fix = "the policy pauses for each. Fix the dropouts, or raise it."
         return Finding.warning(name, f"{text} Gaps exceed `max_age`, and {fix}")
-    if 0 < topic.rate < 0.9 * settings.control_rate:
-        fix = f"That is below `control_rate`, {settings.control_rate:g} Hz. Publish it faster."
+    if 0 < topic.rate < 0.9 * robot.control_rate:
+        fix = f"That is below `control_rate`, {robot.control_rate:g} Hz. Publish it faster."
         return Finding.warning(name, f"{text} {fix}")
     return Finding.ok(name, text)
 

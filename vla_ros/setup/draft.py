@@ -16,17 +16,18 @@ from vla_ros.core.policy_info import (
     short_camera_name,
 )
 from vla_ros.robot import columns
+from vla_ros.robot.camera_names import find_key, in_order, match_cameras, shared_words
+from vla_ros.robot.robot import Robot
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.building import build_settings
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.settings.robot import ObservedRobotSettings
 from vla_ros.setup import guess_joints
 from vla_ros.setup.calibration import CalibratedJoint
 from vla_ros.setup.draft_file import Entry
-from vla_ros.setup.guess_cameras import colour_topics, match_cameras
 from vla_ros.setup.guess_outputs import Controller, output_entry
 from vla_ros.setup.guess_units import JointRanges, unit_entries
 from vla_ros.setup.sections import has_outputs
-from vla_ros.setup.survey import Survey
+from vla_ros.setup.survey import Survey, colour_topics
 
 # In Hz. Joints that come faster have their driver's rate, and not the data's.
 _USUAL_RATES = (5.0, 10.0, 15.0, 20.0, 25.0, 30.0, 50.0, 60.0)
@@ -47,7 +48,8 @@ class Draft:
     ) -> None:
         self._info, self._training = info, training
         self._survey, self._urdf, self._controllers = survey, urdf, controllers
-        self._given, self._settings = given, build_settings(PolicyNodeSettings, given)
+        self._given = given
+        self._robot = Robot.from_settings(build_settings(ObservedRobotSettings, given))
         self._measured = guess_joints.measured_joints(survey)
         self._twins = guess_joints.twin_arms(survey)
         self._renamed = {
@@ -88,20 +90,22 @@ class Draft:
         return JointRanges(urdf, seen, calibration)
 
     def _output(self, drafted: Mapping[str, Any]) -> Entry:
-        def value(name: str) -> list[str]:
-            return list(getattr(self._settings, name) or drafted.get(name) or ())
-
-        actions = {}
-        for name in value("action_names") or value("joints"):
+        robot, actions = self._robot, {}
+        names = robot.action_names or drafted.get("action_names")
+        for name in names or robot.state_names or drafted.get("joints") or ():
             own = (drafted.get("joint") or {}).get(name, {})
-            topic, ros_name = self._settings.joint_source(name)
-            actions[name] = topic or own.get("topic", ""), own.get("ros_name", ros_name)
-        return output_entry(self._controllers, actions, value("grippers"), self._ranges)
+            given = robot.entry(name)
+            actions[name] = (
+                given.topic or own.get("topic", ""),
+                own.get("ros_name", given.ros_name or name),
+            )
+        grippers = list(robot.grippers or drafted.get("grippers") or ())
+        return output_entry(self._controllers, actions, grippers, self._ranges)
 
     def _unstated(self, entry: Entry) -> Entry:
         if entry.name != "joint" or not entry.value:
             return entry
-        stated = self._settings.joint
+        stated = self._robot.joint_entries
         return entry._replace(value={n: keys for n, keys in entry.value.items() if n not in stated})
 
     def _task_topic(self) -> Iterator[Entry]:
@@ -125,10 +129,14 @@ class Draft:
         names = short if len(set(short)) == len(short) else list(self._info.cameras)
         if trained := self._training.cameras:
             names = [n for n, key in zip(names, self._info.cameras, strict=True) if key in trained]
-        names = list(self._settings.cameras) if "cameras" in self._given else names
-        stated = {name: each.topic for name, each in self._settings.camera.items() if each.topic}
+        names = list(self._robot.camera_names) if "cameras" in self._given else names
+        stated = {
+            name: each.topic for name, each in self._robot.camera_entries.items() if each.topic
+        }
         topics = [topic for topic in colour_topics(self._survey) if topic not in stated.values()]
-        matched = match_cameras([name for name in names if name not in stated], topics)
+        every = [find_key(key, names) or key for key in self._info.cameras]
+        skip = [name for name in every if name in stated or name not in names]
+        matched = match_cameras(every, topics, shared_words, in_order, skip=skip)
         self._camera_topics = list(matched.values())
         if not matched and not stated:
             note = f"No colour image arrived. Give a topic for some of: {listing(names)}."
@@ -145,7 +153,7 @@ class Draft:
             yield Entry("camera", {name: {"topic": t} for name, t in matched.items()}, note, True)
 
     def _joints(self) -> Iterator[Entry]:
-        info, joints = self._info, list(self._settings.joints)
+        info, joints = self._info, list(self._robot.state_names)
         if info.action_space:
             note = "The frame that the end-effector deltas are in, usually the arm's base."
             yield Entry("action_frame", None, note, guessed=True)
@@ -166,7 +174,7 @@ class Draft:
         if shared:
             yield self._state_topics([part for part in parts.values() if part in self._measured])
         positions = [name for name in joints if columns.Source.named(name).quantity == "position"]
-        grippers = list(self._settings.grippers) or self._grippers(joints, positions)
+        grippers = list(self._robot.grippers) or self._grippers(joints, positions)
         if grippers:
             yield Entry("grippers", grippers, "By their names, or because they are absolute.", True)
         if info.robot_units and info.action_width != info.state_width:
@@ -286,7 +294,7 @@ class Draft:
 
     def _timing(self) -> Iterator[Entry]:
         topics = {t: self._survey.topics[t] for t in self._camera_topics + self._joint_topics}
-        limit = PolicyNodeSettings.max_age
+        limit = ObservedRobotSettings.max_age
         if off := [t for t, s in topics.items() if not s.skew.count or abs(s.skew.mean) > limit]:
             note = (
                 f"The stamps on {listing(off)} are 0 or on another clock. With a simulator, set "
@@ -294,7 +302,7 @@ class Draft:
             )
             yield Entry("stamp_source", "receive", note, guessed=True)
         slowest = max((topics[name].gaps.mean for name in self._camera_topics), default=0.0)
-        if len(self._camera_topics) > 1 and slowest / 2 > PolicyNodeSettings.camera_tolerance:
+        if len(self._camera_topics) > 1 and slowest / 2 > ObservedRobotSettings.camera_tolerance:
             note = "Over half the slowest camera's period, in case the cameras run freely."
             yield Entry("camera_tolerance", min(10.0, round(0.55 * slowest, 3)), note)
         if 1.5 * slowest > limit:

@@ -25,8 +25,8 @@ from vla_ros.recordings.stream import Arrival, MessageStream, resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout, Inference
 from vla_ros.robot.joints import MissingLimitsError
 from vla_ros.robot.robot import Robot
+from vla_ros.robot.sensors import Sensors
 from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.sensing.state import StateReader
 from vla_ros.settings.executor import ExecutorSettings
 
 _TICK = Tick(now=0, offset=0, steady=0.0, step=0.0, simulated=False)
@@ -51,12 +51,12 @@ class ExecutorCheck:
         self._settings, self._robot = settings, (robot := Robot.from_settings(settings))
         check_settings(settings, robot)
         self._stream, self._columns = stream, watched_columns(robot)
-        self._reader = StateReader(self._columns, in_action_frame(robot), resolve_topic)
-        self.topics = self._reader.topics
+        self._sensors = Sensors(in_action_frame(robot), self._columns, resolve_topic)
+        self.topics = self._sensors.topics
         self._positions: dict[str, float] = {}
 
     def add(self, arrival: Arrival) -> None:
-        values = self._reader.values_in(arrival.topic, arrival.message)
+        values = self._sensors.values_in(arrival.topic, arrival.message)
         self._positions.update({name: x for name, x in values.items() if np.isfinite(x)})
 
     def findings(

@@ -8,12 +8,11 @@ from typing import Any
 
 from vla_ros.checks.training import Training
 from vla_ros.core.errors import SettingsError
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.user_files import exists
 from vla_ros.recordings.stream import MessageStream
 from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
-from vla_ros.runtime.policy import describe_policy
-from vla_ros.settings.building import build_settings, find_declaration
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.settings.building import find_declaration
 from vla_ros.setup.calibration import read_calibration
 from vla_ros.setup.draft import Draft
 from vla_ros.setup.draft_file import Entry
@@ -26,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 def draft_parameters(
     given: Mapping[str, Any],
+    info: PolicyInfo,
     open_stream: Callable[[], AbstractContextManager[MessageStream]],
     *,
     seconds: float,
@@ -38,9 +38,7 @@ def draft_parameters(
     `given` has the user's own parameters. Every file is read before the stream is opened, so that
     a mistake in one shows at once.
     """
-    settings = build_settings(PolicyNodeSettings, given)
-    info = describe_policy(settings.policy)
-    urdf = read_urdf_file(settings.urdf) if settings.urdf else {}
+    urdf = read_urdf_file(given["urdf"]) if given.get("urdf") else {}
     motors = read_calibration(calibration) if calibration else {}
     data = TrainingData.find(info, dataset)
     training = Training.gather(info, data.meta)
@@ -50,7 +48,7 @@ def draft_parameters(
         logger.warning(warning)
     stated = {name: _file_value(name, value) for name, value in given.items() if value is not None}
     files = {}
-    if survey.description and not settings.urdf:
+    if survey.description and not given.get("urdf"):
         urdf, file = _published_urdf(survey.description, out)
         if file:
             stated["urdf"], files[file] = str(file.absolute()), survey.description

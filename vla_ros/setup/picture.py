@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from vla_ros.core.observation import Array
-from vla_ros.sensing.images import encode_image
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.codecs.image import encode_image
+from vla_ros.robot.robot import Robot
 
 Frames = Mapping[str, Sequence[Array]]
 
@@ -15,12 +15,12 @@ _MARGIN, _LINE = 8, 18
 _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
 
 
-def observation_png(frames: Frames, trained: Frames, settings: PolicyNodeSettings) -> bytes:
+def observation_png(frames: Frames, trained: Frames, robot: Robot) -> bytes:
     """All frames have the model's size. `trained` has one for each camera that has any."""
     columns = []
     for camera, history in frames.items():
         width = history[0].shape[1]
-        parts = [_label(camera, width), _label(settings.camera_settings(camera).topic, width)]
+        parts = [_label(camera, width), _label(robot.cameras[camera].topic, width)]
         for index, frame in enumerate(history, 1):
             parts += [_label("now" if index == len(history) else "earlier", width), frame]
         if trained:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from vla_ros.checks.spread import Spread
 from vla_ros.core.errors import BagError, ObservationError
 from vla_ros.core.units import to_seconds
-from vla_ros.recordings.message_types import IMAGES, JOINT_STATE, STRING
+from vla_ros.recordings.bag_files import natural_order
+from vla_ros.recordings.message_types import STRING
 from vla_ros.recordings.replay import likely_task_topics
 from vla_ros.recordings.stream import Arrival, MessageStream, describe_topics, topics_of
-from vla_ros.sensing.images import decode_image
-from vla_ros.sensing.jpeg import is_damaged_jpeg
-from vla_ros.sensing.topic_monitor import header_stamp
+from vla_ros.robot.codecs.codec import header_stamp
+from vla_ros.robot.codecs.image import IMAGES, decode_image
+from vla_ros.robot.codecs.joint_state import JOINT_STATE
+from vla_ros.robot.codecs.jpeg import is_damaged_jpeg
 
 _MAX_JOINTS = 500
 _DECODE_ATTEMPTS = 5
@@ -101,3 +103,10 @@ def survey_stream(stream: MessageStream, seconds: float) -> Survey:
             f"drivers, or give a recording of them as --bag. Topics: {describe_topics(stream)}."
         )
     return survey
+
+
+def colour_topics(survey: Survey) -> list[str]:
+    """Choose one topic for each camera, and put the grey ones last."""
+    usable = {name: topic.frame for name, topic in survey.topics.items() if topic.frame}
+    single = [n for n in usable if not (n.endswith("/compressed") and n[:-11] in usable)]
+    return sorted(single, key=lambda name: (" mono" in usable[name], natural_order(name)))

@@ -13,7 +13,7 @@ from vla_ros.core.observation import Array
 from vla_ros.core.policy_info import Origin, PolicyInfo, accepts_state_width, training_record
 from vla_ros.recordings.dataset_meta import DatasetMeta, info_file, read_meta
 from vla_ros.recordings.opening import open_dataset
-from vla_ros.setup.guess_cameras import match_cameras
+from vla_ros.robot.camera_names import in_order, match_cameras, shared_words
 
 _EPISODES, _FRAMES_PER_EPISODE = 4, 6
 
@@ -45,7 +45,7 @@ class TrainingData:
         """
         keys = dict(training.cameras)
         if not all(keys.values()):  # numbered slots
-            keys = match_cameras(list(keys), self.meta.cameras)
+            keys = match_cameras(list(keys), self.meta.cameras, shared_words, in_order)
         file = info_file(self.path) if self.path else None
         if not keys or not file or not (file.absolute().parent.parent / "data").is_dir():
             return {}

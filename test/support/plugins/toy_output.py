@@ -25,7 +25,7 @@ class Brightness:
 
 class Lamp(Output):
     def __init__(self, context):
-        super().__init__(context, [(Space.UNKNOWN, Space.GRIPPER)])
+        super().__init__(context, [(Space.UNKNOWN,)])
         self._brightest, self._playback, self._level = context.settings.high, None, 0.0
 
     def play(self, playback):

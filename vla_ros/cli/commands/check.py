@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.robot.robot import Robot
     from vla_ros.setup.check import check_setup
     from vla_ros.setup.picture import observation_png
     from vla_ros.setup.training_data import TrainingData
@@ -33,11 +34,22 @@ def run(arguments: argparse.Namespace) -> int:
     file = user_path(arguments.params_file) if arguments.params_file else None
     settings, overrides = options.settings_from(arguments), read_parameters(None, arguments.param)
     info = describe_policy(settings.policy)
+    robot = Robot.from_settings(settings)
     if not file:
-        settings = sources.completed_by_dataset(arguments, settings, info)
+        robot = sources.completed_by_dataset(arguments, robot, info)
     dataset = TrainingData.find(info, arguments.dataset)
-    with sources.open_source(arguments, settings) as stream:
-        report = check_setup(settings, info, stream, arguments.duration, dataset, overrides, file)
+    with sources.open_source(arguments, robot) as stream:
+        report = check_setup(
+            robot,
+            info,
+            stream,
+            arguments.duration,
+            dataset,
+            overrides,
+            file,
+            ignored=settings.ignore_checks,
+            executor_node=settings.executor_node,
+        )
     if arguments.json:
         options.print_json(report.as_json(picture))
     else:
@@ -46,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
             print()
             options.print_table(report.joint_rows())
     if report.frames:
-        content = observation_png(report.frames, report.training_frames, settings)
+        content = observation_png(report.frames, report.training_frames, robot)
         sources.write_output(picture, content)
         if not arguments.json:
             print(f"\nCheck the colours and camera order in the model's input: {picture}")

@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     with open_bag(arguments.bag) as bag:
         out = sources.output_path(arguments.out or f"{bag.path.name}.html", force=arguments.force)
-        log = RunLog(bag, options.settings_from(arguments))
+        log = RunLog(bag, options.robot_from(arguments))
         sources.write_output(out, render_explanation(log).encode(errors="replace"))
     for warning in log.warnings:
         print(f"warning: {warning}", file=sys.stderr)

@@ -5,6 +5,7 @@ import sys
 
 from vla_ros.cli import options, sources
 from vla_ros.core.errors import listing
+from vla_ros.runtime.policy import describe_policy
 from vla_ros.settings.parameter_file import read_parameters
 
 EXAMPLE = "~/models/pi05_so101 --bag recordings/pick --urdf so101.urdf --out robot.yaml"
@@ -35,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     given |= {"checkpoint": settings.checkpoint, "urdf": arguments.urdf or settings.urdf or None}
     entries, files = draft_parameters(
         given,
+        describe_policy(settings.policy),
         lambda: sources.open_source(arguments),
         seconds=arguments.duration,
         dataset=arguments.dataset,

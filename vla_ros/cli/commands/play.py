@@ -3,7 +3,6 @@
 import argparse
 
 from vla_ros.cli import options
-from vla_ros.settings.parameter_file import read_outputs
 
 EXAMPLE = "recordings/fold_towel --rate 0.1 --loop    # run the node with use_sim_time:=true"
 
@@ -29,14 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from vla_ros.recordings.opening import open_as_topics
+    from vla_ros.checks.dataset_fit import open_as_topics
     from vla_ros.recordings.playable import TopicFilter
     from vla_ros.ros.clients.player import play
 
-    settings = options.settings_from(arguments)
-    outputs = read_outputs(arguments.params_file, arguments.param)
-    topics = TopicFilter(settings, outputs, arguments.also)
-    with open_as_topics(arguments.bag, settings, arguments.episodes) as recording:
+    robot = options.robot_from(arguments)
+    topics = TopicFilter(robot, arguments.also)
+    with open_as_topics(arguments.bag, robot, arguments.episodes) as recording:
         count = play(
             recording, topics, arguments.rate, arguments.loop, arguments.delay, arguments.ros_args
         )

@@ -3,13 +3,9 @@
 import argparse
 import functools
 import logging
-from typing import TYPE_CHECKING
 
 from vla_ros.cli import options
 from vla_ros.serving.limits import Limits
-
-if TYPE_CHECKING:
-    from vla_ros.serving.engine import Engine
 
 EXAMPLE = "--params-file robot.yaml --host 0.0.0.0 -p api_key_file:=~/.vla_key"
 
@@ -37,15 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.robot.robot import Robot
     from vla_ros.runtime.remote.api_key import read_api_key
     from vla_ros.serving.access import Access
+    from vla_ros.serving.engine import Engine
     from vla_ros.serving.server import serve
 
     settings = options.settings_from(arguments)
     access = Access(read_api_key(settings.api_key_file), arguments.insecure)
     limits = Limits(arguments.max_connections, arguments.max_queue)
 
-    def announce(address: str, engine: "Engine") -> None:
+    def announce(address: str, engine: Engine) -> None:
         policy = engine.require_policy()
         if policy.info.history > 1 and not settings.control_rate:
             logger.warning(
@@ -58,7 +56,14 @@ def run(arguments: argparse.Namespace) -> int:
 
     with options.signals_as_interrupt():  # also while it loads
         renames = dict(arguments.camera)
-        serve(settings, arguments.host, arguments.port, access, limits, renames, announce)
+        engine = Engine(
+            settings.policy,
+            Robot.from_settings(settings),
+            limits.queue,
+            task=settings.task,
+            allow_empty_task=settings.allow_empty_task,
+        )
+        serve(engine, arguments.host, arguments.port, access, limits, renames, announce)
     return 0
 
 

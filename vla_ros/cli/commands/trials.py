@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.robot.robot import Robot
     from vla_ros.rollouts.keyboard import KeyboardJudge
     from vla_ros.rollouts.log import open_log
     from vla_ros.rollouts.loop import Judge, TrialLoop
@@ -60,7 +61,10 @@ def run(arguments: argparse.Namespace) -> int:
             f"--params-file has no `pose.{arguments.home}.position`. Add it, or choose --home "
             f"from: {listing(executor.pose)}."
         )
-    tasks, topics = _tasks(arguments, parameters), recorded_topics(parameters, arguments.executor)
+    tasks = _tasks(arguments, build_settings(PolicyNodeSettings, parameters))
+    topics = recorded_topics(
+        Robot.from_parameters(parameters), executor.policy_node, arguments.executor
+    )
     # The node has another working folder. What is not a local path is a hub id.
     paths = {given: user_path(given).absolute() for given in arguments.checkpoint}
     checkpoints = [str(path) if exists(path) else given for given, path in paths.items()]
@@ -95,8 +99,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _tasks(arguments: argparse.Namespace, parameters: dict[str, Any]) -> list[str]:
-    settings = PolicyNodeSettings.from_parameters(parameters)
+def _tasks(arguments: argparse.Namespace, settings: PolicyNodeSettings) -> list[str]:
     tasks = list(dict.fromkeys(arguments.task or [settings.task]))
     for task in tasks:
         check_task(task)

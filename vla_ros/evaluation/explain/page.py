@@ -15,7 +15,7 @@ from vla_ros.evaluation.explain.story import describe_event, overview, story, wi
 from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.pages import inline_jpeg, render_page
 from vla_ros.recordings.stream import Arrival
-from vla_ros.sensing.images import decode_image
+from vla_ros.robot.codecs.image import decode_image
 
 _MAX_SCENES, _MAX_ROWS = 8, 1000
 _OFFSETS = (-1.0, -0.3, 0.0, 0.3, 1.0)  # s from a fault, of the frames shown

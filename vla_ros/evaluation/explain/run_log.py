@@ -14,15 +14,7 @@ from vla_ros.core.units import message_ns, to_seconds
 from vla_ros.evaluation.explain.events import Curve, Event, Events, Silences, Span
 from vla_ros.evaluation.metrics import Latencies
 from vla_ros.recordings.bag import Bag
-from vla_ros.recordings.message_types import (
-    ACTION_CHUNK,
-    DIAGNOSTICS,
-    EXECUTOR_STATE,
-    IMAGES,
-    JOINT_STATE,
-    ODOMETRY,
-    STRING,
-)
+from vla_ros.recordings.message_types import DIAGNOSTICS, STRING
 from vla_ros.recordings.replay import likely_task_topics
 from vla_ros.recordings.stream import (
     Arrival,
@@ -31,8 +23,12 @@ from vla_ros.recordings.stream import (
     resolve_topic,
     topics_of,
 )
-from vla_ros.robot.columns import Source
-from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.robot.codecs.action_chunk import ACTION_CHUNK
+from vla_ros.robot.codecs.executor_state import EXECUTOR_STATE
+from vla_ros.robot.codecs.image import IMAGES
+from vla_ros.robot.codecs.joint_state import JOINT_STATE
+from vla_ros.robot.codecs.odometry import ODOMETRY
+from vla_ros.robot.robot import Robot
 
 TASK, EXECUTOR = "task", "executor"
 POLICY, REFUSALS, CLAMPS, SENSORS, REPORTS = EVENT_LANES = (
@@ -53,10 +49,10 @@ _SLOW_RATIO, _SLOW_MARGIN_MS = 2.5, 50
 
 
 class RunLog:
-    """`settings` are optional. They tell which topics are sensors, and the joints' ROS names."""
+    """The `robot` may be empty. It tells which topics are sensors, and the joints' ROS names."""
 
-    def __init__(self, bag: Bag, settings: PolicyNodeSettings) -> None:
-        self.bag, self._settings = bag, settings
+    def __init__(self, bag: Bag, robot: Robot) -> None:
+        self.bag, self._robot = bag, robot
         self.events, self._notes = Events(), list[str]()
         self.tasks: list[Span] = []
         self.modes: list[Span] = []
@@ -83,9 +79,9 @@ class RunLog:
         """Return what the robot reported for a commanded column, if that is a joint's."""
         space = self.spaces.get(name, Space.JOINT_POSITION)
         field = "velocity" if space == Space.JOINT_VELOCITY else "position"
-        given = self._settings.joint_settings(name)
+        given = self._robot.entry(name)
         topics = [resolve_topic(given.topic)] if given.topic else self._joint_topics
-        joints = [given.ros_name or Source.named(name).part, name]
+        joints = self._robot.ros_names(name)
         found = (self._measured.get((topic, joint, field)) for topic in topics for joint in joints)
         return next(filter(None, found), None)
 
@@ -100,13 +96,13 @@ class RunLog:
     def _find_joint_topics(self) -> list[str]:
         """Without parameters, a plain /joint_states comes first, and commands are left out."""
         found = sorted(self._sensor_topics([JOINT_STATE]), key=len)
-        stated = {*map(resolve_topic, self._settings.all_joint_topics)}
-        known = [topic for topic in found if topic in stated and self._settings.joints]
+        stated = {*map(resolve_topic, self._robot.all_joint_topics)}
+        known = [topic for topic in found if topic in stated and self._robot.state_names]
         return known or [topic for topic in found if not is_named_like_a_command(topic)]
 
     def _find_cameras(self) -> list[str]:
-        settings, found = self._settings, sorted(self._sensor_topics(IMAGES))
-        stated = (resolve_topic(settings.camera_settings(name).topic) for name in settings.cameras)
+        found = sorted(self._sensor_topics(IMAGES))
+        stated = (resolve_topic(camera.topic) for camera in self._robot.cameras.values())
         return [topic for topic in stated if topic in found] or found
 
     def _sensor_topics(self, kinds: Sequence[str]) -> list[str]:
@@ -114,7 +110,7 @@ class RunLog:
 
     def _read(self) -> None:
         bag = self.bag
-        stated = {resolve_topic(self._settings.task_topic)} & {*topics_of(bag, [STRING])}
+        stated = {resolve_topic(self._robot.task_topic)} & {*topics_of(bag, [STRING])}
         task_topics = [*stated] or likely_task_topics(bag)[:1]
         heartbeats = [each for each in topics_of(bag, [_HEARTBEAT]) if each.endswith("/heartbeat")]
         handlers: dict[str, Callable[[Arrival], None]] = {

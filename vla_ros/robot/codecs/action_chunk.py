@@ -1,5 +1,6 @@
 """vla_ros/ActionChunk."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,35 @@ from vla_ros.core.units import message_ns
 from vla_ros.robot.codecs.codec import CommandCodec, header_stamp
 
 ACTION_CHUNK = "vla_ros/msg/ActionChunk"
+
+
+def build_chunk(chunk: Chunk, build: Callable[..., Any]) -> Any:
+    """Return the message. `build(type, **fields)` makes rclpy's messages, or a bag's."""
+
+    def timed(kind: str, nanoseconds: int) -> Any:
+        seconds, rest = divmod(int(nanoseconds), 10**9)
+        return build(f"builtin_interfaces/msg/{kind}", sec=seconds, nanosec=rest)
+
+    stamp, pair = timed("Time", chunk.stamp), "diagnostic_msgs/msg/KeyValue"
+    return build(
+        "vla_ros/msg/ActionChunk",
+        header=build("std_msgs/msg/Header", stamp=stamp, frame_id=chunk.frame_id),
+        stream_id=chunk.stream_id,
+        sequence=chunk.sequence,
+        start=timed("Time", chunk.start),
+        valid_until=timed("Time", chunk.valid_until),
+        step=timed("Duration", chunk.step),
+        names=list(chunk.names),
+        spaces=np.array(chunk.spaces, np.uint8),
+        horizon=len(chunk.actions),
+        actions=chunk.actions.astype(np.float32).ravel(),
+        control_ready=chunk.control_ready,
+        task=chunk.task,
+        policy=chunk.policy,
+        placement=chunk.placement,
+        inference_time=timed("Duration", chunk.inference_time),
+        extras=[build(pair, key=key, value=value) for key, value in chunk.extras.items()],
+    )
 
 
 def read_chunk(message: Any) -> Chunk:

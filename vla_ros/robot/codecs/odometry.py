@@ -7,6 +7,8 @@ from vla_ros.core.chunk import Space
 from vla_ros.robot.codecs.codec import Quantity, SensorCodec, set_vector, vector
 from vla_ros.robot.codecs.twist import AXES
 
+ODOMETRY = "nav_msgs/msg/Odometry"
+
 _QUANTITIES = {
     **dict.fromkeys(AXES[:3], Quantity("m/s", Space.BASE_LINEAR_VELOCITY)),
     **dict.fromkeys(AXES[3:], Quantity("rad/s", Space.BASE_ANGULAR_VELOCITY)),
@@ -26,4 +28,4 @@ def _read(message: Any, wanted: Collection[str]) -> dict[str, float]:
     return dict(zip(AXES, vector(twist.linear) + vector(twist.angular), strict=True))
 
 
-SENSOR = SensorCodec("base", "nav_msgs/msg/Odometry", _QUANTITIES, _fill, _read)
+SENSOR = SensorCodec("base", ODOMETRY, _QUANTITIES, _fill, _read)

@@ -20,8 +20,8 @@ from vla_ros.families.registry import check_placement
 from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.pipeline.pipeline import Pipeline
 from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.robot import Robot
 from vla_ros.ros.command_line import CommandLine
-from vla_ros.ros.cv_bridge_decoder import decode_with_cv_bridge, try_cv_bridge_early
 from vla_ros.ros.health import Diagnostics, heartbeat
 from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import chunk_message, report_from
@@ -29,6 +29,7 @@ from vla_ros.ros.parameters import NodeParameters
 from vla_ros.ros.policy.tasks import TaskInputs
 from vla_ros.ros.policy.topics import PolicyTopics, check_topics
 from vla_ros.runtime.supervisor import Supervisor
+from vla_ros.settings.building import build_settings
 from vla_ros.settings.declaration import Declaration, declarations
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import NODE_NAME, warn_of_unknown
@@ -45,7 +46,6 @@ class PolicyNode(ManagedNode):
 
     def __init__(self, command_line: CommandLine, interrupted: Callable[[], bool]) -> None:
         super().__init__(NODE_NAME, command_line, interrupted)
-        try_cv_bridge_early()
         self._supervisor: Supervisor | None = None
         self._pipeline: Pipeline | None = None
         self._topics: PolicyTopics | None = None
@@ -88,26 +88,27 @@ class PolicyNode(ManagedNode):
         """Validate everything again, and load only if the policy's own parameters changed."""
         self._changed.clear()
         values = self._values.values()
-        settings = PolicyNodeSettings.from_parameters(values)
+        settings = build_settings(PolicyNodeSettings, values)
         if self._pipeline and self._pipeline.supervisor.wanted == settings.policy:
             live = {name: getattr(settings, name) for name in _LIVE}
             if dataclasses.replace(self._pipeline.settings, **live) == settings:
                 self._pipeline.set_task(settings.task, self.now())
                 return self._pipeline
         warn_of_unknown(values)
-        check_topics(self, settings)
+        robot = Robot.from_settings(settings)
+        check_topics(self, robot, settings.executor_node)
         self._tasks.listen(settings.task_topic)
         self._close_topics()
         try:
-            supervisor = self._load(settings)
-            self._pipeline = Pipeline(settings, supervisor, self.resolve, decode_with_cv_bridge)
+            supervisor = self._load(settings, robot)
+            self._pipeline = Pipeline(settings, robot, supervisor, self.resolve)
             self._topics = PolicyTopics(self, self._pipeline, self._on_sensor, self._on_state)
         except BaseException:
             self.release()
             raise
         return self._pipeline
 
-    def _load(self, settings: PolicyNodeSettings) -> Supervisor:
+    def _load(self, settings: PolicyNodeSettings, robot: Robot) -> Supervisor:
         # A switch that is under way validates its checkpoint against the previous parameters.
         old = self._supervisor
         if not old or old.wanted != settings.policy or old.accepted.model != settings.model:
@@ -117,9 +118,9 @@ class PolicyNode(ManagedNode):
             else:
                 logger.info(f"Loading {settings.checkpoint or 'nothing'}.")
             self._supervisor = Supervisor(
-                settings.policy, settings.cameras, settings.task, self._wake.trigger
+                settings.policy, robot.camera_names, settings.task, self._wake.trigger
             )
-            self._supervisor.start(lambda info: ChunkLayout(settings, info), self.interrupted)
+            self._supervisor.start(lambda info: ChunkLayout(robot, info), self.interrupted)
         assert self._supervisor
         return self._supervisor
 
@@ -191,7 +192,7 @@ class PolicyNode(ManagedNode):
         now, supervisor = self.now(), self._pipeline.supervisor
         changed, self._changed = self._changed, set()
         if changed and self._pipeline.active:
-            settings = PolicyNodeSettings.from_parameters(self._values.values())
+            settings = build_settings(PolicyNodeSettings, self._values.values())
             self._pipeline.set_task(settings.task, now)
             self._paused &= "task" not in changed
             self._pipeline.paused = self._paused

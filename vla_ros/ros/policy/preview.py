@@ -21,7 +21,7 @@ class PolicyPreview:
         self._shown: Observation | None = None
         self._publishers = {
             camera: node.create_publisher(Image, f"~/preview/{token}", 1)
-            for camera, token in topic_tokens(pipeline.settings.cameras).items()
+            for camera, token in topic_tokens(pipeline.robot.camera_names).items()
         }
 
     def publish(self) -> None:

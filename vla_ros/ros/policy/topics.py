@@ -12,26 +12,21 @@ from vla_ros.core.policy_info import camera_keys, short_camera_name
 from vla_ros.core.units import to_ns
 from vla_ros.msg import ExecutorState
 from vla_ros.pipeline.pipeline import Pipeline
+from vla_ros.robot.robot import Robot
 from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import image_message, message_class
 from vla_ros.ros.policy.preview import PolicyPreview
 from vla_ros.ros.subscription import FollowingSubscription
-from vla_ros.settings.node import PolicyNodeSettings
 
 # A deeper queue only delivers older frames when the processor is busy. The state's is polled.
 _CAMERA_DEPTH, _STATE_DEPTH = 5, 50
 _STATE_POLL = 0.01  # seconds; they are also read before every frame
 
 
-def check_topics(node: ManagedNode, settings: PolicyNodeSettings) -> None:
+def check_topics(node: ManagedNode, robot: Robot, executor_node: str) -> None:
     """Refuse invalid topic names, before the policy is loaded."""
-    cameras = [settings.camera_settings(name).topic for name in settings.cameras]
-    for topic in (
-        *cameras,
-        *settings.all_joint_topics,
-        settings.task_topic,
-        settings.executor_node,
-    ):
+    cameras = [camera.topic for camera in robot.cameras.values()]
+    for topic in (*cameras, *robot.all_state_topics, robot.task_topic, executor_node):
         node.resolve(topic)
 
 
@@ -45,7 +40,7 @@ class PolicyTopics:
         on_sensor: Callable[[str, Any], None],
         on_state: Callable[[ExecutorState], None],
     ) -> None:
-        settings, info = pipeline.settings, pipeline.supervisor.info
+        settings, robot, info = pipeline.settings, pipeline.robot, pipeline.supervisor.info
         self._node, self._pipeline = node, pipeline
 
         def on_frame(topic: str, message: Any) -> None:
@@ -66,7 +61,7 @@ class PolicyTopics:
         self._subscriptions = [
             FollowingSubscription(node, state, [ExecutorState], on_state, depth=10)
         ]
-        for camera in map(settings.camera_settings, settings.cameras):
+        for camera in robot.cameras.values():
             compressed = node.resolve(camera.topic).endswith("compressed")
             types = [CompressedImage, Image] if compressed else [Image, CompressedImage]
             qos = {"depth": _CAMERA_DEPTH, "reliability": camera.reliability}
@@ -76,7 +71,7 @@ class PolicyTopics:
             for topic, kind in state_topics.values()
         ]
         self._subscriptions += self._polled
-        if settings.units == "degrees" and (not settings.urdf or pipeline.layout.warnings):
+        if robot.units == "degrees" and not robot.urdf_content:
             self._subscriptions.append(
                 FollowingSubscription(
                     node,
@@ -91,7 +86,7 @@ class PolicyTopics:
         self.preview = PolicyPreview(node, pipeline)
         self._foresight = {
             name: node.create_publisher(Image, f"~/foresight/{short_camera_name(key)}", 1)
-            for name, key in zip(settings.cameras, camera_keys(info, settings.cameras), strict=True)
+            for name, key in zip(robot.cameras, camera_keys(info, robot.cameras), strict=True)
             if settings.foresight
         }
 
@@ -105,9 +100,9 @@ class PolicyTopics:
 
     def publish_foresight(self, chunk: Chunk) -> None:
         """Publish the predicted frames, stamped with the time that they predict."""
-        settings, info = self._pipeline.settings, self._pipeline.supervisor.info
-        stamp = chunk.stamp + to_ns(info.history_gap * settings.step)
-        for name, key in zip(settings.cameras, camera_keys(info, settings.cameras), strict=True):
+        robot, info = self._pipeline.robot, self._pipeline.supervisor.info
+        stamp = chunk.stamp + to_ns(info.history_gap * robot.step)
+        for name, key in zip(robot.cameras, camera_keys(info, robot.cameras), strict=True):
             if key in chunk.foresight:
                 self._foresight[name].publish(image_message(chunk.foresight[key], stamp))
 
