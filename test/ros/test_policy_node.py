@@ -51,7 +51,7 @@ def test_each_family_runs_from_its_example(graph, packs, pack):
         assert (chunk.horizon, message_ns(chunk.start), chunk.header.frame_id) == (
             1,
             0,
-            "base_link",
+            "wx250s/base_link",
         )
     else:
         assert chunk.names == parameters["joints"]

@@ -6,7 +6,6 @@ from typing import Any
 
 from vla_ros.cli import options
 from vla_ros.core.units import GIB
-from vla_ros.runtime.verification import compare
 
 EXAMPLE = "~/outputs/train/smolvla_so101 --lerobot-python ~/.local/share/vla_ros/lerobot"
 
@@ -31,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from vla_ros.runtime.verification import compare
+
     settings = options.settings_from(arguments)
     report = compare(
         settings.policy,
