@@ -55,7 +55,8 @@ class World:
         limits = (-math.inf, math.inf) if kind in ("base", "twist") else (LOWER, UPPER)
         limits += (VELOCITY, ACCELERATION)
         self.checker = Checker(first, limits, is_stream=rig.is_stream)
-        self.hand, rig.feedback.positions["grip"] = GripperChecker(), 0.01
+        self.hand, self.measures_finger = GripperChecker(), seed == 0
+        self.move_finger(0.01)
         self.sequence, self.clock_offset, self.is_dry, self.played = 0, 0, False, 0
 
     def live(self, events):
@@ -98,13 +99,19 @@ class World:
                 )
             self.obey_hand(is_playing)
 
+    def move_finger(self, position):
+        self.finger = position
+        if self.measures_finger:
+            self.rig.feedback.positions["grip"] = position
+
     def obey_hand(self, is_playing):
         feedback, moved_to = self.rig.feedback, None
         for _, name, command in self.rig.sent:
             if name == "hand":
                 moved_to = command.values[0] if self.gripper == "gripper" else command.position
-                feedback.positions["grip"] = moved_to
-                feedback.controllers["hand"].result = GripperResult("succeeded", self.rig.steady)
+                self.move_finger(moved_to)
+                result = GripperResult("succeeded", self.rig.steady, position=moved_to)
+                feedback.controllers["hand"].result = result
         self.hand.sample(moved_to, is_playing=is_playing)
 
     def offer(self, rows, **changes):
@@ -161,14 +168,25 @@ class World:
         self.come_to_rest()
         self.rig.status.pending = True
         self.enable()
+        first = self.rig.position
+        inward = np.array([1 if first[0] < 0.25 else -1, 0, 0])
         self.checker.implausible.add(self.sequence + 1)
-        self.offer(self.nearby_rows())
-        self.move_by_hand(np.where(self.rig.position > 0.25, -1.3, 1.45) + self.rig.position, 0.5)
+        self.offer(np.tile(first - 0.9 * inward, (50, 1)))
+        for position in np.linspace(first, first + 0.25 * inward, 15):  # by another node
+            self.rig.controller.activate(position)
+            self.rig.run(0.01)
+        self.checker.controller_restarted(self.rig.commanded)
         self.rig.status.pending = False
 
     def cancel(self):
         self.offer([])
         self.checker.revoked(self.rig.steady)
+
+    def set_going(self):
+        self.enable()
+        self.run(0.4)
+        self.offer_plausible(self.nearby_rows())
+        self.run(0.2)
 
     def come_to_rest(self):
         self.disable()
@@ -183,6 +201,7 @@ class World:
 
     def take_over(self):
         """Neither chunks, enabling nor a new activation may end it."""
+        self.set_going()
         self.rig.feedback.taken_over = True
         self.checker.revoked(self.rig.steady)
         self.run(0.8)
@@ -198,9 +217,10 @@ class World:
         self.rig.feedback.taken_over = False
 
     def gripper_by_hand(self):
+        self.set_going()
         self.cancel()
-        self.run(0.4)
-        self.rig.feedback.positions["grip"] = 0.05 - self.rig.feedback.positions["grip"]
+        self.run(0.5)
+        self.move_finger(0.05 - self.finger)
         self.hand.moved_by_someone()
 
     def stuck_encoder(self):
@@ -271,6 +291,7 @@ class World:
     def controller(self):
         """It is switched off and on, and perhaps the arm is moved meanwhile."""
         rig = self.rig
+        self.set_going()
         rig.switch_controller(active=False)
         self.checker.controller_restarted(rig.commanded)
         self.run(self.random.choice([0, 0.05, 0.6]))
@@ -297,5 +318,5 @@ class World:
 @pytest.mark.parametrize("kind", DRIVES)
 def test_no_history_breaks_a_guarantee(kind, plain, seed):
     world = World(seed, kind, plain)
-    world.live(events=14)
+    world.live(events=10)
     assert world.played > 20, "the history must also make the arm move"

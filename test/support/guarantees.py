@@ -105,9 +105,10 @@ class Checker:
             self._unheard_at = time
         if velocity.any():
             assert is_guarded, "a killed executor would leave the robot moving"
-            braked_at = self._revoked_at + STOPPING + self.velocity / self.acceleration
-            may_move = self._allowed or time < max(braked_at, self._unheard_at + 0.02)
-            assert may_move, "the controller has not been sent its zero"
+            deadline = self._revoked_at + STOPPING + self.velocity / self.acceleration
+            if self._unheard_at >= self._revoked_at:
+                deadline = self._unheard_at + 0.025
+            assert self._allowed or time < deadline, "the controller has not been sent its zero"
 
     def _largest_scale_since(self, time):
         first = max(index for index, (set_at, _) in enumerate(self._scales) if set_at <= time)

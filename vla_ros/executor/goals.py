@@ -20,7 +20,7 @@ _PATIENCE = to_ns(5.0)  # for a move to begin, and for the arm to reach its comm
 
 class Ending(NamedTuple):
     outcome: str
-    """One of the constants in action/RunTask.action and GoToPose.action."""
+    """The outcome is one of the constants in action/RunTask.action and GoToPose.action."""
     reason: str
     succeeded: bool = False
 

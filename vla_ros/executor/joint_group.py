@@ -50,9 +50,9 @@ class JointGroup:
                 history.note_reading(joint, reading, feedback.measured_at, tick.steady, max_jump)
 
     def differences(self, first: Array, second: Array) -> Array:
-        """As `Joint.difference`, but 0 for a gripper."""
+        """Return each `Joint.difference`, or 0 for a gripper."""
         triples = zip(self.joints, first.tolist(), second.tolist(), strict=True)
-        return np.array([joint.difference(a, b) for joint, a, b in triples]) * self.is_arm
+        return np.array([0.0 if j.is_gripper else j.difference(a, b) for j, a, b in triples])
 
     def distances(self, first: Array, second: Array) -> Array:
         return np.abs(self.differences(first, second))
@@ -121,7 +121,7 @@ class JointGroup:
         return None
 
     def start_problem(self, *, needs_readings: bool) -> str | None:
-        """`needs_readings`: whether the first command would depend on them."""
+        """`needs_readings` says whether the first command would depend on them."""
         if needs_readings and (problem := self.jump_problem()):
             return problem
         for joint, position, excess in self._outside_limits():

@@ -55,7 +55,8 @@ class JointHistory:
             self._turns -= round(change / math.tau)
             change = math.remainder(change, math.tau)
         # Without a command of ours, nothing says that another turn is the controller's.
-        self._turns *= self._expected is not None
+        if self._expected is None:
+            self._turns = 0
         self.position = reading + self._turns * math.tau
         if abs(change) > usual:
             self.jumped_at = steady
@@ -67,7 +68,8 @@ class JointHistory:
             self.jump and abs(change) > usual
         ):
             self.jump += change
-            self.jump *= abs(self.jump) > max_jump * joint.unit
+            if abs(self.jump) <= max_jump * joint.unit:
+                self.jump = 0.0
         if abs(self.position - self._rest_position) > NOISE * joint.unit:
             self._rest_position, self._moved_at = self.position, measured_at
         self._has_left_zero |= reading != 0

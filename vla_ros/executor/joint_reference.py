@@ -34,7 +34,10 @@ class ChunkReference:
         (position, velocity), self._rows = command, playback.columns(names)
         self._playback = playback
         self._by_velocity = by_velocity = np.equal(playback.spaces(names), Space.JOINT_VELOCITY)
-        rows, velocity = np.where(by_velocity, position, self._rows), velocity * ~by_velocity
+        rows, velocity = (
+            np.where(by_velocity, position, self._rows),
+            np.where(by_velocity, 0, velocity),
+        )
         self._blend = Blend(playback, rows, start, (position, velocity), group.limits, blend_time)
         self.goal = np.where(by_velocity, np.nan, self._blend.goal)
         """The last row; NaN for a velocity column."""
@@ -61,7 +64,9 @@ class ChunkReference:
     def _velocities(self, times: Array) -> Array:
         rows, count = self._playback.rows(times), len(self._rows)
         is_due = (rows >= 0) & (rows < count)
-        velocities = self._rows[np.clip(rows, 0, count - 1).astype(int)] * is_due[:, None]
+        velocities = np.where(
+            is_due[:, None], self._rows[np.clip(rows, 0, count - 1).astype(int)], 0
+        )
         # The command must not run away from a joint that is blocked.
         lag = self.lag * np.sign(velocities)
         fade = np.clip((_STANDSTILL_LAG - lag) / (_STANDSTILL_LAG - _FULL_SPEED_LAG), 0, 1)

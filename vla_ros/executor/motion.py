@@ -34,7 +34,7 @@ class Limits:
     acceleration: Array
 
     def including(self, position: Array) -> "Limits":
-        """Widened as far as needed, so that a joint that stands outside is not pulled in."""
+        """Widen them as far as needed, so that a joint that stands outside is not pulled in."""
         return replace(
             self, lower=np.minimum(self.lower, position), upper=np.maximum(self.upper, position)
         )
@@ -45,16 +45,16 @@ class Reference:
     """What a Motion should follow."""
 
     positions: Array
-    """[samples, joints]. NaN for a joint that follows only its velocity."""
+    """The positions [samples, joints] are NaN for a joint that follows only its velocity."""
     velocities: Array
-    """[samples, joints]"""
+    """The velocities are [samples, joints]."""
     lowest: Array
     highest: Array
-    """[joints]: the furthest that the reference will ever go each way."""
+    """These two [joints] are the furthest that the reference will ever go each way."""
     max_speed: Array
-    """[joints]: at most the velocity limit."""
+    """These speeds [joints] are at most the velocity limits."""
     clipped: Array | bool = False
-    """[samples, joints]: where a position limit has already changed it."""
+    """This mask [samples, joints] is true where a position limit has already changed it."""
 
 
 class Motion:
@@ -79,7 +79,7 @@ class Motion:
         return bool(self.velocities.any()) and self.end > time
 
     def sample(self, time: int) -> tuple[Array, Array]:
-        """Position and velocity."""
+        """Return the position and the velocity, each [joints]."""
         index, rest = divmod(max(0, time - self.origin), GRID)
         if index >= len(self.positions) - 1:
             return self.positions[-1], self.velocities[-1]
@@ -88,7 +88,7 @@ class Motion:
         return self.positions[index] + (first + velocity) / 2 * rest / 1e9, velocity
 
     def waypoints(self, earliest: int, latest: int) -> tuple[int, Array, Array]:
-        """Start time, positions and velocities of the samples that cover this span and the stop."""
+        """Return the start time, positions and velocities that cover this span and the stop."""
         first = max(0, earliest - self.origin) // GRID
         last = max(len(self.positions) - 1, (self.join_time(latest) - self.origin) // GRID)
         kept = np.minimum(np.arange(first, last + 1), len(self.positions) - 1)

@@ -51,7 +51,7 @@ class NamedPose:
                 )
 
     def chunk(self, tick: Tick) -> Chunk:
-        """For the outputs that have a joint of the pose. Their other joints stay."""
+        """Make a chunk for the outputs that have a joint of the pose. Their other joints stay."""
         row: dict[str, float] = {}
         for output in self._outputs:
             row.update(output.command(tick))

@@ -1,4 +1,4 @@
-"""All of a robot's outputs, driven as one."""
+"""Drives all of a robot's outputs as one."""
 
 import math
 from collections import Counter
@@ -61,7 +61,7 @@ class OutputGroup:
         return np.concatenate([output.progress(tick) for output in self])
 
     def update(self, tick: Tick, *, live: bool) -> dict[str, Command]:
-        """What to send, by output. In a dry run, nothing."""
+        """Return what to send, by output. In a dry run that is nothing."""
         commands = {name: c for name, output in self._named if (c := output.update(tick))}
         if live and self._grippers:
             commanded, measured = self.command(tick), self._feedback.positions

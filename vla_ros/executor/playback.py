@@ -39,7 +39,7 @@ class Playback:
         return min(max(0, int(self.row(time))), len(self.chunk.actions) - 1)
 
     def columns(self, names: tuple[str, ...]) -> Array:
-        """[rows, names]"""
+        """Return these columns of the chunk, as [rows, names]."""
         indices = [self.chunk.names.index(name) for name in names]
         return self.chunk.actions[:, indices].astype(np.float64)
 
@@ -47,7 +47,7 @@ class Playback:
         return [self.chunk.spaces[self.chunk.names.index(name)] for name in names]
 
     def current(self, names: tuple[str, ...], time: int) -> Array:
-        """[names], of the row that is due."""
+        """Return these columns of the row that is due."""
         return self.columns(names)[self.due_index(time)]
 
 
@@ -69,7 +69,7 @@ class RowCurve:
         self.rows = rows = rows if len(rows) > 1 else np.vstack([rows, rows])
         steps = np.diff(rows, axis=0)
         before, after = np.vstack([steps[:1], steps]), np.vstack([steps, steps[-1:]])
-        steepest = 3 * np.minimum(np.abs(before), np.abs(after)) * (before * after > 0)
+        steepest = np.where(before * after > 0, 3 * np.minimum(np.abs(before), np.abs(after)), 0)
         self._slopes = np.clip((before + after) / 2, -steepest, steepest)
 
     def at(self, rows: Array) -> tuple[Array, Array]:
@@ -83,4 +83,4 @@ class RowCurve:
             self._slopes[index + 1],
         )
         positions, slopes = hermite((inside - index)[:, None], *ends)
-        return positions, slopes * (inside == rows)[:, None]
+        return positions, np.where((inside == rows)[:, None], slopes, 0)

@@ -14,9 +14,9 @@ from vla_ros.robot.rotations import from_matrix, to_matrix
 
 class Pose(NamedTuple):
     position: Array
-    """[3], in m."""
+    """The position is [3], in m."""
     rotation: Array
-    """[3, 3]"""
+    """The rotation is a [3, 3] matrix."""
 
     @classmethod
     def from_values(cls, values: Array) -> "Pose":
@@ -25,11 +25,11 @@ class Pose(NamedTuple):
 
     @property
     def values(self) -> Array:
-        """[9]: the position and the 6D rotation, which change smoothly whenever the pose does."""
+        """The position and the 6D rotation, as [9], change smoothly whenever the pose does."""
         return np.concatenate([self.position, from_matrix(Space.TOOL_ROTATION_6D, self.rotation)])
 
     def offset_to(self, other: "Pose") -> Array:
-        """[2, 3]: the translation and the rotation vector, both in the fixed frame."""
+        """Return the translation and the rotation vector as [2, 3], in the fixed frame."""
         turn = from_matrix(Space.TOOL_AXIS_ANGLE, other.rotation @ self.rotation.T)
         return np.array([other.position - self.position, turn])
 
@@ -87,7 +87,7 @@ class PosePath:
         return count
 
     def bounds(self, row: float, position: Array) -> Array:
-        """[2, 3]: the corners of the box around `position` and the rows from `row` on."""
+        """Return the corners [2, 3] of the box around `position` and the rows from `row` on."""
         first = min(max(int(row), 0), len(self.poses) - 1)
         points = np.vstack([position, self._positions[first:]])
         return np.array([points.min(axis=0), points.max(axis=0)])
@@ -98,4 +98,4 @@ class PosePath:
         index, fraction = int(inside), inside % 1
         rest = self._lengths[index:].sum(axis=0) - fraction * self._lengths[index]
         step = self._steps[index]
-        return self.poses[index].moved_by(fraction * step), step * (row >= 0), rest
+        return self.poses[index].moved_by(fraction * step), np.where(row >= 0, step, 0), rest

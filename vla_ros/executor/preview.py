@@ -30,9 +30,9 @@ class Preview:
     stamp: int
     """ROS time (ns)."""
     times: Array
-    """[points]: when each row is due, in ns after `stamp`. Empty while nothing plays."""
+    """Each row is due this many ns after `stamp`. It is [points], and empty while nothing plays."""
     commanded: Mapping[str, Array]
-    """[points] for each joint that the chunk moves."""
+    """Each joint that the chunk moves has its positions here, as [points]."""
     measured: Mapping[str, float]
     rows: Chunk | None = None
     """The chunk, cut down to these points."""

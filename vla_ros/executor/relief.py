@@ -43,7 +43,7 @@ def plan_relief(
     since: float,
     speed_scale: float,
 ) -> Relief | None:
-    """None unless a joint is beyond `max_following_error` and its readings can be believed.
+    """Return a relief if a joint is beyond `max_following_error`, and its readings are sound.
 
     They must have been continuous from the steady time `since`, and must now be still. The goal
     stays within the positions that have been commanded, so a wrong reading leads nowhere new.

@@ -17,15 +17,15 @@ from vla_ros.core.report import Mode
 class State(enum.Enum):
     DISABLED = enum.auto()
     STANDBY = enum.auto()
-    """Enabled, but silent until the arm is free and still, and the controllers listen."""
+    """It is enabled, but silent until the arm is free and still, and the controllers listen."""
     HOLDING = enum.auto()
-    """In command without a chunk: braking, and then at rest."""
+    """It is in command without a chunk, so it brakes and then rests."""
     PLAYING = enum.auto()
     RESTARTING = enum.auto()
     DISABLING = enum.auto()
     FAULTING = enum.auto()
     RELIEVING = enum.auto()
-    """Backing off from whatever blocked the arm."""
+    """It backs off from whatever blocked the arm."""
     FAULT = enum.auto()
 
     @property

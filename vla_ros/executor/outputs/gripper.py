@@ -128,7 +128,7 @@ class GripperOutput(Output):
 
     @property
     def _measured(self) -> float | None:
-        """Its position, if it is among `joints`."""
+        """The measured position is known only for a gripper among `joints`."""
         return self._feedback.positions.get(self.names[0])
 
     def _command_for(self, target: float, tick: Tick, *, is_new: bool) -> Command | None:

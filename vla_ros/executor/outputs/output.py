@@ -134,7 +134,7 @@ class Output(ABC):
         self.stop()
 
     def relieve(self, tick: Tick, speed_scale: float) -> None:
-        """At rest after a fault: begin to back off from an obstacle, where that is safe."""
+        """Begin to back off from an obstacle, where that is safe. It follows a fault, at rest."""
         return
 
     def progress(self, tick: Tick) -> Array:

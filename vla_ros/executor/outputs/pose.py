@@ -76,7 +76,7 @@ class PoseOutput(VelocityStream):
         return None if self._released else super().update(tick)
 
     def command(self, tick: Tick) -> dict[str, float]:
-        """In the form of the last chunk, so nothing before the first."""
+        """The pose has the form of the last chunk, so there is none before the first."""
         values: dict[str, float] = {}
         for space, names in self._path.columns.items() if self._path else ():
             position, rotation = self._pose
@@ -146,12 +146,12 @@ class PoseOutput(VelocityStream):
 
     @property
     def _workspace(self) -> tuple[Array, Array]:
-        """Widened as far as needed, so that a tool that stands outside is not pulled in."""
+        """It is widened as far as needed, so that a tool that stands outside is not pulled in."""
         limits, position = self._group.limits, self._pose.position
         return np.minimum(limits.lower[:3], position), np.maximum(limits.upper[:3], position)
 
     def _error(self, now: int) -> Array:
-        """[2, 3]: from the command to the pose that is due."""
+        """Return the offset [2, 3] from the command to the pose that is due."""
         if not self._playback or not self._path:
             return np.zeros((2, 3))
         position, rotation = self._path.at(self._playback.row(now))[0]

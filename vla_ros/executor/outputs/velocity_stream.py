@@ -53,7 +53,7 @@ class VelocityStream(Output):
         """Since when a ready controller has had only zeros (steady s); None once at rest."""
         self._travelled = np.zeros_like(self._velocity)
         self._units = np.array([[METRES_PER_RADIAN], [1.0]])
-        """[vectors, 1], as `Joint.unit`. These are for a linear and an angular vector."""
+        """Each vector's `Joint.unit`, as [vectors, 1]. The default is a linear and an angular one."""
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
@@ -142,14 +142,14 @@ class VelocityStream(Output):
         self._velocity, _ = shorten(self._velocity, np.maximum(np.maximum(kept, braked), 0))
 
     def _due_values(self, playback: Playback, tick: Tick) -> Array:
-        """[columns]: the row that is due, or zeros before and after the chunk."""
+        """Return the row that is due [columns], or zeros before and after the chunk."""
         if not playback.is_due(tick.now):
             return np.zeros(len(self.names))
         return playback.current(self.names, tick.now)
 
 
 def shorten(vectors: Array, lengths: Array) -> tuple[Array, int]:
-    """Each vector, cut to at most its length. Also how many were too long."""
+    """Cut each vector to at most its length, and count those that were too long."""
     norms = np.linalg.norm(vectors, axis=1)
     too_long = norms > lengths
     ratios = np.divide(lengths, norms, out=np.ones(len(norms)), where=too_long)

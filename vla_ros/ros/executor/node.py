@@ -181,7 +181,7 @@ class ExecutorNode(ManagedNode):
                 self._preview.set_robot(self._robot.with_urdf(message.data))
 
     def _unread_description(self) -> str | None:
-        """Its limits may be tighter than the parameters'."""
+        """Refuse enabling while limits that may be tighter than the parameters' are on the way."""
         topic = self.resolve("robot_description")
         if self._settings.urdf or self._description is not None or not self.count_publishers(topic):
             return None
