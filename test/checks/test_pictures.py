@@ -78,3 +78,13 @@ def test_a_jpeg_that_lost_data_is_refused_and_a_padded_one_is_not():
         message.data = array.array("B", damaged)
         with pytest.raises(VlaError, match="not a whole JPEG"):
             decode_image(message)
+
+
+@pytest.mark.parametrize(("travel", "is_blind"), [(0.3, False), (0.8, True)])
+def test_a_picture_that_never_changed_is_blind_once_one_joint_has_gone_far(travel, is_blind):
+    """It is no warning, since a camera of one arm need not see the other."""
+    monitor = PictureMonitor("/camera", ARMS, ())
+    for step, position in enumerate([*np.linspace(0, travel, 10), 0.0]):
+        state = np.array([position, 0, 0, 0])
+        monitor.note(Observation({"a": [picture(0)]}, state, "", step * 2 * 10**8), "a")
+    assert (monitor.is_blind, monitor.problems) == (is_blind, [])

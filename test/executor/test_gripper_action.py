@@ -73,9 +73,18 @@ def test_a_goal_is_sent_until_the_gripper_is_there(first, is_measured):
     assert hand.rig.report.mode == Mode.WAITING
 
 
+@pytest.mark.parametrize("is_measured", [True, False])
+def test_it_opens_and_closes_again_and_again(is_measured):
+    hand = Flaky([], is_measured=is_measured)
+    for value in (OPEN, CLOSE) * 3:
+        hand.ask(value, seconds=1)
+    assert hand.goals == [0.04, 0.0] * 3
+
+
+@pytest.mark.parametrize("is_measured", [True, False])
 @pytest.mark.parametrize("status", ["aborted", "succeeded"])
-def test_a_gripper_that_never_moves_is_a_fault(status):
-    hand = Flaky([status] * 9)
+def test_a_gripper_that_never_moves_is_a_fault(status, is_measured):
+    hand = Flaky([status] * 9, is_measured=is_measured)
     hand.ask(OPEN)
     assert (len(hand.goals), hand.rig.report.mode) == (3, Mode.FAULT)
     assert "has failed 3 times to move grip" in hand.rig.report.reason
@@ -105,3 +114,5 @@ def test_a_franka_hand_keeps_what_it_grasps_and_opens_again(thickness, epsilon):
     assert all(2 * (hand.finger - goal) <= epsilon for goal in hand.goals[sent:]), "it let go"
     hand.ask(OPEN)
     assert (hand.finger, hand.rig.report.mode) == (pytest.approx(0.039), Mode.WAITING)
+    hand.ask(CLOSE)
+    assert hand.is_pressing

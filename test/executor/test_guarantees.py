@@ -112,7 +112,8 @@ class World:
                 self.move_finger(moved_to)
                 result = GripperResult("succeeded", self.rig.steady, position=moved_to)
                 feedback.controllers["hand"].result = result
-        self.hand.sample(moved_to, is_playing=is_playing)
+        asked = self.rig.report.command.get("grip") if moved_to is not None else None
+        self.hand.sample(moved_to, asked, is_playing=is_playing)
 
     def offer(self, rows, **changes):
         """The same rows for the arm, with a column for the gripper."""

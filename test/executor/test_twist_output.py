@@ -124,13 +124,14 @@ def test_it_is_silent_at_rest_so_that_moveit_can_move_the_arm():
 
 
 @pytest.mark.parametrize("halted", [True, False])
-def test_a_servo_that_has_halted_is_a_fault_however_short_the_chunks(halted):
-    rig = TwistRig().enable()
+@pytest.mark.parametrize(("joints", "other"), [([], "finger"), (["a", "b", "c"], "wheel")])
+def test_a_servo_that_has_halted_is_a_fault_however_short_the_chunks(halted, joints, other):
+    rig = TwistRig(joints=joints).enable()
     rig.blocked = halted
     for _ in range(8):
         rig.offer([[0.5, 0, 0]] * 6)
         rig.run(0.8)
-        rig.feedback.all_joints["finger"] = rig.steady  # which shows nothing about the arm
+        rig.feedback.all_joints[other] = rig.steady  # which shows nothing about the arm
     assert ("No joint has moved" in rig.report.reason) == halted
     assert (rig.report.mode == Mode.FAULT) == halted
 
@@ -138,8 +139,9 @@ def test_a_servo_that_has_halted_is_a_fault_however_short_the_chunks(halted):
 @pytest.mark.parametrize("controller", ["", "none"])
 def test_it_waits_for_joint_states_unless_told_to_go_without(controller):
     rig = TwistRig(**{"output.arm.controller": controller})
-    rig.sensing, rig.feedback.all_joints = False, {}
+    rig.sensing, rig.feedback.all_joints = False, {"finger": 0.0}
+    rig.activate()
     rig.enable().offer([[1, 0, 0]] * 30)
     rig.run(1.5)
-    assert ("Waiting for joint states" in rig.report.reason) == (controller == "")
+    assert ("Waiting for the arm's joint states" in rig.report.reason) == (controller == "")
     assert rig.position[0] == pytest.approx(1 if controller else 0, abs=0.02)

@@ -250,3 +250,13 @@ def test_a_zero_is_repeated_while_the_joints_move_or_cannot_be_seen():
     rig.feedback.problem = None
     rig.run(1)
     assert rig.sent[-1][0] < rig.now - 5 * 10**8
+
+
+@pytest.mark.parametrize("kind", ["velocity", "twist"])
+def test_the_zeros_give_way_to_another_node_that_goes_on_moving_the_arm(kind):
+    rig = DRIVES[kind]((0, 0, 0)).enable()
+    rig.status.other_publishers = ("/teleop",) if kind == "velocity" else ()
+    rig.offer([[0.5, 0, 0]] * 15)
+    rig.run(0.7)
+    rig.move_by_hand([-0.9, 0, 0], seconds=3)
+    assert rig.sent[-1][0] < rig.now - 2 * 10**9

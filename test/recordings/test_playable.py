@@ -82,3 +82,8 @@ def test_an_outputs_topic_is_left_out_even_if_it_is_read():
     assert TopicFilter(replace(small_robot(), outputs=outputs), ["/joint_states"]).choose(bag) == [
         *bag.topics
     ]
+
+
+def test_of_several_states_only_that_of_the_nodes_namespace_is_played():
+    bag = bag_of(dict.fromkeys(["/joint_states", "/gello/joint_states"], JOINTS))
+    assert TopicFilter(Robot.from_parameters({})).choose(bag) == ["/joint_states"]

@@ -8,6 +8,7 @@ import psutil
 import pytest
 import rclpy
 from std_msgs.msg import Bool, Float64MultiArray
+from std_srvs.srv import Trigger
 
 from support.arm import Arm
 from support.chunk_source import Source
@@ -21,6 +22,7 @@ from vla_ros.core.units import message_ns
 def test_a_signal_to_its_whole_process_group_leaves_nothing_moving(graph, name):
     robot = Driving(graph)
     assert "can also publish" not in robot.process.log
+    assert "executor" not in " ".join(robot.watchdog.cmdline()[1:])
     os.killpg(robot.process.popen.pid, getattr(signal, name))
     assert robot.process.popen.wait(30) == (-signal.SIGKILL if name == "SIGKILL" else 0)
     robot.wait_until_stopped()
@@ -85,3 +87,20 @@ def test_a_take_over_outlasts_transitions_and_changed_parameters(graph):
     assert len(commands) == seen
     graph.publish_once("/operator", Bool(data=False))
     wait_until(lambda: len(commands) > seen, "commands")
+
+
+def test_after_the_enable_command_a_policy_node_that_comes_later_is_paused(graph):
+    """A first node fails to load, and a second one begins with a task."""
+    executor, pauses = graph.executor_node(STREAM), []
+    graph.listen(Float64MultiArray, "/arm/commands")
+    Arm(graph, JOINTS, [0.2, -0.8])
+
+    def pause(request, response):
+        pauses.append(request)
+        return response
+
+    graph.node.create_service(Trigger, "/vla_policy/pause", pause)
+    wait_until(lambda: graph.call(Trigger, "/vla_executor/enable_paused").success, "enabling")
+    wait_until(lambda: pauses and executor.states[-1].reason == "Enabled.", "the first pause")
+    Source(graph)
+    wait_until(lambda: len(pauses) > 1, "a pause at the first heartbeat")

@@ -124,6 +124,7 @@ class GripperChecker:
     def moved_by_someone(self):
         self._is_ours = False
 
-    def sample(self, sent, *, is_playing):
+    def sample(self, sent, asked, *, is_playing):
+        assert sent == asked, "a gripper is sent elsewhere than the executor reports"
         self._is_ours |= is_playing
         assert sent is None or self._is_ours, "a gripper moves without a command"

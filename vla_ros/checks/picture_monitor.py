@@ -18,6 +18,7 @@ _FLAT = 3.0  # grey levels of deviation, which sensor noise alone reaches
 _FROZEN_AFTER = to_ns(1.0)
 _CAMERA_LAG = to_ns(0.3)  # a picture may show a motion this much later than the joints do
 _MOTION = {"rad": 0.05, "m": 0.01}  # a camera that sees the arm cannot miss this much motion
+_FAR = 10  # times that motion, in one joint, which not every camera can miss
 _ASPECT_TOLERANCE = 0.05
 
 
@@ -42,12 +43,13 @@ class PictureMonitor:
         self._has_moved = np.zeros(len(self._arm), bool)
         self._explained_at = 0
         """When the arm's rest last explained why the picture stands still."""
-        self._is_noisy = self._has_shown_colour = self._should_differ = False
+        self._is_noisy = self._has_shown_colour = self._should_differ = self._has_missed = False
         self.problems: list[Finding] = []
 
     @property
     def is_blind(self) -> bool:
-        return any(problem.kind in ("flat", "frozen") for problem in self.problems)
+        """Whether it is flat or frozen, or has missed a motion that some camera must see."""
+        return self._has_missed or any(each.kind in ("flat", "frozen") for each in self.problems)
 
     def note(self, observation: Observation, camera: str, *, is_driven: bool = False) -> None:
         """`is_driven` says that the executor moves the arm. It counts if the state has no pose."""
@@ -64,8 +66,10 @@ class PictureMonitor:
             self._is_noisy = is_alike and (pixels != self._pixels).any(axis=0).mean() > 0.5
             self._pixels, self._changed_at, self._pose_then = pixels, stamp, pose
             self._has_moved[:] = False
-            self._should_differ = is_driven = False
-        self._has_moved |= abs(pose - self._pose_then) > self._motion
+            self._should_differ = self._has_missed = is_driven = False
+        motions = abs(pose - self._pose_then) / self._motion
+        self._has_moved |= motions > 1
+        self._has_missed |= stamp >= self._changed_at + _FROZEN_AFTER and bool(any(motions > _FAR))
         if self._arm:
             enough = 0 if self._is_noisy else len(self._arm) / 2
             self._should_differ = self._has_moved.sum() > enough

@@ -53,7 +53,7 @@ class TopicFilter:
         if robot.state_names:
             allowed |= resolved(*robot.all_state_topics)
         else:
-            allowed.update(_evident_states(topics_of(stream, [JOINT_STATE])))
+            allowed.update(_evident_states(topics_of(stream, [JOINT_STATE]), namespace))
         allowed.update(
             name
             for name, topic in stream.topics.items()
@@ -63,12 +63,16 @@ class TopicFilter:
         return [name for name in stream.topics if name in allowed or name in asked]
 
 
-def _evident_states(topics: Collection[str]) -> list[str]:
+def _evident_states(topics: Collection[str], namespace: str) -> list[str]:
     """Return the JointState topics whose names say that they are measurements.
 
     A Piper reports on /joint_states_single, and may take its commands from /joint_states. So a
-    name tells nothing if another state's name extends it.
+    name tells nothing if another state's name extends it. Of several, one in another namespace may
+    be a leader arm's, which its follower obeys.
     """
     named = [name for name in topics if _STATE_NAME.fullmatch(name)]
     extended = {name.rpartition("_")[0] for name in named}
-    return [name for name in named if name not in extended and not is_named_like_a_command(name)]
+    states = [name for name in named if name not in extended and not is_named_like_a_command(name)]
+    if len(states) == 1:
+        return states
+    return [name for name in states if name.rpartition("/")[0].strip("/") == namespace.strip("/")]

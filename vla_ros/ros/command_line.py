@@ -25,15 +25,15 @@ class CommandLine:
 
     def __init__(self, words: Sequence[str]) -> None:
         self.ros_args: list[str] = []
-        self._files: list[Path] = []
+        self.files: list[Path] = []
         self._overrides: dict[str, Parameter] = {}
         rest = list(words)
         while rest:
             word = rest.pop(0)
             if word == "--params-file" and rest:
-                self._files.append(user_path(rest.pop(0)))
-                read_sections(self._files[-1])  # for its limit, and a clearer error than ROS's
-                self.ros_args += [word, str(self._files[-1])]
+                self.files.append(user_path(rest.pop(0)))
+                read_sections(self.files[-1])  # for its limit, and a clearer error than ROS's
+                self.ros_args += [word, str(self.files[-1])]
             elif word in ("-p", "--param") and rest and ":" not in rest[0].partition(":=")[0]:
                 parameter = _parameter(rest.pop(0))
                 self._overrides[parameter.name] = parameter
@@ -54,7 +54,7 @@ class CommandLine:
         return values | {each.name: each.value for each in self.overrides}
 
     def _from_file(self, name: str, value: Any) -> Any:
-        for file in reversed(self._files):
+        for file in reversed(self.files):
             if not file.name.startswith(_WRITTEN_BY_LAUNCH):
                 value = path_in_file(name, value, file)
         return value

@@ -22,9 +22,13 @@ GROUPS: dict[str, type] = {
 """The class that declares the keys of each group of parameters GROUP.NAME.KEY."""
 DECLARED_BY_ROS = ("use_sim_time", "qos_overrides", "start_type_description_service")
 
-_GUARD = re.compile(r"dead_?man|take_?over|dry_?run|workspace_m|^(speed|velocity)$")
-_BOUND = re.compile(r"(^|_)(max|min|limit|scal)")
-_MOTION = re.compile(r"speed|veloc|accel|(^|_)(vel|acc)(_|$)|jerk|position|effort|torque")
+_GUARD = re.compile(
+    r"dead_?man|take_?over|dry_?run|workspace_m|(^|_)e_?stop|(^|_)limits(_|$)|^(speed|velocity)$"
+)
+_BOUND = re.compile(r"(^|_)(max|min|limit|scal|factor|override|percent)")
+_MOTION = re.compile(
+    r"speed|veloc|accel|(^|_)(vel|acc)(_|$)|jerk|position|effort|torque|joint_step|relative_target"
+)
 NodeSettings = TypeVar("NodeSettings", bound=RobotSettings)
 
 
@@ -72,6 +76,9 @@ def find_declaration(name: str) -> Declaration | None:
 
 def is_safety_setting(name: str) -> bool:
     """Whether a dotted name, ours or not, says that it limits or guards the robot's motion."""
+    group, member, key = _split(name)
+    if member and group in GROUPS:  # a joint's own name says nothing
+        name = f"{group}.{key}"
     last = name.rpartition(".")[2].lower()
     # A single word, such as `window`, may well be another node's.
     if "_" in last and last in declarations(ExecutorSettings).keys() - declarations(RobotSettings):

@@ -122,6 +122,28 @@ def read_sections(path: Path) -> dict[str, dict[str, Any]]:
     return sections
 
 
+def check_sections_reach(path: Path, executor: str) -> None:
+    """Refuse safety settings whose section misses the executor, which is given by its full name.
+
+    ROS skips a section with another name or namespace in silence. A file may have a section for
+    each of several executors.
+    """
+    names = ("vla_executor", executor.rpartition("/")[2])
+    sections = read_sections(path)
+    meant = [node for node in sections if closest(node.rpartition("/")[2], names, 0.85)]
+    patterns = (
+        re.escape(node).replace(r"/\*\*", "(/.+)?").replace(r"\*", "[^/]+") for node in meant
+    )
+    if any(re.fullmatch(pattern, executor) for pattern in patterns):
+        return
+    for node in meant:
+        if name := next(filter(is_safety_setting, sections[node]), None):
+            raise SettingsError(
+                f"In {path}, `{name}` is in the section {node}, which does not apply to "
+                f"{executor}. Name the section `/**/{names[1]}`, or give {executor} one of its own."
+            )
+
+
 def _refuse_limits_for_the_policy_node(sections: Mapping[str, dict[str, Any]], path: Path) -> None:
     """Only the executor limits motion, and it does not read the policy node's section."""
     own: dict[str, Any] = {}

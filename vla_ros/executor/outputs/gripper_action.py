@@ -28,8 +28,8 @@ class GripperActionOutput(GripperOutput):
     def __init__(self, context: OutputContext) -> None:
         super().__init__(context)
         self._max_effort = context.settings.max_effort
-        self._aim = math.nan
-        """The position in the newest goal, which may differ a little from the target."""
+        self._aim = self._aimed_for = math.nan
+        """The position in the newest goal, and the target from which it has been fitted."""
         self._due, self._failures = 0.0, 0
         self._position_before: float | None = None
 
@@ -65,7 +65,8 @@ class GripperActionOutput(GripperOutput):
             self.controller.result = None
             # Asking again for more than a fitted grasp would let go of its object.
             holds = measured is not None and abs(measured - self._aim) <= 2 * _NUDGE * self._stroke
-            self._aim = self._aim if holds and target < self._aim - NEAR * self._stroke else target
+            if target != self._aimed_for or not holds:
+                self._aim = self._aimed_for = target
             self._due, self._failures, self._position_before = 0.0, 0, measured
         elif result and self._feedback.measured_at >= result.received_at + _STATE_DELAY:
             self.controller.result = None
@@ -89,7 +90,7 @@ class GripperActionOutput(GripperOutput):
         measured, before, nudge = self._measured, self._position_before, _NUDGE * self._stroke
         position = result.position if measured is None else measured
         has_moved = before is not None and abs(position - before) > nudge
-        has_left = measured is None or abs(measured - target) < self._stroke - 2 * nudge
+        has_left = not abs(abs(position - target) - self._stroke) <= 2 * nudge  # the other end
         if result.status == "succeeded":
             # To stop short twice, somewhere along its stroke, is to stall on something.
             is_there = abs(position - self._aim) <= NEAR * self._stroke

@@ -25,12 +25,14 @@ class TwistOutput(VelocityStream):
     """
 
     receiver_timeout = 0.1
-    streams_at_rest = False
 
     def __init__(self, context: OutputContext) -> None:
         super().__init__(context, _SPACES, *context.cartesian_limits(), components=3)
         self._frame_id = context.robot.action_frame
         self._is_checked = context.settings.controller.lower() != "none"
+        self._listed = {
+            name for each in self._robot.state_joints for name in self._robot.ros_names(each)
+        }
         self._rest_positions: dict[str, float] = {}
         self._moved_at = -math.inf
         self._shortfall = np.zeros((2, 3))
@@ -42,18 +44,17 @@ class TwistOutput(VelocityStream):
             self._shortfall = np.zeros((2, 3))
 
     def observe(self, tick: Tick) -> None:
-        for name, position in self._feedback.all_joints.items():
-            has_moved = abs(position - self._rest_positions.setdefault(name, position)) > NOISE
-            if has_moved and not (self._robot.is_gripper(name) or is_gripper_name(name)):
+        for name, position in self._arm_positions().items():
+            if abs(position - self._rest_positions.setdefault(name, position)) > NOISE:
                 self._rest_positions[name], self._moved_at = position, tick.steady
                 self._shortfall = np.zeros((2, 3))
         super().observe(tick)
 
     def wait_reason(self, tick: Tick) -> str | None:
-        if self._is_checked and not self._feedback.all_joints:
+        if self._is_checked and not self._rest_positions:
             return (
-                "Waiting for joint states, which show whether Servo follows. Check `joint_topics`, "
-                "or set `output.NAME.controller: none` to go without."
+                "Waiting for the arm's joint states, which show whether Servo follows. Check "
+                "`joint_topics`, or set `output.NAME.controller: none` to go without."
             )
         return super().wait_reason(tick)
 
@@ -72,6 +73,19 @@ class TwistOutput(VelocityStream):
             return "its end-effector deltas have no frame. Set `action_frame`."
         return None
 
+    @property
+    def _shares_the_robot(self) -> bool:
+        return True
+
+    def _arm_positions(self) -> dict[str, float]:
+        """Return those of the joints in `joints` or, if none is there, of all. Grippers are out."""
+        positions = {
+            name: position
+            for name, position in self._feedback.all_joints.items()
+            if not self._robot.is_gripper(name) and not is_gripper_name(name)
+        }
+        return {name: positions[name] for name in self._listed & positions.keys()} or positions
+
     def _wanted(self, playback: Playback, tick: Tick) -> Array:
         # The same numbers are another direction in another frame, so it stops first.
         if not self._velocity.any():
@@ -81,7 +95,7 @@ class TwistOutput(VelocityStream):
         return self._due_values(playback, tick).reshape(2, 3) * playback.rows_per_second
 
     def _integrate(self, seconds: float) -> None:
-        if self._live and self._feedback.all_joints:
+        if self._live and self._is_checked:
             self._shortfall += self._velocity * seconds
 
     def _command_for(self, velocity: Array, tick: Tick) -> TwistCommand:

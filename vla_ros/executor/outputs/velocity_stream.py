@@ -17,6 +17,7 @@ from vla_ros.robot.joints import METRES_PER_RADIAN
 WATCHDOG_TIMEOUT = 0.5
 """How long the executor may be silent before the watchdog sends zeros (s)."""
 
+_LONGEST_REPETITION = 0.8  # s of zeros to a ready controller that other nodes command too
 # How long ROS time may stand still before the velocity is set to 0 (s).
 _FROZEN_WHILE_PLAYING, _FROZEN_WHILE_BRAKING = 0.5, 0.1
 
@@ -32,8 +33,6 @@ class VelocityStream(Output):
     """After this long without a message (s), the receiver or the watchdog has stopped the robot."""
     robot_waits = False
     """Whether the robot waits for a late message, or else keeps its velocity."""
-    streams_at_rest = True
-    """Whether it goes on sending without a chunk, as long as no other node publishes."""
 
     def __init__(
         self,
@@ -53,7 +52,7 @@ class VelocityStream(Output):
         """Since when a ready controller has had only zeros (steady s); None once at rest."""
         self._travelled = np.zeros_like(self._velocity)
         self._units = np.array([[METRES_PER_RADIAN], [1.0]])
-        """Each vector's `Joint.unit`, as [vectors, 1]. The default is a linear and an angular one."""
+        """Each vector's `Joint.unit`, as [vectors, 1]. These are a linear and an angular one's."""
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
@@ -79,6 +78,8 @@ class VelocityStream(Output):
             self._zeros_since = tick.steady
         elif tick.steady - self._zeros_since >= STILL_TIME and self._is_at_rest(tick):
             self._zeros_since = None
+        elif tick.steady - self._zeros_since >= _LONGEST_REPETITION and self._shares_the_robot:
+            self._zeros_since = None  # a motion that goes on is another node's
 
     def owed_zero(self, tick: Tick) -> Command | None:
         if self._zeros_since is None or self.robot_waits:
@@ -104,7 +105,7 @@ class VelocityStream(Output):
             self._zeros_since = tick.steady
         if wanted.any():  # braking at the limit is no clamp
             self.clamps.update(velocity=too_fast, acceleration=too_sudden)
-        if not is_needed and (self.controller.other_publishers or not self.streams_at_rest):
+        if not is_needed and self._shares_the_robot:
             return None
         self._integrate(seconds)
         return self._command_for(self._velocity, tick)
@@ -117,6 +118,11 @@ class VelocityStream(Output):
 
     def is_moving(self, tick: Tick) -> bool:
         return self._zero_is_due or bool(self._velocity.any())
+
+    @property
+    def _shares_the_robot(self) -> bool:
+        """Whether other nodes may command it at rest, so that we must then be silent."""
+        return bool(self.controller.other_publishers)
 
     @abstractmethod
     def _wanted(self, playback: Playback, tick: Tick) -> Array:

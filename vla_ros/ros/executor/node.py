@@ -41,7 +41,7 @@ from vla_ros.ros.subscription import take_message
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.declaration import Declaration
 from vla_ros.settings.executor import ExecutorSettings
-from vla_ros.settings.parameter_file import warn_of_unknown
+from vla_ros.settings.parameter_file import check_sections_reach, warn_of_unknown
 
 _STATE_PERIOD = 0.05
 _DIAGNOSTICS_PERIOD = 0.1
@@ -55,7 +55,7 @@ logger = logging.getLogger(__name__)
 class ExecutorNode(ManagedNode):
     def __init__(self, command_line: CommandLine, interrupted: Callable[[], bool]) -> None:
         super().__init__("vla_executor", command_line, interrupted)
-        self._settings = ExecutorSettings()
+        self._settings, self._files = ExecutorSettings(), command_line.files
         self._robot = Robot.from_settings(self._settings)
         self._topics: ExecutorTopics | None = None
         self._executor: Executor | None = None
@@ -90,6 +90,8 @@ class ExecutorNode(ManagedNode):
         if self._topics and settings == self._settings:
             return
         warn_of_unknown(values)
+        for file in self._files:
+            check_sections_reach(file, self.get_fully_qualified_name())
         check_settings(settings, self._robot)
         self.release()
         self._takeover.listen(settings.takeover_topic, settings.takeover_button)
@@ -213,10 +215,10 @@ class ExecutorNode(ManagedNode):
         if not (paused and executor.state.is_enabled):
             refusal = self._unread_description() or executor.enable()
             if not refusal:
-                policy.pauses_latecomer = paused
+                policy.pauses_latecomer = False
             if paused and not refusal:
                 executor.pass_over_chunks()
-                policy.pause()
+                policy.pause_even_if_late()
                 answer.append("Nothing moves until a goal is sent or a task is set.")
         if executor.waiting_for:
             answer.append(executor.waiting_for)
@@ -226,7 +228,10 @@ class ExecutorNode(ManagedNode):
         return response
 
     def _on_chunk(self, message: ActionChunk) -> None:
-        if executor := self._prepared_executor():
+        if (executor := self._prepared_executor()) and self._topics:
+            self._topics.policy.note_sign_of_life()
+            if self._topics.policy.is_pausing:
+                executor.pass_over_chunks()
             executor.offer(read_chunk(message))
             self._publish_state(executor)
 

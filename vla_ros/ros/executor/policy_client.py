@@ -1,5 +1,6 @@
 """Pauses the policy node, and lends it the task of a goal."""
 
+import math
 import time
 from typing import Any
 
@@ -10,6 +11,7 @@ from vla_ros.ros.managed_node import ManagedNode
 
 _ANSWER_TIMEOUT = 2.0  # s; DDS drops the reply to a client that is not yet discovered
 _GOAL_PERIOD = 0.1  # s
+_SILENCE = 0.5  # s without a heartbeat, after which the node is not known to be up
 
 
 class PolicyClient:
@@ -22,8 +24,9 @@ class PolicyClient:
         self._goal: KeyValue | None = None
         self._call: tuple[Any, float] | None = None
         self._needs_pause, self._goal_due = False, 0.0
+        self._heard_at = -math.inf
         self.pauses_latecomer = False
-        """Whether a node that is not running yet is paused when it appears."""
+        """Whether the node is paused at its next heartbeat or chunk."""
 
     @property
     def is_available(self) -> bool:
@@ -37,6 +40,18 @@ class PolicyClient:
     def pause(self) -> None:
         self._goal, self._needs_pause = None, True
 
+    def pause_even_if_late(self) -> None:
+        """Pause the node, and again later if it has yet to start or load with its own task."""
+        self.pause()
+        self.pauses_latecomer = time.monotonic() - self._heard_at > _SILENCE
+
+    def note_sign_of_life(self) -> None:
+        """Call with each heartbeat and chunk."""
+        self._heard_at = time.monotonic()
+        if self.pauses_latecomer and self.is_available:
+            self.pauses_latecomer = False
+            self._needs_pause |= not self._goal  # a goal's task replaces the node's anyway
+
     def start(self, goal: str, task: str) -> None:
         """Run `task` in a new stream, until the next request. `goal` is the goal's id."""
         self.pause()
@@ -48,11 +63,11 @@ class PolicyClient:
         if self._call:
             future, asked_at = self._call
             if future.done():
-                self._call, self.pauses_latecomer = None, False
+                self._call = None
             elif now - asked_at > _ANSWER_TIMEOUT:
                 self._pause.remove_pending_request(future)
                 self._call, self._needs_pause = None, True
-        if (self._needs_pause or self.pauses_latecomer) and not self._call:
+        if self._needs_pause and not self._call:
             self._needs_pause = False
             if self.is_available:
                 self._call = self._pause.call_async(Trigger.Request()), now

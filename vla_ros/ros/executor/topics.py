@@ -140,6 +140,7 @@ class ExecutorTopics:
         self.feedback.all_joints.update({name: x for name, x in pairs if math.isfinite(x)})
 
     def _on_heartbeat(self, message: DiagnosticStatus) -> None:
+        self.policy.note_sign_of_life()
         values = {each.key: each.value for each in message.values}
         problem = message.message or "Its heartbeat gives no reason."
         stream_id = values.get("stream_id", "")

@@ -7,6 +7,7 @@ executor's socket closes, as after SIGKILL or a crash, or goes silent, as after 
 import contextlib
 import copy
 import json
+import os
 import pickle
 import socket
 import subprocess
@@ -26,6 +27,8 @@ SUFFIX = "_watchdog"
 """Its node is named after the executor's, with this at the end."""
 
 _PERIOD, _ZEROS = 0.02, 100  # it sends zeros for 2 s
+# Its command line names nothing of ours, or `pkill -9 -f executor` would kill it too.
+_COMMAND = "import os, runpy; runpy.run_module(os.environ['WATCHDOG'], run_name='__main__')"
 _LARGEST_PACKET = 1 << 16
 
 
@@ -33,7 +36,7 @@ class Watchdog:
     """The executor's end. `topics` gives the message type of each guarded topic's full name."""
 
     def __init__(self, node: Node, topics: Mapping[str, str]) -> None:
-        self._arguments = [node.get_name() + SUFFIX, node.get_namespace(), json.dumps(topics)]
+        self._arguments = json.dumps([node.get_name() + SUFFIX, node.get_namespace(), topics])
         self._is_armed = False
         self.is_ready = False
         """Whether it runs, and every topic's subscriber has found it."""
@@ -65,8 +68,12 @@ class Watchdog:
         self._is_armed = self.is_ready = False
         with theirs:
             # A session of its own keeps it out of reach of a signal to our process group.
-            command = [sys.executable, "-m", __name__, *self._arguments]
-            self._process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _COMMAND],
+                env={**os.environ, "WATCHDOG": __name__, "WATCHDOG_ARGUMENTS": self._arguments},
+                stdin=theirs.fileno(),
+                start_new_session=True,
+            )
 
 
 def _guard(name: str, namespace: str, topics: Mapping[str, str]) -> None:
@@ -121,4 +128,4 @@ def _later(message: Any, seconds: float) -> Any:
 
 
 if __name__ == "__main__":
-    _guard(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]))
+    _guard(*json.loads(os.environ["WATCHDOG_ARGUMENTS"]))

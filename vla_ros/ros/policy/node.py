@@ -163,6 +163,8 @@ class PolicyNode(ManagedNode):
         self._wake.trigger()
 
     def _pause(self) -> None:
+        if not self._paused and not self._tasks.goal and (task := self._current("task")):
+            logger.info(f"Paused. The task {task!r} runs only once it is set again.")
         self._paused = True
         self._changed.discard("task")  # a task that has just been set must not end this pause
         if self._pipeline:

@@ -67,9 +67,9 @@ class TaskInputs:
 
     def pause(self) -> None:
         """End the task for good, even if a repetition of its goal is still on the way."""
-        self._ended_goal, self.goal = self.goal or self._ended_goal, ""
         self.outdate_latched()
         self._pause()
+        self._ended_goal, self.goal = self.goal or self._ended_goal, ""
 
     def _on_task(self, message: String) -> None:
         self._start(message.data)
