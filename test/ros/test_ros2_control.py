@@ -203,7 +203,8 @@ def test_a_controller_with_other_joints_is_refused(graph, kind, joints):
 
 
 def test_a_violated_tolerance_is_a_fault(graph):
-    robot = Robot(graph, controller={"constraints": {"a": {"trajectory": 0.001}}}, window=0.4)
+    tolerance = {"constraints": {"a": {"trajectory": 0.001}}}
+    robot = Robot(graph, controller=tolerance, urdf=mock_urdf(START, sag=0.002), window=0.4)
     robot.executor.enable_when_ready()
     robot.play(1.0)
     assert "stopped following" in robot.executor.next_state("FAULT").reason
