@@ -48,12 +48,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _refuse_unused_options(arguments)
-    from vla_ros.demo import reaching
     from vla_ros.demo.ros import robot, switching
 
     if arguments.robot_only:
         robot.run_robot_alone(arguments.seed, arguments.ros_args)
         return 0
+    from vla_ros.demo import reaching  # It records, which needs more than ROS has.
+
     domain = _enter_own_domain()
     if arguments.serve:
         reaching.serve(arguments, domain)
