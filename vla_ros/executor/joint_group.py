@@ -26,7 +26,9 @@ class JointGroup:
         self.joints, self._settings, self._feedback = joints, settings, feedback
         self.histories = [feedback.histories[joint.name] for joint in joints]
         self.limits = Limits(
-            *np.array([(j.lower, j.upper, j.velocity, j.acceleration) for j in joints]).T
+            *np.array([(j.lower, j.upper, j.velocity, j.acceleration) for j in joints])
+            .reshape(-1, 4)
+            .T
         )
         self.units = np.array([joint.unit for joint in joints])
         self.is_arm = np.array([not joint.is_gripper for joint in joints])

@@ -7,7 +7,7 @@ import array
 import importlib
 import math
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Duration, Time
@@ -30,13 +30,20 @@ def type_name(message_type: type) -> str:
     return f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"
 
 
-def message_class(name: str) -> type:
-    """The class of a type such as `nav_msgs/msg/Odometry`, whose package few robots need."""
-    package, _, message = name.split("/")
+def optional_interface(name: str) -> Any:
+    """Return the class of a type such as `nav_msgs/msg/Odometry`, if it is installed."""
+    module, _, attribute = name.replace("/", ".").rpartition(".")
     try:
-        return cast(type, getattr(importlib.import_module(f"{package}.msg"), message))
+        return getattr(importlib.import_module(module), attribute, None)
     except ImportError:
-        raise SettingsError(f"{name} is not installed. Install the package {package}.") from None
+        return None
+
+
+def message_class(name: str) -> Any:
+    """Return the class of a type that must be installed."""
+    if not (kind := optional_interface(name)):
+        raise SettingsError(f"{name} is not installed. Install the package {name.split('/')[0]}.")
+    return kind
 
 
 def time_message(nanoseconds: int) -> Time:

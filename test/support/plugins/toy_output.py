@@ -26,13 +26,7 @@ class Brightness:
 class Lamp(Output):
     def __init__(self, context):
         super().__init__(context, [(Space.UNKNOWN,)])
-        self._brightest, self._playback, self._level = context.settings.high, None, 0.0
-
-    def play(self, playback):
-        self._playback = playback
-
-    def stop(self):
-        self._playback = None
+        self._brightest, self._level = context.settings.high, 0.0
 
     def update(self, tick):
         wanted = self._playback.current(self.names, tick.now)[0] if self._playback else 0.0

@@ -38,11 +38,7 @@ class GripperOutput(Output):
 
     def __init__(self, context: OutputContext) -> None:
         super().__init__(context, [(Space.GRIPPER,)])
-        (self._joint,), self._name, self._feedback = (
-            context.joints(),
-            context.name,
-            context.feedback,
-        )
+        (self._joint,), self._name = context.joints(), context.name
         self.positioned_joints = [dataclasses.replace(self._joint, is_gripper=True)]
         threshold, hysteresis, low, high = (getattr(context.settings, key) for key in KEYS)
         if not self._joint.lower <= min(low, high) <= max(low, high) <= self._joint.upper:
@@ -54,7 +50,6 @@ class GripperOutput(Output):
         self._stroke: float = abs(high - low)
         self._band = threshold - hysteresis / 2, threshold + hysteresis / 2
         self._arm_is_behind, self._throttle = context.arm_is_behind, Throttle()
-        self._playback: Playback | None = None
         self._target: float | None = None
         """The position that it has been asked for, unless someone else has moved it since."""
         self._first_target: float | None = None
@@ -65,15 +60,12 @@ class GripperOutput(Output):
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
-        self._playback, self._target, self._updated_at = None, None, tick.steady
+        self._target, self._updated_at = None, tick.steady
 
     def play(self, playback: Playback) -> None:
         if self._measured is None and playback.chunk.stream_id != self._stream_id:
             self._target = None  # nothing shows whether it has been moved since the last task
         self._playback, self._stream_id = playback, playback.chunk.stream_id
-
-    def stop(self) -> None:
-        self._playback = None
 
     def release(self, tick: Tick) -> None:
         self._playback = self._target = None

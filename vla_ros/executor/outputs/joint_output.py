@@ -1,7 +1,7 @@
 """What the outputs that command joint positions share: one limited Motion, and its checks."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_ns
 from vla_ros.executor.clock import Tick
-from vla_ros.executor.joint_group import JointGroup
 from vla_ros.executor.joint_reference import ChunkReference
 from vla_ros.executor.motion import Motion, Reference
 from vla_ros.executor.outputs.output import Output, OutputContext
@@ -31,10 +30,9 @@ class JointOutput(Output):
     def __init__(self, context: OutputContext) -> None:
         joints = context.joints()
         require_limits(joints, context.robot.urdf)
-        super().__init__(context, [_SPACES] * len(joints))
+        super().__init__(context, [_SPACES] * len(joints), joints)
         self.positioned_joints = joints
-        self._settings, self._window = context.executor, to_ns(context.executor.window)
-        self._group = JointGroup(joints, context.executor, context.feedback)
+        self._window = to_ns(context.executor.window)
         self._joining: Playback | None = None
         """A chunk that becomes `_chunk` with the next plan."""
         self._chunk: ChunkReference | None = None
@@ -75,7 +73,7 @@ class JointOutput(Output):
         self._due = 0
 
     def observe(self, tick: Tick) -> None:
-        self._group.observe(tick)
+        super().observe(tick)
         if self._relief and (moved := self._relief.moved_joints()):
             logger.warning(f"Backing off has stopped, because {listing(moved)} moved.")
             self.stop()
@@ -108,35 +106,11 @@ class JointOutput(Output):
         by_velocity = np.equal(playback.spaces(self.names), Space.JOINT_VELOCITY)
         return self._group.target_problem(np.where(by_velocity, self._group.measured, rows))
 
-    def start_problem(self, tick: Tick, *, live: bool) -> str | None:
-        # A simulator's reset makes true readings jump.
-        needs_readings = live and not tick.simulated and self._starts_from_readings
-        return super().start_problem(tick, live=live) or self._group.start_problem(
-            needs_readings=needs_readings
-        )
-
-    def wait_reason(self, tick: Tick) -> str | None:
-        return super().wait_reason(tick) or self._group.wait_reason(
-            needs_readings=self._starts_from_readings
-        )
-
     def controller_problem(self, tick: Tick) -> str | None:
-        return super().controller_problem(tick) or self._joints_problem(self._group.joints)
+        return super().controller_problem(tick) or self._joints_problem()
 
     def following_problem(self, tick: Tick) -> str | None:
         return self._group.following_problem(self._position(tick))
-
-    def warnings(self) -> Iterator[str]:
-        yield from super().warnings()
-        yield from self._group.warnings()
-
-    @property
-    def _starts_from_readings(self) -> bool:
-        return bool(np.isnan(self._held_commands()).any())
-
-    def _held_commands(self) -> Array:
-        """The position that the controller holds each joint at; NaN where that is unknown."""
-        return self._group.held_commands()
 
     def _time(self, tick: Tick) -> int:
         """The time in the Motion that the controller has reached."""

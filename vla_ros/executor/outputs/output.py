@@ -1,6 +1,5 @@
 """The interface between the executor and one controller, and the record of a kind of output."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import Feedback
+from vla_ros.executor.joint_group import JointGroup
 from vla_ros.executor.playback import Playback
 from vla_ros.robot.codecs.array import ArrayCommand
 from vla_ros.robot.columns import Source
@@ -79,17 +79,27 @@ class OutputKind:
         return self.interface(settings) if callable(self.interface) else self.interface
 
 
-class Output(ABC):
+class Output:
     """Plays some columns of each chunk on one controller.
 
     The executor calls `observe` on every tick. Between `start` and the end of a stop it also calls
     `update`. Each `*_problem` method returns a sentence for the user, or None if all is well.
+    This class itself accepts its columns and sends nothing.
     """
 
     needs_listener = True
     """Whether it is unsafe to start before the controller receives our messages."""
 
-    def __init__(self, context: OutputContext, spaces: Sequence[tuple[Space, ...]]) -> None:
+    def __init__(
+        self,
+        context: OutputContext,
+        spaces: Sequence[tuple[Space, ...]],
+        joints: Sequence[Joint] = (),
+    ) -> None:
+        """`joints` are those whose readings it starts from, and which are checked."""
+        self._settings, self._feedback = context.executor, context.feedback
+        self._group = JointGroup(joints, context.executor, context.feedback)
+        self._playback: Playback | None = None
         self.names, self._robot = context.settings.joints, context.robot
         self.spaces = spaces
         """The spaces that each column accepts."""
@@ -103,23 +113,23 @@ class Output(ABC):
 
     def start(self, tick: Tick, *, live: bool) -> None:
         """Take command from where the robot is, at rest. `live` is false in a dry run."""
-        self._live, self._restarts = live, self.controller.restarts
+        self._live, self._restarts, self._playback = live, self.controller.restarts, None
 
-    @abstractmethod
     def play(self, playback: Playback) -> None:
         """Go over to this chunk, or to its new speed."""
+        self._playback = playback
 
-    @abstractmethod
     def stop(self) -> None:
         """Brake, and then hold."""
+        self._playback = None
 
-    @abstractmethod
     def update(self, tick: Tick) -> Command | None:
         """Advance by one tick. Returns what to send, if anything."""
+        return None
 
-    @abstractmethod
     def command(self, tick: Tick) -> Mapping[str, float]:
         """What the controller is being asked for at this moment, by column."""
+        return {}
 
     def owed_zero(self, tick: Tick) -> Command | None:
         """The command that stops the robot, for as long as ours may still be moving it."""
@@ -127,7 +137,7 @@ class Output(ABC):
 
     def observe(self, tick: Tick) -> None:
         """Take note of the feedback. It is called in every state."""
-        return
+        self._group.observe(tick)
 
     def release(self, tick: Tick) -> None:
         """Stop without relying on the controller, which is not where we have commanded it."""
@@ -166,7 +176,11 @@ class Output(ABC):
 
     def start_problem(self, tick: Tick, *, live: bool) -> str | None:
         """Why it must not start."""
-        return self.controller_problem(tick) if live else None
+        if live and (problem := self.controller_problem(tick)):
+            return problem
+        # A simulator's reset makes true readings jump.
+        needs_readings = live and not tick.simulated and self._starts_from_readings
+        return self._group.start_problem(needs_readings=needs_readings)
 
     def wait_reason(self, tick: Tick) -> str | None:
         """What it must wait for before it starts to send."""
@@ -174,7 +188,7 @@ class Output(ABC):
             return f"The controller of {self.controller.topic} has not answered yet."
         if self.controller.listening and not self.controller.guarded:
             return f"The watchdog for {self.controller.topic} is starting."
-        return self._unheard() if self.needs_listener else None
+        return self._unheard() or self._group.wait_reason(needs_readings=self._starts_from_readings)
 
     def controller_problem(self, tick: Tick) -> str | None:
         """Why the controller cannot take our commands."""
@@ -196,7 +210,7 @@ class Output(ABC):
             return f"The controller of {self.controller.topic} has been restarted."
         if not self.controller.guarded:
             return f"The watchdog for {self.controller.topic} has died."
-        return self._unheard() if self.needs_listener else None
+        return self._unheard()
 
     def following_problem(self, tick: Tick) -> str | None:
         """Why the robot is not doing what it is commanded."""
@@ -209,12 +223,23 @@ class Output(ABC):
                 f"{listing(others)} can also publish on {self.controller.topic}. Only one node at "
                 "a time may move the robot."
             )
+        yield from self._group.warnings()
+
+    @property
+    def _starts_from_readings(self) -> bool:
+        return bool(np.isnan(self._held_commands()).any())
+
+    def _held_commands(self) -> Array:
+        """The position that the controller holds each joint at; NaN where that is unknown."""
+        return self._group.held_commands()
 
     def _unheard(self) -> str | None:
-        return None if self.controller.listening else f"Nothing listens on {self.controller.topic}."
+        if self.controller.listening or not self.needs_listener:
+            return None
+        return f"Nothing listens on {self.controller.topic}."
 
-    def _joints_problem(self, joints: Sequence[Joint]) -> str | None:
-        theirs, ours = self.controller.joints, [joint.ros_name for joint in joints]
+    def _joints_problem(self) -> str | None:
+        theirs, ours = self.controller.joints, [joint.ros_name for joint in self._group.joints]
         if theirs is None or sorted(theirs) == sorted(ours):
             return None
         return (

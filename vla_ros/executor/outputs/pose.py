@@ -1,7 +1,6 @@
 """`pose`: a stream of tool poses as PoseStamped, for a Cartesian controller."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from vla_ros.core.chunk import Chunk, Space
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
-from vla_ros.executor.joint_group import JointGroup
 from vla_ros.executor.outputs.output import Command, OutputContext, OutputKind
 from vla_ros.executor.outputs.velocity_stream import VelocityStream, shorten
 from vla_ros.executor.playback import Playback
@@ -36,14 +34,15 @@ class PoseOutput(VelocityStream):
 
     def __init__(self, context: OutputContext) -> None:
         spaces = [tuple(TOOL_QUANTITIES)] * len(context.settings.joints)
-        super().__init__(context, spaces, *context.cartesian_limits(), components=3)
+        super().__init__(
+            context, spaces, *context.cartesian_limits(), components=3, joints=_coordinates(context)
+        )
         self._frame_id = context.robot.action_frame
         if not self._frame_id or context.robot.base_link not in ("", self._frame_id):
             raise SettingsError(
                 "A pose output starts from the measured pose, so both must be in one frame. Set "
                 "`action_frame`, and leave `base_link` unset or the same."
             )
-        self._group = JointGroup(_coordinates(context), context.executor, context.feedback)
         self._pose, self._released = Pose(np.zeros(3), np.eye(3)), False
         self._path: PosePath | None = None
 
@@ -69,7 +68,7 @@ class PoseOutput(VelocityStream):
         self._group.forget_command()
 
     def observe(self, tick: Tick) -> None:
-        self._group.observe(tick)
+        super().observe(tick)
         self._tick_time = tick.now
 
     def update(self, tick: Tick) -> Command | None:
@@ -116,17 +115,6 @@ class PoseOutput(VelocityStream):
             "or the form of the orientation are probably wrong."
         )
 
-    def start_problem(self, tick: Tick, *, live: bool) -> str | None:
-        needs_readings = live and not tick.simulated and self._starts_from_readings
-        return super().start_problem(tick, live=live) or self._group.start_problem(
-            needs_readings=needs_readings
-        )
-
-    def wait_reason(self, tick: Tick) -> str | None:
-        return super().wait_reason(tick) or self._group.wait_reason(
-            needs_readings=self._starts_from_readings
-        )
-
     def following_problem(self, tick: Tick) -> str | None:
         measured = Pose.from_values(self._group.measured)
         if gap := _excessive_gap(measured, self._pose, self._settings.max_following_error):
@@ -135,14 +123,6 @@ class PoseOutput(VelocityStream):
                 "collision, and that its controller is active."
             )
         return None
-
-    def warnings(self) -> Iterator[str]:
-        yield from super().warnings()
-        yield from self._group.warnings()
-
-    @property
-    def _starts_from_readings(self) -> bool:
-        return bool(np.isnan(self._group.held_commands()).any())
 
     @property
     def _workspace(self) -> tuple[Array, Array]:

@@ -156,7 +156,7 @@ class TrajectoryOutput(JointOutput):
         )
 
     def _held_commands(self) -> Array:
-        if self._reference and not self._joints_problem(self._group.joints):
+        if self._reference and not self._joints_problem():
             return self._in_our_order(self._reference.positions, super()._held_commands())
         return super()._held_commands()
 

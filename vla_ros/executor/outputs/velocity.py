@@ -1,13 +1,10 @@
 """`velocity`: a stream of joint velocities, for a forward velocity controller."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from vla_ros.core.chunk import Space
 from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
-from vla_ros.executor.joint_group import JointGroup
 from vla_ros.executor.joint_history import NOISE
 from vla_ros.executor.outputs.output import OutputContext, OutputKind
 from vla_ros.executor.outputs.velocity_stream import VelocityStream
@@ -25,12 +22,10 @@ class VelocityOutput(VelocityStream):
     def __init__(self, context: OutputContext) -> None:
         joints = context.joints()
         require_limits(joints, context.robot.urdf)
-        self._group = group = JointGroup(joints, context.executor, context.feedback)
         spaces = [(Space.JOINT_VELOCITY,)] * len(joints)
-        super().__init__(
-            context, spaces, group.limits.velocity, group.limits.acceleration, components=1
-        )
-        self._units = group.units[:, None]
+        limits = [joint.velocity for joint in joints], [joint.acceleration for joint in joints]
+        super().__init__(context, spaces, *limits, components=1, joints=joints)
+        self._units = self._group.units[:, None]
         self._anchor, self._shortfall = np.zeros((2, len(joints)))
         """Where each joint last followed to, and how far it has been commanded beyond that."""
 
@@ -43,7 +38,6 @@ class VelocityOutput(VelocityStream):
             self._shortfall = np.zeros_like(self._shortfall)
 
     def observe(self, tick: Tick) -> None:
-        self._group.observe(tick)
         was_ours = self._zeros_since is not None
         super().observe(tick)
         is_ours, measured = self._zeros_since is not None, self._group.measured
@@ -55,23 +49,14 @@ class VelocityOutput(VelocityStream):
         self._shortfall = np.where(has_followed, left * direction, self._shortfall)
         self._anchor = np.where(has_followed | (not is_ours), measured, self._anchor)
 
-    def start_problem(self, tick: Tick, *, live: bool) -> str | None:
-        return super().start_problem(tick, live=live) or self._group.start_problem(
-            needs_readings=live and not tick.simulated
-        )
-
     def controller_problem(self, tick: Tick) -> str | None:
-        return super().controller_problem(tick) or self._joints_problem(self._group.joints)
+        return super().controller_problem(tick) or self._joints_problem()
 
     def following_problem(self, tick: Tick) -> str | None:
         if not self.is_moving(tick) and not self._playback:
             return None
         expected = self._anchor + self._shortfall
         return self._group.jump_problem() or self._group.following_problem(expected)
-
-    def warnings(self) -> Iterator[str]:
-        yield from super().warnings()
-        yield from self._group.warnings()
 
     def _wanted(self, playback: Playback, tick: Tick) -> Array:
         limits, measured = self._group.limits, self._group.measured

@@ -1,6 +1,6 @@
 """What the outputs that stream velocities share: a ramp, and zero on every stop."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +12,7 @@ from vla_ros.executor.clock import StreamTimer, Tick
 from vla_ros.executor.joint_history import STILL_TIME
 from vla_ros.executor.outputs.output import Command, Output, OutputContext
 from vla_ros.executor.playback import Playback
-from vla_ros.robot.joints import METRES_PER_RADIAN
+from vla_ros.robot.joints import METRES_PER_RADIAN, Joint
 
 WATCHDOG_TIMEOUT = 0.5
 """How long the executor may be silent before the watchdog sends zeros (s)."""
@@ -22,7 +22,7 @@ _LONGEST_REPETITION = 0.8  # s of zeros to a ready controller that other nodes c
 _FROZEN_WHILE_PLAYING, _FROZEN_WHILE_BRAKING = 0.5, 0.1
 
 
-class VelocityStream(Output):
+class VelocityStream(Output, ABC):
     """Sends at the command rate whatever the policy's, since receivers halt on an old command.
 
     The velocity is an array of [vectors, components]. Limits apply to each vector's length, so
@@ -38,16 +38,16 @@ class VelocityStream(Output):
         self,
         context: OutputContext,
         spaces: Sequence[tuple[Space, ...]],
-        speeds: Sequence[float] | Array,
-        accelerations: Sequence[float] | Array,
+        speeds: Sequence[float],
+        accelerations: Sequence[float],
         components: int,
+        joints: Sequence[Joint] = (),
     ) -> None:
-        super().__init__(context, spaces)
-        self._settings, self._accelerations = context.executor, np.array(accelerations)
+        super().__init__(context, spaces, joints)
+        self._accelerations = np.array(accelerations)
         self._speeds = np.minimum(speeds, self._accelerations * context.executor.stop_time)
         self._velocity = np.zeros((len(speeds), components))
-        self._playback: Playback | None = None
-        self._feedback, self._zero_is_due = context.feedback, False
+        self._zero_is_due = False
         self._zeros_since: float | None = None
         """Since when a ready controller has had only zeros (steady s); None once at rest."""
         self._travelled = np.zeros_like(self._velocity)
@@ -56,20 +56,15 @@ class VelocityStream(Output):
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
-        self._timer, self._playback = StreamTimer(self._settings.command_rate, tick), None
+        self._timer = StreamTimer(self._settings.command_rate, tick)
         self._velocity, self._zero_is_due = np.zeros_like(self._velocity), False
-
-    def play(self, playback: Playback) -> None:
-        self._playback = playback
-
-    def stop(self) -> None:
-        self._playback = None
 
     def release(self, tick: Tick) -> None:
         self.stop()
         self._velocity, self._zero_is_due = np.zeros_like(self._velocity), self.is_moving(tick)
 
     def observe(self, tick: Tick) -> None:
+        super().observe(tick)
         if self._zeros_since is None or (self._live and self.is_moving(tick)):
             return
         if self._feedback.taken_over:

@@ -1,7 +1,6 @@
 """Finds out what ros2_control says about the controller behind an output."""
 
 import functools
-import importlib
 import logging
 import math
 import time
@@ -13,6 +12,8 @@ from rclpy.node import Node
 
 from vla_ros.core.units import message_ns
 from vla_ros.executor.feedback import ControllerReference, ControllerStatus
+from vla_ros.ros.messages import optional_interface
+from vla_ros.ros.service_call import ServiceCall
 from vla_ros.ros.subscription import FollowingSubscription
 
 _DISCOVERY = 0.5  # s from the first sign of a node until the rest of it is discovered
@@ -22,44 +23,11 @@ _ASKING_PERIOD = 1.0
 logger = logging.getLogger(__name__)
 
 
-def optional_interface(name: str) -> Any:
-    """The class of a ROS type such as control_msgs/action/GripperCommand, if it is installed."""
-    module, _, attribute = name.replace("/", ".").rpartition(".")
-    try:
-        return getattr(importlib.import_module(module), attribute, None)
-    except ImportError:
-        return None
-
-
 def no_controller_warning(cause: str, topic: str) -> str:
     return (
         f"{cause}, so it cannot be checked that the receiver of {topic} is active, takes these "
         "joints and follows. Set `output.NAME.controller` to the controller's node, or to none."
     )
-
-
-class _Question:
-    """A service call that is repeated until it is answered, and that never blocks."""
-
-    def __init__(self, node: Node, kind: Any, service: str, **fields: Any) -> None:
-        self.client, self._request = node.create_client(kind, service), kind.Request(**fields)
-        self._future: Any = None
-        self._asked_at = -math.inf
-
-    def ask(self) -> Any:
-        """Returns each answer once."""
-        if self._future and self._future.done():
-            future, self._future = self._future, None
-            return future.result()
-        if time.monotonic() - self._asked_at > _ASKING_PERIOD and self.client.service_is_ready():
-            self.withdraw()  # DDS drops the reply to a client that is not yet discovered
-            self._future, self._asked_at = self.client.call_async(self._request), time.monotonic()
-        return None
-
-    def withdraw(self) -> None:
-        if self._future:
-            self.client.remove_pending_request(self._future)
-        self._future, self._asked_at = None, -math.inf
 
 
 class ControllerProbe:
@@ -87,14 +55,14 @@ class ControllerProbe:
             options: dict[str, Any] = {"depth": 1, "reliability": "best_effort"}
             states = subscribe(self._state_topic, [self._state_type], self._on_state, **options)
             self._subscriptions.insert(0, states)
-        self._joints = _Question(
-            node, GetParameters, f"{controller}/get_parameters", names=["joints"]
+        self._joints = ServiceCall(
+            node, GetParameters, f"{controller}/get_parameters", _ASKING_PERIOD, names=["joints"]
         )
-        self._manager: _Question | None = None
+        self._manager: ServiceCall | None = None
         if kind := optional_interface("controller_manager_msgs/srv/ListControllers"):
             namespace = controller.rpartition("/")[0]
-            self._manager = _Question(
-                node, kind, f"{namespace}/controller_manager/list_controllers"
+            self._manager = ServiceCall(
+                node, kind, f"{namespace}/controller_manager/list_controllers", _ASKING_PERIOD
             )
 
     def poll(self) -> None:
@@ -177,7 +145,7 @@ class ControllerProbe:
         """A controller that has been restarted may have other joints and another reference."""
         self._has_answered, self._status.reference, self._status.joints = False, None, None
         for question in filter(None, [self._joints, self._manager]):
-            question.withdraw()
+            question.restart()
 
     def _tell_what_is_unknown(self, is_lifecycle_node: bool) -> None:
         self._has_told, status = True, self._status

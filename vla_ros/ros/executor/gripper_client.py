@@ -10,8 +10,8 @@ from rclpy.action import ActionClient
 from vla_ros.core.errors import SettingsError
 from vla_ros.executor.feedback import ControllerStatus, GripperResult
 from vla_ros.executor.outputs.output import Command
-from vla_ros.ros.executor.controller_probe import optional_interface
 from vla_ros.ros.managed_node import ManagedNode
+from vla_ros.ros.messages import optional_interface
 
 _STATUSES = {
     GoalStatus.STATUS_SUCCEEDED: "succeeded",

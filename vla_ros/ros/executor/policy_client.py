@@ -2,43 +2,39 @@
 
 import math
 import time
-from typing import Any
 
 from diagnostic_msgs.msg import KeyValue
 from std_srvs.srv import Trigger
 
 from vla_ros.ros.managed_node import ManagedNode
+from vla_ros.ros.service_call import ServiceCall
 
-_ANSWER_TIMEOUT = 2.0  # s; DDS drops the reply to a client that is not yet discovered
+_ANSWER_TIMEOUT = 2.0  # s
 _GOAL_PERIOD = 0.1  # s
 _SILENCE = 0.5  # s without a heartbeat, after which the node is not known to be up
 
 
 class PolicyClient:
-    """Makes one call at a time, and never blocks. Each request begins by pausing the node."""
+    """It never blocks. Each request begins by pausing the node."""
 
     def __init__(self, node: ManagedNode, policy_node: str) -> None:
         self._node, self.name = node, policy_node.rstrip("/")
-        self._pause = node.create_client(Trigger, f"{self.name}/pause")
+        self._pause = ServiceCall(node, Trigger, f"{self.name}/pause", _ANSWER_TIMEOUT)
         self._goals = node.create_publisher(KeyValue, f"{self.name}/goal", 1)
         self._goal: KeyValue | None = None
-        self._call: tuple[Any, float] | None = None
-        self._needs_pause, self._goal_due = False, 0.0
-        self._heard_at = -math.inf
+        self._goal_due, self._heard_at = 0.0, -math.inf
+        self.is_pausing = False
+        """Whether chunks from before the last request may still be on their way."""
         self.pauses_latecomer = False
         """Whether the node is paused at its next heartbeat or chunk."""
 
     @property
     def is_available(self) -> bool:
-        return self._pause.service_is_ready()
-
-    @property
-    def is_pausing(self) -> bool:
-        """Whether chunks from before the last request may still be on their way."""
-        return self._needs_pause or bool(self._call)
+        return self._pause.client.service_is_ready()
 
     def pause(self) -> None:
-        self._goal, self._needs_pause = None, True
+        self._goal, self.is_pausing = None, True
+        self._pause.restart()
 
     def pause_even_if_late(self) -> None:
         """Pause the node, and again later if it has yet to start or load with its own task."""
@@ -50,7 +46,8 @@ class PolicyClient:
         self._heard_at = time.monotonic()
         if self.pauses_latecomer and self.is_available:
             self.pauses_latecomer = False
-            self._needs_pause |= not self._goal  # a goal's task replaces the node's anyway
+            if not self._goal:  # whose task replaces the node's anyway
+                self.pause()
 
     def start(self, goal: str, task: str) -> None:
         """Run `task` in a new stream, until the next request. `goal` is the goal's id."""
@@ -60,23 +57,15 @@ class PolicyClient:
     def poll(self) -> None:
         """Call on every tick."""
         now = time.monotonic()
-        if self._call:
-            future, asked_at = self._call
-            if future.done():
-                self._call = None
-            elif now - asked_at > _ANSWER_TIMEOUT:
-                self._pause.remove_pending_request(future)
-                self._call, self._needs_pause = None, True
-        if self._needs_pause and not self._call:
-            self._needs_pause = False
-            if self.is_available:
-                self._call = self._pause.call_async(Trigger.Request()), now
+        if self.is_pausing and (self._pause.ask() or not self.is_available):
+            self.is_pausing = False
         if self._goal and not self.is_pausing and now >= self._goal_due:
             self._goal_due = now + _GOAL_PERIOD
             self._goals.publish(self._goal)
 
     def close(self) -> None:
-        if self.is_pausing and self.is_available:  # no answer can be waited for
-            self._pause.call_async(Trigger.Request())
-        self._node.destroy_client(self._pause)
+        if self.is_pausing:  # no answer can be waited for
+            self._pause.restart()
+            self._pause.ask()
+        self._node.destroy_client(self._pause.client)
         self._node.destroy_publisher(self._goals)
