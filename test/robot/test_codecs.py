@@ -18,9 +18,8 @@ from vla_ros.robot.codecs.array import FLOAT_ARRAY, ArrayCommand
 from vla_ros.robot.codecs.executor_state import (
     EXECUTOR_STATE,
     ExecutorCommands,
-    RecordedOutput,
     decode_outputs,
-    encode_outputs,
+    encode_output,
 )
 from vla_ros.robot.codecs.gripper_goal import GripperGoal
 from vla_ros.robot.codecs.image import IMAGES, decode_image, fill_image
@@ -30,6 +29,7 @@ from vla_ros.robot.codecs.trajectory import JOINT_TRAJECTORY, TrajectoryCommand
 from vla_ros.robot.codecs.twist import TWISTS, TwistCommand
 from vla_ros.robot.rotations import to_matrix
 from vla_ros.ros.messages import chunk_message, message_class
+from vla_ros.settings.executor import OutputSettings
 
 NAMES = ("elbow", "wrist", "shoulder")
 
@@ -162,7 +162,8 @@ def test_gripper_goals(rng):
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.lists(st.text(), max_size=4).map(tuple))
 def test_recorded_outputs(joints):
-    outputs = {"left.arm": RecordedOutput("position", "/left/commands", joints, ("wz", "vx"))}
+    output = OutputSettings("position", "/left/commands", joints, axes=("wz", "vx"))
     foreign = {"output.rate": "100", "output.mode": "fast", "clamps": "3"}
-    extras = [KeyValue(key=k, value=v) for k, v in (encode_outputs(outputs) | foreign).items()]
-    assert decode_outputs(extras) == outputs
+    extras = encode_output("left.arm", output) | foreign
+    pairs = [KeyValue(key=key, value=value) for key, value in extras.items()]
+    assert decode_outputs(pairs) == {"left.arm": output}

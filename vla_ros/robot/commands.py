@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from vla_ros.core.chunk import Chunk, Space
@@ -10,12 +11,7 @@ from vla_ros.core.units import to_ns
 from vla_ros.robot.codecs import command_readers
 from vla_ros.robot.codecs.array import ArrayCommand
 from vla_ros.robot.codecs.codec import MessageError
-from vla_ros.robot.codecs.executor_state import (
-    ExecutorCommands,
-    RecordedOutput,
-    decode_outputs,
-    encode_outputs,
-)
+from vla_ros.robot.codecs.executor_state import ExecutorCommands, decode_outputs, encode_output
 from vla_ros.robot.codecs.joint_state import JointValues
 from vla_ros.robot.codecs.pose import TOOL_QUANTITIES, PoseCommand, pose_quantities
 from vla_ros.robot.codecs.trajectory import TrajectoryCommand
@@ -25,7 +21,7 @@ from vla_ros.robot.columns import Column
 from vla_ros.robot.robot import Robot
 from vla_ros.settings.executor import OutputSettings
 
-_JOINT_SPACES = (Space.JOINT_POSITION, Space.GRIPPER, Space.JOINT_VELOCITY)
+_COMMANDED_BY_JOINT = (Space.JOINT_POSITION, Space.GRIPPER, Space.JOINT_VELOCITY)
 _TWIST_SPACES = (*DELTAS, Space.BASE_LINEAR_VELOCITY, Space.BASE_ANGULAR_VELOCITY)
 _MAX_NAMES = 200
 
@@ -41,14 +37,15 @@ class Controller(Protocol):
 def output_extras(robot: Robot, controllers: Mapping[str, Controller]) -> dict[str, str]:
     """Return the `extras` of ExecutorState with which a bag's commands can be decoded.
 
-    An output is left out until its controller has answered, since its order may yet change.
+    Each output has its topic resolved, and its joints in the order that is sent. It is left out
+    until its controller has answered, since that order may yet change.
     """
-    outputs = {}
+    extras: dict[str, str] = {}
     for name, output in robot.outputs.items():
         if output.topic and not (controller := controllers[name]).pending:
             joints = robot.in_controller_order(output.joints, controller.joints)
-            outputs[name] = RecordedOutput(output.type, controller.topic, joints, output.axes)
-    return encode_outputs(outputs)
+            extras |= encode_output(name, replace(output, topic=controller.topic, joints=joints))
+    return extras
 
 
 class Samples(NamedTuple):
@@ -71,7 +68,7 @@ class CommandReader:
 
     def __init__(self, robot: Robot, columns: Sequence[Column]) -> None:
         self._robot, self._columns = robot, {column.name: column for column in columns}
-        self._recorded: dict[str, RecordedOutput] = {}
+        self._recorded: dict[str, OutputSettings] = {}
         self._joints: dict[str, dict[str, list[Column]]] = {}
         """The columns of each joint, under every name that a message may use for that joint."""
         for column in columns:
@@ -209,7 +206,7 @@ class CommandReader:
         is_on_another_clock = not self._robot.timing.by_header and abs(start - now) > to_ns(60)
         return now if not start or is_on_another_clock else start
 
-    def _output(self, topic: str) -> RecordedOutput | OutputSettings | None:
+    def _output(self, topic: str) -> OutputSettings | None:
         """An output's relative topic may have been recorded in a namespace."""
         if topic in self._recorded:
             return self._recorded[topic]
@@ -268,7 +265,7 @@ def _bearing_on(column: Column, positions: Any, velocities: Any) -> list[tuple[A
     """Return the values that bear on a column, each with its `Samples.are_positions`."""
     if column.space == Space.JOINT_VELOCITY:
         return [(velocities, False), (positions, True)]
-    return [(positions, False)] if column.space in _JOINT_SPACES else []
+    return [(positions, False)] if column.space in _COMMANDED_BY_JOINT else []
 
 
 def _ambiguous(topic: str, columns: Sequence[Column]) -> BagError:

@@ -7,7 +7,6 @@ import numpy as np
 from vla_ros.core.chunk import Space
 from vla_ros.executor.outputs.output import Output, OutputKind
 from vla_ros.robot.codecs.array import ArrayCommand
-from vla_ros.robot.codecs.codec import CommandCodec
 
 
 @dataclass
@@ -42,4 +41,4 @@ class Lamp(Output):
 
 
 KIND = OutputKind("lamp", Lamp, "std_msgs/msg/Float64", required=("high",), widths=(1,))
-CODEC = CommandCodec((KIND.interface,), Brightness.read)
+CODEC = {KIND.interface: Brightness.read}

@@ -4,6 +4,7 @@ Messages are used only through their fields, so those of rclpy and those of a ba
 are in ROS units, and times in nanoseconds.
 """
 
+from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
@@ -23,18 +24,20 @@ from vla_ros.robot.codecs import (
 SENSORS = {codec.kind: codec for codec in (pose.SENSOR, odometry.SENSOR, wrench.SENSOR)}
 """The sources of state other than joints, by the kind of part that they measure."""
 
-_COMMANDS = (
-    joint_state.COMMAND,
-    trajectory.COMMAND,
-    array.COMMAND,
-    twist.COMMAND,
-    pose.COMMAND,
-    action_chunk.COMMAND,
-    executor_state.COMMAND,
-)
+_COMMANDS: dict[str, Callable[[Any], object]] = {
+    joint_state.JOINT_STATE: joint_state.JointValues.read,
+    trajectory.JOINT_TRAJECTORY: trajectory.TrajectoryCommand.read,
+    array.FLOAT_ARRAY: array.ArrayCommand.read,
+    **dict.fromkeys(twist.TWISTS, twist.TwistCommand.read),
+    pose.POSE: pose.PoseCommand.read,
+    action_chunk.ACTION_CHUNK: action_chunk.read_chunk,
+    executor_state.EXECUTOR_STATE: executor_state.ExecutorCommands.read,
+}
 
 
 def command_readers() -> dict[str, Callable[[Any], object]]:
-    """Return the decoder of each type of command, with those in the group `vla_ros.codecs`."""
-    codecs = (*registered("vla_ros.codecs").values(), *_COMMANDS)
-    return {message_type: codec.read for codec in codecs for message_type in codec.message_types}
+    """Return each command type's decoder. An entry point in `vla_ros.codecs` is such a dict too.
+
+    A decoder returns one of this package's records, such as `ArrayCommand`, or raises MessageError.
+    """
+    return dict(ChainMap(_COMMANDS, *registered("vla_ros.codecs").values()))

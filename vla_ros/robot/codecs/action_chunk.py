@@ -7,7 +7,7 @@ import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
 from vla_ros.core.units import message_ns
-from vla_ros.robot.codecs.codec import CommandCodec, header_stamp
+from vla_ros.robot.codecs.codec import header_stamp
 
 ACTION_CHUNK = "vla_ros/msg/ActionChunk"
 
@@ -65,6 +65,3 @@ def read_chunk(message: Any) -> Chunk:
         sequence=message.sequence,
         extras={pair.key: pair.value for pair in message.extras},
     )
-
-
-COMMAND = CommandCodec((ACTION_CHUNK,), read_chunk)

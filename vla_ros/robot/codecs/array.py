@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vla_ros.core.observation import Array
-from vla_ros.robot.codecs.codec import CommandCodec, set_numbers
+from vla_ros.robot.codecs.codec import set_numbers
 
 FLOAT_ARRAY = "std_msgs/msg/Float64MultiArray"
 
@@ -23,6 +23,3 @@ class ArrayCommand:
     @classmethod
     def read(cls, message: Any) -> "ArrayCommand":
         return cls(np.asarray(message.data))
-
-
-COMMAND = CommandCodec((FLOAT_ARRAY,), ArrayCommand.read)

@@ -1,4 +1,4 @@
-"""The records that describe a codec, and access to the fields that many messages have."""
+"""The records that describe a sensor's codec, and access to the fields that many messages have."""
 
 import array
 from collections.abc import Callable, Collection, Mapping
@@ -41,14 +41,6 @@ class SensorCodec:
     """Returns at least the quantities that are asked for, or raises MessageError."""
     is_in_base_link: bool = False
     """Whether the message's frame must be `base_link`."""
-
-
-class CommandCodec(NamedTuple):
-    """How a recorded command is decoded."""
-
-    message_types: tuple[str, ...]
-    read: Callable[[Any], object]
-    """Returns one of this package's records, such as an `ArrayCommand`, or raises MessageError."""
 
 
 def set_numbers(message: Any, field: str, values: ArrayLike, dtype: str = "d") -> None:

@@ -4,28 +4,16 @@ import contextlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
-from vla_ros.robot.codecs.codec import (
-    CommandCodec,
-    MessageError,
-    header_stamp,
-    set_header,
-    set_numbers,
-)
+from vla_ros.robot.codecs.codec import MessageError, header_stamp, set_header, set_numbers
+from vla_ros.settings.executor import OutputSettings
 
 EXECUTOR_STATE = "vla_ros/msg/ExecutorState"
 
 _PREFIX = "output."
-
-
-class RecordedOutput(NamedTuple):
-    """An output's parameters, with `topic` resolved and `joints` in the order that is sent."""
-
-    type: str
-    topic: str
-    joints: tuple[str, ...]
-    axes: tuple[str, ...]
+_RECORDED = ("type", "topic", "joints", "axes")
 
 
 @dataclass(frozen=True)
@@ -47,22 +35,19 @@ class ExecutorCommands:
         return cls(header_stamp(message), dict(zip(message.names, message.command, strict=True)))
 
 
-def encode_outputs(outputs: Mapping[str, RecordedOutput]) -> dict[str, str]:
-    """Return the `extras` that say how each output's messages are decoded, as JSON."""
-    return {_PREFIX + name: json.dumps(output._asdict()) for name, output in outputs.items()}
+def encode_output(name: str, output: OutputSettings) -> dict[str, str]:
+    """Return the entry of `extras` that says how an output's messages are decoded, as JSON."""
+    return {_PREFIX + name: json.dumps({key: getattr(output, key) for key in _RECORDED})}
 
 
-def decode_outputs(extras: Iterable[Any]) -> dict[str, RecordedOutput]:
+def decode_outputs(extras: Iterable[Any]) -> dict[str, OutputSettings]:
     """Return the outputs that a message's `extras` record. Another executor may record none."""
     outputs = {}
     for pair in extras:
         if pair.key.startswith(_PREFIX):
             with contextlib.suppress(ValueError, TypeError, KeyError):  # it means something else
-                given = json.loads(pair.value)
-                outputs[pair.key.removeprefix(_PREFIX)] = RecordedOutput(
-                    given["type"], given["topic"], tuple(given["joints"]), tuple(given["axes"])
+                kind, topic, joints, axes = itemgetter(*_RECORDED)(json.loads(pair.value))
+                outputs[pair.key.removeprefix(_PREFIX)] = OutputSettings(
+                    str(kind), topic, tuple(joints), axes=tuple(axes)
                 )
     return outputs
-
-
-COMMAND = CommandCodec((EXECUTOR_STATE,), ExecutorCommands.read)

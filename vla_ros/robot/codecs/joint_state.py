@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vla_ros.robot.codecs.codec import CommandCodec, header_stamp, set_header, set_numbers
+from vla_ros.robot.codecs.codec import header_stamp, set_header, set_numbers
 
 JOINT_STATE = "sensor_msgs/msg/JointState"
 
@@ -31,6 +31,3 @@ class JointValues:
         """A faulty driver may give a field another length than `names`."""
         fields = {field: values for field in UNITS if len(values := getattr(message, field))}
         return cls(header_stamp(message), message.name, fields)
-
-
-COMMAND = CommandCodec((JOINT_STATE,), JointValues.read)

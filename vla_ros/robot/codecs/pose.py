@@ -10,7 +10,6 @@ import numpy as np
 from vla_ros.core.chunk import Space
 from vla_ros.core.observation import Array
 from vla_ros.robot.codecs.codec import (
-    CommandCodec,
     MessageError,
     Quantity,
     SensorCodec,
@@ -109,4 +108,3 @@ def _quaternion(field: Any) -> list[float]:
 
 
 SENSOR = SensorCodec("tool", POSE, _QUANTITIES, _fill, _read, is_in_base_link=True)
-COMMAND = CommandCodec((POSE,), PoseCommand.read)

@@ -9,14 +9,7 @@ import numpy as np
 
 from vla_ros.core.observation import Array
 from vla_ros.core.units import message_ns
-from vla_ros.robot.codecs.codec import (
-    CommandCodec,
-    MessageError,
-    header_stamp,
-    set_header,
-    set_numbers,
-    set_time,
-)
+from vla_ros.robot.codecs.codec import MessageError, header_stamp, set_header, set_numbers, set_time
 
 JOINT_TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
 
@@ -62,6 +55,3 @@ class TrajectoryCommand:
             return np.array(rows, np.float64) if is_given else np.zeros((len(rows), 0))
 
         return cls(names, header_stamp(message), times, table("positions"), table("velocities"))
-
-
-COMMAND = CommandCodec((JOINT_TRAJECTORY,), TrajectoryCommand.read)

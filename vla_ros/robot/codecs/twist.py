@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vla_ros.core.observation import Array
-from vla_ros.robot.codecs.codec import CommandCodec, header_stamp, set_header, set_vector, vector
+from vla_ros.robot.codecs.codec import header_stamp, set_header, set_vector, vector
 
 TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
 AXES = ("vx", "vy", "vz", "wx", "wy", "wz")
@@ -36,6 +36,3 @@ class TwistCommand:
             stamp, frame_id, message = header_stamp(message), message.header.frame_id, message.twist
         linear, angular = np.array([vector(message.linear), vector(message.angular)])
         return cls(stamp, frame_id, linear, angular)
-
-
-COMMAND = CommandCodec(TWISTS, TwistCommand.read)
