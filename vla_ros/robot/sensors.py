@@ -26,6 +26,8 @@ class Sensor:
 
     def __init__(self, robot: Robot, signals: Mapping[str, Source], resolve: Resolve) -> None:
         self.signals = signals
+        self.ros_names = {name: robot.ros_names(name) for name in signals}
+        self.grippers = [name for name in signals if robot.is_gripper(name)]
         self.topic_parameter = topic_parameter(next(iter(signals.values())))
         self.topics: dict[str, list[str]] = {}
         """The signals that each topic may carry."""
@@ -83,11 +85,6 @@ class JointSensor(Sensor):
     """Measures joints' positions, velocities and efforts, which may be spread over topics."""
 
     message_type = JOINT_STATE
-
-    def __init__(self, robot: Robot, signals: Mapping[str, Source], resolve: Resolve) -> None:
-        super().__init__(robot, signals, resolve)
-        self.ros_names = {name: robot.ros_names(name) for name in signals}
-        self.grippers = [name for name in signals if robot.is_gripper(name)]
 
     def read(self, topic: str, message: Any) -> dict[str, float]:
         given, values = JointValues.read(message), {}

@@ -1,1 +1,1 @@
-"""From sensor messages to observations, without ROS."""
+"""Turn sensor messages into observations, without ROS."""

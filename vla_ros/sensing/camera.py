@@ -19,8 +19,9 @@ _MAX_FRAMES = 512
 class Camera:
     """Buffers one image topic for `history_ns` plus twice `max_age`, within its memory."""
 
-    def __init__(self, robot: Robot, name: str, monitor: TopicMonitor, history_ns: int) -> None:
-        self.monitor, self._max_age = monitor, to_ns(robot.timing.max_age)
+    def __init__(self, robot: Robot, name: str, topic: str, history_ns: int) -> None:
+        self.topic, self._max_age = topic, to_ns(robot.timing.max_age)
+        self.monitor = TopicMonitor(topic, robot.timing.max_age, by_header=robot.timing.by_header)
         self._corrections, self._history_ns = robot.cameras[name], history_ns
         self._capacity = robot.timing.max_buffer_mib * 2**20 // len(robot.cameras)
         self.frames = Timeline[Any](
@@ -44,7 +45,7 @@ class Camera:
         try:
             check_image(message)
         except ObservationError as error:
-            return self.monitor.reject(Finding(self.monitor.topic, "bad_image", str(error)), now)
+            return self.monitor.reject(Finding(self.topic, "bad_image", str(error)), now)
         self.monitor.accept()
         self._last_header = header_stamp(message)
         if self.frames and stamp - self.frames.stamps[-1] > self._max_age:
@@ -58,13 +59,13 @@ class Camera:
             return fault
         if not self.frames:
             detail = "0 frames received. Start the camera, or correct its `camera.NAME.topic`."
-            return Finding(self.monitor.topic, "silent", detail)
+            return Finding(self.topic, "silent", detail)
         if (age := now - self.frames.stamps[-1]) > self._max_age:
             detail = (
                 f"the newest frame is {to_seconds(age):.2f} s old (`max_age` is "
                 f"{to_seconds(self._max_age):g}). Check the camera, or raise `max_age`."
             )
-            return Finding(self.monitor.topic, "stale", detail)
+            return Finding(self.topic, "stale", detail)
         return None
 
     def overflow(self, stamp: int) -> Finding | None:
@@ -80,7 +81,7 @@ class Camera:
             "for the history and the other topics' delay. Lower the camera's resolution or rate, "
             "or raise `max_buffer_mib`."
         )
-        return Finding(self.monitor.topic, "buffer_full", detail)
+        return Finding(self.topic, "buffer_full", detail)
 
     def decode(self, index: int, now: int) -> Array | None:
         """Return a corrected frame as RGB uint8 [H, W, 3], or drop it if it is unusable."""
@@ -89,7 +90,7 @@ class Camera:
             pixels = correct_frame(pixels, self._corrections)
         except ObservationError as error:
             self.frames.remove(index, index + 1)
-            self.undecodable = Finding(self.monitor.topic, "bad_image", str(error))
+            self.undecodable = Finding(self.topic, "bad_image", str(error))
             self.monitor.reject(self.undecodable, now)
             return None
         self.undecodable = None

@@ -20,7 +20,6 @@ from vla_ros.sensing.camera import Camera
 from vla_ros.sensing.state import StateReader
 from vla_ros.sensing.state_source import Sampling
 from vla_ros.sensing.timeline import is_clock_jump
-from vla_ros.sensing.topic_monitor import TopicMonitor
 
 CLOCK_JUMP, NEW_TASK = "clock jump", "new task"
 
@@ -76,22 +75,15 @@ class Observer:
             by_header=timing.by_header,
         )
         self._state = StateReader(self._columns, robot, resolve, sampling)
-        self._monitors: dict[str, TopicMonitor] = {}
-
-        def monitor(topic: str) -> TopicMonitor:
-            name = resolve(topic)
-            if name in self._monitors or name in self._state.topics:
-                raise topic_named_twice(name)
-            return self._monitors.setdefault(
-                name, TopicMonitor(name, timing.max_age, by_header=timing.by_header)
-            )
-
-        self._cameras = {
-            name: Camera(robot, name, monitor(camera.topic), self._lookbacks[0])
-            for name, camera in robot.cameras.items()
-        }
-        self._cameras_by_topic = {camera.monitor.topic: camera for camera in self._cameras.values()}
-        self._monitors.update(self._state.monitors)
+        self._cameras: dict[str, Camera] = {}
+        self._cameras_by_topic: dict[str, Camera] = {}
+        for name, given in robot.cameras.items():
+            topic = resolve(given.topic)
+            if topic in self._cameras_by_topic or topic in self._state.topics:
+                raise topic_named_twice(topic)
+            camera = Camera(robot, name, topic, self._lookbacks[0])
+            self._cameras[name] = self._cameras_by_topic[topic] = camera
+        self._monitors = {c.topic: c.monitor for c in self._cameras.values()} | self._state.monitors
         self.topics: dict[str, tuple[str, ...]] = dict.fromkeys(self._cameras_by_topic, IMAGES)
         """The topics that must be fed, with the types that each may have."""
         self.topics |= {topic: (kind,) for topic, kind in self._state.topics.items()}
@@ -130,7 +122,7 @@ class Observer:
             self._reset(now)
 
     def feed(self, topic: str, message: Any, now: int) -> Finding | None:
-        """Returns what is wrong with this message, if anything."""
+        """Buffer a message, and return what is wrong with it, if anything."""
         self.advance(now)
         camera = self._cameras_by_topic.get(topic)
         if not self._timing.by_header and camera and camera.stamp_restarted(message):

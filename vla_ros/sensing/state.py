@@ -1,38 +1,26 @@
 """The measured value of each column, from whichever sources they need."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from vla_ros.core.finding import Finding
 from vla_ros.robot.columns import Column
 from vla_ros.robot.robot import Robot
-from vla_ros.robot.sensors import JointSensor, Sensors
-from vla_ros.sensing.joints import JointSource
+from vla_ros.robot.sensors import Resolve, Sensors
 from vla_ros.sensing.state_source import Sampling, StateSource
-from vla_ros.sensing.topic_monitor import TopicMonitor
 
 
 class StateReader:
     """Buffers the columns that have a source. Values are by column name, in ROS units."""
 
     def __init__(
-        self,
-        columns: Iterable[Column],
-        robot: Robot,
-        resolve: Callable[[str], str] = str,
-        sampling: Sampling = Sampling(max_age=1.0),  # noqa: B008 (it is immutable)
+        self, columns: Iterable[Column], robot: Robot, resolve: Resolve, sampling: Sampling
     ) -> None:
         sensors = Sensors(robot, columns, resolve)
-        self.sources = [
-            (JointSource if isinstance(sensor, JointSensor) else StateSource)(sensor, sampling)
-            for sensor in sensors.all
-        ]
+        self.sources = [StateSource(sensor, sampling) for sensor in sensors.all]
         self.topics = sensors.topics
         """The message type of each topic that must be fed."""
-
-    @property
-    def monitors(self) -> dict[str, TopicMonitor]:
-        return {topic: each for source in self.sources for topic, each in source.monitors.items()}
+        self.monitors = {topic: m for each in self.sources for topic, m in each.monitors.items()}
 
     def feed(self, topic: str, message: Any, now: int) -> Finding | None:
         found = [each.feed(topic, message, now) for each in self.sources if topic in each.monitors]

@@ -9,10 +9,12 @@ from vla_ros.core.finding import Finding
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.robot.codecs.codec import MessageError
 from vla_ros.robot.sensors import Sensor
+from vla_ros.sensing.conflicts import ConflictWatch
 from vla_ros.sensing.timeline import Timeline
 from vla_ros.sensing.topic_monitor import TopicMonitor
 
 _CAPACITY = 4096  # samples per signal and second of its buffer
+_MAX_NAMES = 200
 
 
 class Sampling(NamedTuple):
@@ -49,11 +51,16 @@ class StateSource:
             name: Timeline[_Sample](to_ns(span), _CAPACITY * max(1, span))
             for name in sensor.signals
         }
+        self._conflicts = ConflictWatch(sensor.grippers)
+        self._conflict: tuple[Finding, int] | None = None
+        self._heard_names: set[str] = set()
 
     def feed(self, topic: str, message: Any, now: int) -> Finding | None:
-        """Buffer a message. Returns what is wrong with it, if anything."""
+        """Buffer a message, and return what is wrong with it, if anything."""
         monitor = self.monitors[topic]
         monitor.note_arrival(now)
+        if len(self._heard_names) < _MAX_NAMES:
+            self._heard_names.update(getattr(message, "name", ()))
         try:
             if not (values := self._sensor.read(topic, message)):
                 return None
@@ -62,13 +69,17 @@ class StateSource:
         if isinstance(stamp := monitor.stamp(message, now), Finding):
             return monitor.reject(stamp, now)
         monitor.accept()
-        problem = None
+        problem = conflict = None
         for name, value in values.items():
             sample = _Sample(float(value), topic)
             self._signals[name].add(stamp, sample)
             if not math.isfinite(value):
                 problem = monitor.reject(_not_finite(name, sample), now)
-        return self._cross_check(topic, values, stamp, now) or problem
+            elif self._sensor.signals[name].quantity == "position":
+                conflict = self._conflicts.note(name, value, topic, stamp) or conflict
+        if conflict:
+            self._conflict = (conflict, now)
+        return conflict or problem
 
     def inherit(self, other: "StateSource") -> None:
         """Copy the samples of another source of the same signals."""
@@ -87,7 +98,10 @@ class StateSource:
 
     def problems(self, now: int) -> list[Finding]:
         """Return the reasons why there is no current state, if there is none."""
-        if found := self._faults(now):
+        found = [fault for monitor in self.monitors.values() if (fault := monitor.fault(now))]
+        if self._conflict and now - self._conflict[1] <= self._max_age:
+            found.append(self._conflict[0])
+        if found:
             return found
         if missing := [name for name, timeline in self._signals.items() if not timeline]:
             return [self._missing(missing, now)]
@@ -132,23 +146,26 @@ class StateSource:
             monitor.reset()
         for timeline in self._signals.values():
             timeline.clear()
-
-    def _cross_check(
-        self, topic: str, values: Mapping[str, float], stamp: int, now: int
-    ) -> Finding | None:
-        """Compare an accepted message with earlier ones."""
-        return None
-
-    def _faults(self, now: int) -> list[Finding]:
-        return [fault for monitor in self.monitors.values() if (fault := monitor.fault(now))]
+        self._conflict = None
+        self._conflicts.reset()
 
     def _missing(self, missing: list[str], now: int) -> Finding:
-        silent = [topic for topic, monitor in self.monitors.items() if monitor.is_silent(now)]
+        """Say why signals have no value. Only a JointState can arrive and yet lack some."""
+        sensor = self._sensor
+        if silent := [topic for topic, monitor in self.monitors.items() if monitor.is_silent(now)]:
+            detail = (
+                f"0 messages lately, and so no {listing(missing)}. Start the robot's driver, or "
+                f"correct `{sensor.topic_parameter}`."
+            )
+            return Finding(listing(silent), "silent", detail)
+        used = {x for name, own in sensor.ros_names.items() if name not in missing for x in own}
+        fields = " or ".join(dict.fromkeys(sensor.signals[name].quantity for name in missing))
         detail = (
-            f"0 messages lately, and so no {listing(missing)}. Start the robot's driver, or "
-            f"correct `{self._sensor.topic_parameter}`."
+            f"no {fields} for {len(missing)} of {len(sensor.signals)} joints: {listing(missing)}. "
+            f"Other names there: {listing(sorted(self._heard_names - used))}. Correct `joints`, "
+            "or add to `joint_topics`."
         )
-        return Finding(listing(silent or self.monitors), "silent", detail)
+        return Finding(listing(self.monitors), "missing_joint", detail)
 
 
 def _not_finite(name: str, sample: _Sample) -> Finding:
