@@ -15,7 +15,6 @@ from vla_ros.robot.column_builder import DELTAS, END_EFFECTOR_DELTA
 from vla_ros.robot.columns import Column, Source
 from vla_ros.robot.robot import Robot
 from vla_ros.robot.sensors import Sensors
-from vla_ros.settings.robot import ActionSettings
 
 
 class Inference(NamedTuple):
@@ -124,7 +123,7 @@ def _trained_actions(
     entries = dict(robot.action_entries)
     if info.action_space == END_EFFECTOR_DELTA:  # such a family has one arm, and then its gripper
         for name in names[len(DELTAS) :]:
-            given = entries.get(name, ActionSettings())
+            given = robot.action_entry(name)
             entries[name] = replace(given, space=given.space or "gripper")
     space, measured = robot.action_space or info.action_space, {c.source: c for c in state}
     named = replace(robot, action_names=names, action_entries=entries, action_space=space)

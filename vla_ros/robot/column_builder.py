@@ -2,20 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vla_ros.core.chunk import Space
 from vla_ros.robot.codecs import SENSORS, joint_state
 from vla_ros.robot.columns import JOINT, TOOL, Column, Source
 from vla_ros.robot.parts import Parts
-from vla_ros.settings.robot import ActionSettings, JointSettings
+from vla_ros.settings.robot import JointSettings
 
 END_EFFECTOR_DELTA = "end_effector_delta"
 DELTAS = (Space.TRANSLATION_DELTA,) * 3 + (Space.ROTATION_DELTA,) * 3
 """The spaces of one arm's end-effector deltas."""
 
-_JOINT_SPACES = {"joint_position": Space.JOINT_POSITION, "joint_velocity": Space.JOINT_VELOCITY}
+_ACTION_SPACES = {"joint_position": Space.JOINT_POSITION, "joint_velocity": Space.JOINT_VELOCITY}
 _UNITS: dict[Space, str] = {
     Space.TRANSLATION_DELTA: "m",
     Space.ROTATION_DELTA: "rad",
@@ -30,37 +29,27 @@ _UNITS: dict[Space, str] = {
 _WITHOUT_ORIGIN = (Space.JOINT_VELOCITY, *DELTAS)
 
 
-def state_column(parts: Parts, name: str, units: str) -> Column:
+def state_column(parts: Parts, name: str) -> Column:
     source = Source.named(name)
     is_gripper = source.quantity == "position" and parts.is_gripper(name)
-    column = _column(parts, name, Space.GRIPPER if is_gripper else source.space, source, units)
+    column = _column(parts, name, Space.GRIPPER if is_gripper else source.space, source)
     center = _conversion(parts, name, source).center
     return column if center is None else replace(column, center=float(column.to_ros(center)))
 
 
-def action_columns(
-    parts: Parts,
-    names: Sequence[str],
-    entries: Mapping[str, ActionSettings],
-    action_space: str,
-    units: str,
-) -> tuple[Column, ...]:
-    """`entries` are the parameters `action.NAME.*`."""
-    given = {name: entries.get(name, ActionSettings()) for name in names}
-    spaces = _action_spaces(parts, given, action_space)
-    return tuple(_action_column(parts, name, spaces[name], given[name], units) for name in names)
+def action_columns(parts: Parts) -> tuple[Column, ...]:
+    spaces = _action_spaces(parts)
+    return tuple(_action_column(parts, name, spaces[name]) for name in parts.action_names)
 
 
-def _action_column(
-    parts: Parts, name: str, space: Space, given: ActionSettings, units: str
-) -> Column:
-    named = Source.named(name)
+def _action_column(parts: Parts, name: str, space: Space) -> Column:
+    named, given = Source.named(name), parts.action_entry(name)
     source: Source | None = named if named.space == space else None
     if space == Space.JOINT_VELOCITY:
         source = Source(JOINT, named.part, "velocity")
     elif space in (Space.JOINT_POSITION, Space.GRIPPER, Space.UNKNOWN):
         source = Source(JOINT, named.part, "position")
-    column = _column(parts, name, space, source, units)
+    column = _column(parts, name, space, source)
     if space in _WITHOUT_ORIGIN:
         column = replace(column, offset=0.0)
     if given.scale:
@@ -68,7 +57,7 @@ def _action_column(
     return column if given.offset is None else replace(column, offset=given.offset)
 
 
-def _column(parts: Parts, name: str, space: Space, source: Source | None, units: str) -> Column:
+def _column(parts: Parts, name: str, space: Space, source: Source | None) -> Column:
     unit, kind = _UNITS.get(space, ""), ""
     is_gripper = space == Space.GRIPPER or parts.is_gripper(name)
     if source and source.kind == JOINT:
@@ -80,7 +69,7 @@ def _column(parts: Parts, name: str, space: Space, source: Source | None, units:
         unit = SENSORS[source.kind].quantities[source.quantity].unit
     given = _conversion(parts, name, source)
     follows_units = unit.startswith("rad") and not is_gripper and not given.scale
-    scale = 180 / math.pi if follows_units and units == "degrees" else 1.0
+    scale = 180 / math.pi if follows_units and parts.units == "degrees" else 1.0
     periodic = space == Space.TOOL_ROLL_PITCH_YAW or (
         space == Space.JOINT_POSITION and kind == "continuous"
     )
@@ -98,13 +87,11 @@ def _conversion(parts: Parts, name: str, source: Source | None) -> JointSettings
     return of_joint if source.quantity == "position" else JointSettings(scale=of_joint.scale)
 
 
-def _action_spaces(
-    parts: Parts, entries: Mapping[str, ActionSettings], default: str
-) -> dict[str, Space]:
+def _action_spaces(parts: Parts) -> dict[str, Space]:
     """`action.NAME.space` decides, then `grippers`, then the name, and then `action_space`."""
-    spaces = {}
-    for name, given in entries.items():
-        source = Source.named(name)
+    spaces, default = {}, parts.action_space
+    for name in parts.action_names:
+        source, given = Source.named(name), parts.action_entry(name)
         is_delta = default == END_EFFECTOR_DELTA and source.kind == TOOL
         if given.space:
             spaces[name] = Space[given.space.upper()]
@@ -112,7 +99,7 @@ def _action_spaces(
             spaces[name] = Space.GRIPPER
         elif source.kind != JOINT and source.space != Space.UNKNOWN and not is_delta:
             spaces[name] = source.space
-    rest = [name for name in entries if name not in spaces]
+    rest = [name for name in parts.action_names if name not in spaces]
     if default == END_EFFECTOR_DELTA and not len(rest) % len(DELTAS):
         return spaces | dict(zip(rest, itertools.cycle(DELTAS)))
-    return spaces | dict.fromkeys(rest, _JOINT_SPACES.get(default, Space.UNKNOWN))
+    return spaces | dict.fromkeys(rest, _ACTION_SPACES.get(default, Space.UNKNOWN))

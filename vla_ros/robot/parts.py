@@ -11,7 +11,7 @@ from vla_ros.core.errors import SettingsError
 from vla_ros.robot.columns import BASE, JOINT, TOOL, Source, part_kind
 from vla_ros.robot.kinematics import KinematicChain
 from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.settings.robot import JointSettings
+from vla_ros.settings.robot import ActionSettings, JointSettings
 
 _UNSET = JointSettings()
 
@@ -28,6 +28,10 @@ class Parts:
     tool_pose_topic: str
     tool_link: str
     base_link: str
+    action_names: tuple[str, ...]
+    action_entries: Mapping[str, ActionSettings]
+    action_space: str
+    units: str
     urdf: Mapping[str, UrdfJoint] = field(default_factory=dict)
     """The URDF's movable joints. It is empty without a URDF."""
     urdf_content: str | bytes = field(default="", repr=False)
@@ -43,6 +47,9 @@ class Parts:
             given = vars(self.joint_entries.get(key, _UNSET))
             values.update({k: v for k, v in given.items() if v != getattr(_UNSET, k)})
         return JointSettings(**values)
+
+    def action_entry(self, name: str) -> ActionSettings:
+        return self.action_entries.get(name, ActionSettings())
 
     def is_gripper(self, name: str) -> bool:
         """Whether a column is of a joint in `grippers`."""

@@ -16,12 +16,7 @@ from vla_ros.robot.parts import Parts
 from vla_ros.robot.urdf import read_urdf, read_urdf_bytes
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
-from vla_ros.settings.robot import (
-    ActionSettings,
-    CameraSettings,
-    ObservedRobotSettings,
-    RobotSettings,
-)
+from vla_ros.settings.robot import CameraSettings, ObservedRobotSettings, RobotSettings
 
 
 class Timing(NamedTuple):
@@ -54,11 +49,7 @@ class Robot(Parts):
 
     state_names: tuple[str, ...]
     """The parameter `joints`."""
-    action_names: tuple[str, ...]
-    action_entries: Mapping[str, ActionSettings]
-    action_space: str
     action_frame: str
-    units: str
     control_rate: float
     camera_names: tuple[str, ...]
     camera_entries: Mapping[str, CameraSettings]
@@ -127,7 +118,7 @@ class Robot(Parts):
     @functools.cached_property
     def state(self) -> tuple[Column, ...]:
         """The state's columns. Only a `center` that the parameters give is known here."""
-        return tuple(state_column(self, name, self.units) for name in self.state_names)
+        return tuple(state_column(self, name) for name in self.state_names)
 
     @property
     def state_joints(self) -> tuple[str, ...]:
@@ -137,8 +128,7 @@ class Robot(Parts):
     @functools.cached_property
     def actions(self) -> tuple[Column, ...]:
         """The columns of `action_names`. Where that is unset, `ChunkLayout` has the default."""
-        entries = self.action_entries
-        return action_columns(self, self.action_names, entries, self.action_space, self.units)
+        return action_columns(self)
 
     @functools.cached_property
     def cameras(self) -> dict[str, CameraSettings]:

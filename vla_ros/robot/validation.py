@@ -17,14 +17,14 @@ from vla_ros.core.policy_info import (
     observed_cameras,
 )
 from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
-from vla_ros.robot.column_builder import END_EFFECTOR_DELTA
+from vla_ros.robot.column_builder import DELTAS, END_EFFECTOR_DELTA
 from vla_ros.robot.columns import JOINT, TOOL, Column, Source
 from vla_ros.robot.parts import bare_name, topic_parameter
 from vla_ros.robot.robot import Robot
-from vla_ros.settings.robot import ActionSettings, JointSettings
+from vla_ros.settings.robot import JointSettings
 
 _POSITIONS = (Space.JOINT_POSITION, Space.GRIPPER)
-_CARTESIAN = (Space.TRANSLATION_DELTA, Space.ROTATION_DELTA, *TOOL_QUANTITIES)
+_CARTESIAN = (*DELTAS, *TOOL_QUANTITIES)
 
 
 def check_inputs(robot: Robot, info: PolicyInfo) -> None:
@@ -91,7 +91,7 @@ def check_names(robot: Robot, info: PolicyInfo, actions: Sequence[str]) -> None:
             raise SettingsError(
                 f"`{parameter}` is in another order than in training. Use: {listing(trained)}."
             )
-    _check_tool_entries(robot.joint_entries, sources)
+    _check_tool_entries(robot, sources)
 
 
 def find_gaps(
@@ -111,7 +111,7 @@ def find_gaps(
         each.name
         for each in actions
         if each.space == Space.JOINT_VELOCITY
-        and not robot.action_entries.get(each.name, ActionSettings()).scale
+        and not robot.action_entry(each.name).scale
         and not robot.entry(each.name).scale
     ]
     if is_foreign and unscaled:
@@ -161,15 +161,13 @@ def find_urdf_gaps(described: Robot, columns: Sequence[Column]) -> Iterator[str]
         )
 
 
-def _check_tool_entries(
-    entries: Mapping[str, JointSettings], sources: Mapping[str, Source]
-) -> None:
+def _check_tool_entries(robot: Robot, sources: Mapping[str, Source]) -> None:
     """Refuse a key under `joint` that would have no effect on a part that is no joint."""
     joints = {source.part for source in sources.values() if source.kind == JOINT}
     for name, source in sources.items():
         if source.kind == JOINT:
             continue
-        own, whole = (entries.get(key, JointSettings()) for key in (name, source.part))
+        own, whole = (robot.joint_entries.get(key, JointSettings()) for key in (name, source.part))
         if source.part not in joints and (whole.scale or whole.offset or whole.center):
             raise SettingsError(
                 f"`joint.{source.part}` cannot convert all its columns at once. Give each its own "
@@ -182,7 +180,7 @@ def _check_tool_entries(
 
 def _is_misnamed(action: Column, robot: Robot) -> bool:
     """Whether it is a position only by default, though its name is that of something else."""
-    stated = robot.action_entries.get(action.name, ActionSettings()).space
+    stated = robot.action_entry(action.name).space
     if stated or action.name in robot.grippers or action.space not in _POSITIONS:
         return False
     return Source.named(action.name).quantity != "position"
