@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from support.chunks import make_chunk
+from support.robots import policy_info
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.pipeline.scheduler import Scheduler
 from vla_ros.settings.building import build_settings
@@ -20,10 +21,10 @@ class Loop:
 
     def __init__(self, horizon=50, flow_steps=10, **parameters):
         settings = build_settings(PolicyNodeSettings, parameters)
-        self.scheduler, self.sequence = (
-            Scheduler(settings, 0.1, horizon, min(horizon, 25), 0, flow_steps),
-            -1,
+        info = policy_info(
+            horizon=horizon, rows_to_play=min(horizon, 25), history_gap=0, flow_steps=flow_steps
         )
+        self.scheduler, self.sequence = Scheduler(settings, 0.1, info), -1
 
     def infer(self, stamp, latency):
         self.guidance = self.scheduler.begin(at(stamp), stamp)

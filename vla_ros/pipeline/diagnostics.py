@@ -54,7 +54,7 @@ class Reporter:
         if monitor.is_blind:
             errors.append(_BLIND)
             self.warn(_BLIND, _BLIND)
-        if active and self._past_startup:
+        if active and self._steady() - self._created > _STARTUP_GRACE:
             for problem in problems:
                 self.warn_of(problem)
             if self._was_unhealthy and not errors and self._throttle.allows("recovered"):
@@ -111,7 +111,3 @@ class Reporter:
         notes.sort(key=lambda note: -note[0])
         level = notes[0][0] if notes else Level.OK
         return Status(level, " | ".join(text for _, text in notes) or "OK", values)
-
-    @property
-    def _past_startup(self) -> bool:
-        return self._steady() - self._created > _STARTUP_GRACE

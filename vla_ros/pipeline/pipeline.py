@@ -75,20 +75,12 @@ class Pipeline:
         self._observer = Observer(
             self.robot,
             info,
-            self._restart_stream,
+            self._on_restart,
             self._resolve,
             task=settings.task,
             allow_empty_task=settings.allow_empty_task,
         )
-        rows = min(settings.rows_to_play, info.horizon)
-        self._scheduler = Scheduler(
-            settings,
-            self.robot.step,
-            rows or info.horizon,
-            rows or info.rows_to_play,
-            info.history_gap,
-            info.flow_steps,
-        )
+        self._scheduler = Scheduler(settings, self.robot.step, info)
         for warning in self._monitor.setup_warnings:
             logger.warning(warning)
 
@@ -113,9 +105,7 @@ class Pipeline:
     def pause(self, now: int) -> None:
         """End the stream, and infer nothing while `paused`."""
         self.paused = True
-        if self.active:
-            self.deactivate(now, "paused")
-            self.activate()
+        self._renew_stream("paused", now)
 
     def set_task(self, task: str, now: int) -> None:
         self.supervisor.task = task
@@ -188,15 +178,16 @@ class Pipeline:
         self._monitor.inherit(monitor)
         if self._robot_description:
             self.set_robot_description(self._robot_description)
-        if self.active:
-            self.deactivate(now, "new checkpoint")
-            self.activate()
+        self._renew_stream("new checkpoint", now)
 
-    def _restart_stream(self, reason: str, now: int) -> None:
+    def _on_restart(self, reason: str, now: int) -> None:
         if reason == CLOCK_JUMP:
             self._scheduler.restart(clock_jumped=True)
         else:
             logger.info(f"New task: {self._observer.task!r}")
+        self._renew_stream(reason, now)
+
+    def _renew_stream(self, reason: str, now: int) -> None:
         if self.active:
             self.deactivate(now, reason)
             self.activate()

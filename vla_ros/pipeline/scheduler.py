@@ -9,6 +9,7 @@ import numpy as np
 
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.observation import Array, Guidance
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.sensing.pacing import Pacer
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Timing:
+class ChunkTiming:
     """A chunk's `start` and `valid_until` (ns), and how many of its rows to publish."""
 
     start: int
@@ -54,20 +55,13 @@ class Scheduler:
     `now` and stamps are ROS time in nanoseconds; `steady` is seconds on the steady clock.
     """
 
-    def __init__(
-        self,
-        settings: PolicyNodeSettings,
-        step: float,
-        horizon: int,
-        rows_to_play: int,
-        history_gap: int,
-        flow_steps: int,
-    ) -> None:
-        self._settings, self._step = settings, to_ns(step)
-        self._horizon, self._rows_to_play, self._flow_steps = horizon, rows_to_play, flow_steps
+    def __init__(self, settings: PolicyNodeSettings, step: float, info: PolicyInfo) -> None:
+        self._settings, self._step, self._flow_steps = settings, to_ns(step), info.flow_steps
+        rows = min(settings.rows_to_play, info.horizon)
+        self._horizon, self._rows_to_play = rows or info.horizon, rows or info.rows_to_play
         # A single row is one control step, so a faster policy must not replace it early.
-        period = settings.inference_period or (step if horizon == 1 else 0.0)
-        self._pacer = Pacer(step, history_gap, period)
+        period = settings.inference_period or (step if self._horizon == 1 else 0.0)
+        self._pacer = Pacer(step, info.history_gap, period)
         self.stop_and_go = settings.pacing == "stop_and_go"
         self._latencies: deque[int] = deque(maxlen=5)
         self._sent: deque[_Sent] = deque(maxlen=4)
@@ -129,7 +123,7 @@ class Scheduler:
             return self._guidance(self._sent[-1], (stamp - self._sent[-1].began) / self._step, 1.0)
         return None
 
-    def finish(self, stamp: int, inference_seconds: float, now: int, steady: float) -> Timing:
+    def finish(self, stamp: int, inference_seconds: float, now: int, steady: float) -> ChunkTiming:
         """Return the timing of the chunk for the observation last begun."""
         self._pacer.record_latency(inference_seconds)
         self._latencies.append(now - stamp)
@@ -140,11 +134,11 @@ class Scheduler:
         # Played from its first row, a chunk would pull back an arm that has moved on meanwhile.
         soon = now + max(self._step, to_ns(self._settings.max_age))
         if self._horizon == 1 or (self.stop_and_go and self._observed_at_rest):
-            return Timing(0, soon, self._rows_to_play)
+            return ChunkTiming(0, soon, self._rows_to_play)
         waiting = report and report.mode == Mode.WAITING and not report.moving
         if waiting and self._observed_at_rest and stamp >= self._moved_until:
-            return Timing(0, soon, self._horizon)
-        return Timing(stamp, stamp + duration, self._horizon)
+            return ChunkTiming(0, soon, self._horizon)
+        return ChunkTiming(stamp, stamp + duration, self._horizon)
 
     def note_sent(self, chunk: Chunk, actions: Array, now: int, steady: float) -> None:
         self._sent.append(_Sent(chunk, actions[: len(chunk.actions)], chunk.start or now, steady))
