@@ -25,21 +25,19 @@ not, and take effect at the next configure or activate.
 
 
 def render() -> str:
-    def rows(node: type, *bases: type, group: str) -> list[str]:
+    def own(node: type, *bases: type) -> list[str]:
         inherited = {name for base in bases for name in declarations(base)}
-        own = [_row(each) for name, each in declarations(node).items() if name not in inherited]
-        members = declarations(GROUPS[group]).values() if group else ()
-        return own + [_row(each, f"{group}.NAME.") for each in members]
+        return [_row(each) for name, each in declarations(node).items() if name not in inherited]
+
+    def group(name: str) -> list[str]:
+        return [_row(each, f"{name}.NAME.") for each in declarations(GROUPS[name]).values()]
 
     tables = {
-        "The policy, and the keywords of `load_policy`": rows(PolicySettings, group=""),
-        "Both nodes": rows(RobotSettings, group="joint"),
-        "The policy node": rows(PolicyNodeSettings, PolicySettings, RobotSettings, group="camera"),
-        "The policy node, per action column": [
-            _row(each, "action.NAME.") for each in declarations(GROUPS["action"]).values()
-        ],
-        "The executor": rows(ExecutorSettings, RobotSettings, group="output")
-        + [_row(each, "pose.NAME.") for each in declarations(GROUPS["pose"]).values()],
+        "The policy, and the keywords of `load_policy`": own(PolicySettings),
+        "Both nodes": own(RobotSettings) + group("joint"),
+        "The policy node": own(PolicyNodeSettings, PolicySettings, RobotSettings) + group("camera"),
+        "The policy node, per action column": group("action"),
+        "The executor": own(ExecutorSettings, RobotSettings) + group("output") + group("pose"),
     }
     return "\n".join([_INTRODUCTION, *(_table(*table) for table in tables.items())])
 

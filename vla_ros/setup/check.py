@@ -69,14 +69,14 @@ def check_setup(
     try:
         executor_settings = build_settings(ExecutorSettings, executor_parameters)
         if executor_settings.output:
-            executor = ExecutorCheck(executor_settings, stream)
+            executor = ExecutorCheck(executor_settings, stream, executor_node)
         else:
             message = "There is no `output`, so these parameters evaluate and move nothing."
             report.findings.append(Finding.ok("executor", message))
     except SettingsError as error:
         report.findings.append(Finding.error("executor", str(error)))
     checker.listen(seconds, executor)
-    report.findings += checker.findings(executor, executor_node)
+    report.findings += checker.findings(executor)
     return report
 
 
@@ -124,15 +124,14 @@ class _Checker:
             self._report.frames = as_the_model_sees(shown, self._info)
             self._report.training_frames = as_the_model_sees(trained, self._info)
 
-    def findings(self, executor: ExecutorCheck | None, name: str) -> Iterator[Finding]:
+    def findings(self, executor: ExecutorCheck | None) -> Iterator[Finding]:
         yield from self._parameters()
         yield from self._topics()
         yield from self._cameras.findings(self._ignored)
         if self._info.state_width:
             yield from self._joints()
         if executor:
-            description = self._survey.description
-            yield from executor.findings(self._layout, self._training, description, name)
+            yield from executor.findings(self._layout, self._training, self._survey.description)
 
     def _available(self, types: Mapping[str, tuple[str, ...]]) -> list[str]:
         return [name for name in types if not missing_topics(self._stream, {name: types[name]})]

@@ -167,12 +167,13 @@ class Draft:
             joints = entry.value or []
         parts = {name: columns.Source.named(name).part for name in joints}
         parts |= {name: name for name in joints if name in self._measured}
-        renamed = {part: self._renamed[part] for part in parts.values() if part in self._renamed}
-        renamed = {part: keys for part, keys in renamed.items() if part not in self._measured}
-        shared = [self._measured[part] for part in parts.values() if part in self._measured]
+        measured = [part for part in parts.values() if part in self._measured]
+        others = [part for part in parts.values() if part not in measured]
+        renamed = {part: self._renamed[part] for part in others if part in self._renamed}
+        shared = list(dict.fromkeys(self._measured[part] for part in measured))
         self._joint_topics = list(dict.fromkeys([*shared, *(k["topic"] for k in renamed.values())]))
         if shared:
-            yield self._state_topics([part for part in parts.values() if part in self._measured])
+            yield self._state_topics(shared, measured)
         positions = [name for name in joints if columns.Source.named(name).quantity == "position"]
         grippers = list(self._robot.grippers) or self._grippers(joints, positions)
         if grippers:
@@ -210,8 +211,7 @@ class Draft:
         known = (state.mean, state.deviation, action.mean, action.deviation)
         return len(state.mean) > 1 and not actions_follow_state(*(x[arm] for x in known)).all()
 
-    def _state_topics(self, joints: list[str]) -> Entry:
-        chosen = list(dict.fromkeys(self._measured[joint] for joint in joints))
+    def _state_topics(self, chosen: list[str], joints: list[str]) -> Entry:
         others = [
             name
             for name, topic in self._survey.topics.items()

@@ -45,12 +45,16 @@ class LiveStream(Protocol):
 
 
 class ExecutorCheck:
-    """Building one raises SettingsError as the executor's configure transition would."""
+    """Building one raises SettingsError as the executor's configure transition would.
 
-    def __init__(self, settings: ExecutorSettings, stream: MessageStream) -> None:
+    `node` is the executor's name.
+    """
+
+    def __init__(self, settings: ExecutorSettings, stream: MessageStream, node: str) -> None:
         self._settings, self._robot = settings, (robot := Robot.from_settings(settings))
         check_settings(settings, robot)
-        self._stream, self._columns = stream, watched_columns(robot)
+        self._live = stream if isinstance(stream, LiveStream) else None
+        self._node, self._columns = resolve_topic(node), watched_columns(robot)
         self._sensors = Sensors(in_action_frame(robot), self._columns, resolve_topic)
         self.topics = self._sensors.topics
         self._positions: dict[str, float] = {}
@@ -59,36 +63,33 @@ class ExecutorCheck:
         values = self._sensors.values_in(arrival.topic, arrival.message)
         self._positions.update({name: x for name, x in values.items() if np.isfinite(x)})
 
-    def findings(
-        self, layout: ChunkLayout, training: Training, description: str, own_name: str
-    ) -> list[Finding]:
-        """`description` is the text of robot_description, and `own_name` the executor's node."""
+    def findings(self, layout: ChunkLayout, training: Training, description: str) -> list[Finding]:
+        """`description` is the text of robot_description."""
         try:
-            found = list(self._findings(layout, training, description, resolve_topic(own_name)))
+            found = list(self._findings(layout, description))
         except SettingsError as error:
             return [Finding.error("executor", str(error))]
+        found += gripper_findings(self._settings.output, layout, training)
         if any(each.is_error for each in found):
             return found
-        is_live = isinstance(self._stream, LiveStream)
-        rest = "Their controllers take them." if is_live else "A bag cannot show their controllers."
+        rest = (
+            "Their controllers take them." if self._live else "A bag cannot show their controllers."
+        )
         return [Finding.ok("executor", f"The outputs fit the actions. {rest}"), *found]
 
-    def _findings(
-        self, layout: ChunkLayout, training: Training, description: str, own_name: str
-    ) -> Iterator[Finding]:
+    def _findings(self, layout: ChunkLayout, description: str) -> Iterator[Finding]:
         settings, feedback = self._settings, Feedback(HeartbeatMonitor(1.0), self._positions, 0.0)
         if missing := [each.name for each in self._columns if each.name not in self._positions]:
             feedback.problem = f"It needs measurements of {listing(missing)}, and none arrived."
             yield Finding.error("executor", f"{feedback.problem} Check the names and topics.")
-        is_live = isinstance(self._stream, LiveStream)
-        feedback.controllers.update(self._probe(own_name))
+        feedback.controllers.update(self._probe())
         robot = self._robot
         if description and not settings.urdf:
             robot = robot.with_urdf(description)
         try:
             outputs = OutputGroup(settings, robot, feedback)
         except MissingLimitsError as error:
-            if robot.urdf or is_live:
+            if robot.urdf or self._live:
                 raise
             yield Finding.warning("executor", f"The bag has no robot_description. {error}")
             names = [name for output in robot.outputs.values() for name in output.joints]
@@ -109,12 +110,11 @@ class ExecutorCheck:
                 problems.append(f"It would refuse to start: {problem}")
         yield from (Finding.error("executor", problem) for problem in problems)
         yield from (Finding.warning("executor", warning) for warning in outputs.warnings())
-        yield from gripper_findings(settings.output, layout, training)
 
-    def _probe(self, own_name: str) -> dict[str, ControllerStatus]:
-        if not isinstance(self._stream, LiveStream):
+    def _probe(self) -> dict[str, ControllerStatus]:
+        if not self._live:
             return {}
-        statuses = self._stream.probe(
+        statuses = self._live.probe(
             {
                 name: (output.topic, interface, output.controller)
                 for name, output in self._settings.output.items()
@@ -123,7 +123,9 @@ class ExecutorCheck:
         )
         for status in statuses.values():  # a running executor is no rival of its own
             others = status.other_publishers
-            status.other_publishers = tuple(name for name in others if not name.endswith(own_name))
+            status.other_publishers = tuple(
+                each for each in others if not each.endswith(self._node)
+            )
         return statuses
 
 

@@ -77,7 +77,7 @@ def order_joints(measured: Sequence[str], urdf: Mapping[str, UrdfJoint], width: 
     shared = set.intersection(*arm.values()) if arm else set()  # the 5 of ur5e_ is no place
     unnumbered = {n for n, words in arm.items() if not re.search("[0-9]", "".join(words - shared))}
     # A lone joint beside a numbered arm is usually its tool's.
-    numbered = len(unnumbered) <= (len(arm) > 4)
+    numbered = not unnumbered or (len(unnumbered) == 1 and len(arm) > 4)
     two_arms = all(sum(_side(name) == side for name in names) > 2 for side in (0, 1))
 
     def position(name: str) -> tuple[object, ...]:

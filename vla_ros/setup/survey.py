@@ -74,8 +74,8 @@ class Survey:
         if kind == JOINT_STATE and len(topic.joints) < _MAX_JOINTS:
             for name, position in zip(message.name, message.position, strict=False):
                 topic.joints.setdefault(name, Spread()).add(float(position))
-        if kind in IMAGES and hasattr(message, "format"):
-            topic.damaged += is_damaged_jpeg(bytes(message.data))
+        if kind in IMAGES and hasattr(message, "format") and is_damaged_jpeg(bytes(message.data)):
+            topic.damaged += 1
         has_attempts = topic.messages - topic.damaged <= _DECODE_ATTEMPTS
         if kind in IMAGES and not topic.frame and has_attempts:
             try:
