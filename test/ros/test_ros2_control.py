@@ -251,6 +251,34 @@ def test_a_velocity_that_an_inactive_controller_has_kept_is_zeroed(graph, contro
     assert robot.manager.wait_until_still("a") < 2
 
 
+def test_an_unchecked_controller_that_is_loaded_again_is_a_fault_and_makes_no_jump(graph):
+    robot = Robot(graph, "position", max_following_error=5.0, **{"output.arm.controller": "none"})
+    graph.listen(Float64MultiArray, "/arm/commands")  # so that something always listens
+    robot.executor.enable_when_ready()
+    robot.move(0.3)
+    robot.manager.switch(deactivate=["arm"])
+    robot.manager.unload("arm")
+    rest = robot.manager.wait_until_still("a")
+    robot.manager.load("arm")
+    assert "has been restarted" in robot.executor.next_state("FAULT").reason
+    robot.manager.switch(activate=["arm"])
+    assert robot.manager.wait_until_still("a") == rest
+
+
+def test_a_reference_of_nan_is_unknown(graph):
+    """The controller holds NaN for a joint, as it does for Interbotix's finger."""
+    robot = Robot(graph)
+    states = graph.listen(msg.JointTrajectoryControllerState, "/arm/controller_state")
+    point = JointTrajectoryPoint(positions=[0.2, np.nan], time_from_start=Duration(nanosec=10**8))
+    trajectory = JointTrajectory(joint_names=list(JOINTS), points=[point])
+    graph.publish_once("/arm/joint_trajectory", trajectory)
+    wait_until(lambda: states and np.isnan(states[-1].reference.positions[1]), "NaN", 20)
+    robot.executor.enable_when_ready()
+    robot.source.play(robot.executor, [[0.3, -0.7]] * 60)
+    robot.manager.wait_for(a=0.3, b=-0.7)
+    assert robot.manager.largest_step("b", 2) < NO_STEP
+
+
 def test_a_stuck_encoder_is_a_fault_however_short_the_chunks(graph):
     robot = Robot(graph, "velocity")
     robot.executor.enable_when_ready()

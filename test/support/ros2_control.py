@@ -77,10 +77,16 @@ class Manager:
         remap = "~/robot_description:=/robot_description"  # for Humble
         self.process = graph.start(program, "--ros-args", "--params-file", file, "-r", remap)
         for name in (BROADCASTER, *controllers):
-            assert self._call("LoadController", "load_controller", name=name).ok
-            assert self._call("ConfigureController", "configure_controller", name=name).ok
+            self.load(name)
         self.switch(activate=[BROADCASTER])
         wait_until(lambda: self.states, "joint states")
+
+    def load(self, name):
+        assert self._call("LoadController", "load_controller", name=name).ok
+        assert self._call("ConfigureController", "configure_controller", name=name).ok
+
+    def unload(self, name):
+        assert self._call("UnloadController", "unload_controller", name=name).ok
 
     def switch(self, activate=(), deactivate=()):
         assert self._call(
