@@ -12,7 +12,8 @@ from vla_ros.ipc.channel import Channel, open_shared_file
 
 @pytest.fixture
 def ends():
-    ends = [Channel(end) for end in socket.socketpair()]
+    # The shared file is full, so every array goes through the socket.
+    ends = [Channel(end, os.open("/dev/full", os.O_RDWR)) for end in socket.socketpair()]
     yield ends
     for end in ends:
         end.close()
@@ -69,7 +70,7 @@ def test_the_descriptor_outlasts_a_receiver_that_is_slow_to_wake():
             return count
 
     ours, theirs = socket.socketpair()
-    channel = Channel(SlowToWake(fileno=ours.detach()))
+    channel = Channel(SlowToWake(fileno=ours.detach()), open_shared_file())
     with theirs, ThreadPoolExecutor(1) as pool:
         receiving = pool.submit(channel.receive, time.monotonic() + 20)
         waiting.wait()

@@ -24,7 +24,7 @@ from vla_ros.ipc.service import _explain
 from vla_ros.pipeline.pipeline import Pipeline
 from vla_ros.robot.robot import Robot
 from vla_ros.runtime import base_policy
-from vla_ros.runtime.supervisor import State, Supervisor
+from vla_ros.runtime.supervisor import Supervisor
 from vla_ros.runtime.worker_policy import WorkerPolicy
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.node import PolicyNodeSettings
@@ -90,21 +90,25 @@ def test_they_warm_up_with_the_task_and_cameras_of_now(weightless, packs):
 def test_the_states_of_a_switch_and_a_crash(weightless, packs):
     supervisor = weightless(packs.settings("pi05/tiny"))
     running = supervisor.wanted
-    assert supervisor.state is State.RUNNING
+
+    def state():
+        return "policy" if supervisor.policy else "none", supervisor.switching
+
+    assert state() == ("policy", False)
     supervisor.switch(dataclasses.replace(running, placement="cuda"))
-    assert supervisor.state is State.SWITCHING
+    assert state() == ("policy", True)
     supervisor.switch(running)
-    assert supervisor.state is State.RUNNING
+    assert state() == ("policy", False)
     psutil.Process(supervisor.policy.pid).kill()
     poll_until(supervisor, lambda: not supervisor.policy)
-    assert supervisor.state is State.RESTARTING
+    assert state() == ("none", False)
     supervisor.switch(dataclasses.replace(running, placement="cuda"))
     supervisor.switch(running)
-    assert supervisor.state is State.RESTARTING
+    assert state() == ("none", False)
     poll_until(supervisor, lambda: supervisor.policy)
-    assert (supervisor.state, supervisor.fault) == (State.RUNNING, "")
+    assert (state(), supervisor.fault) == (("policy", False), "")
     supervisor.close()
-    assert (supervisor.poll(), supervisor.state, supervisor.policy) == (None, State.CLOSED, None)
+    assert (supervisor.poll(), state()) == (None, ("none", False))
 
 
 def test_they_refuse_weights_that_were_replaced(weightless, variant):

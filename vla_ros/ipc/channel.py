@@ -41,14 +41,13 @@ class Channel:
     the ends must take turns.
     """
 
-    def __init__(self, connection: socket.socket, shared: int | None = None) -> None:
+    def __init__(self, connection: socket.socket, shared: int) -> None:
         self._socket = connection
-        self._shared = None if shared is None else os.fdopen(shared, "r+b", buffering=0)
+        self._shared = os.fdopen(shared, "r+b", buffering=0)
         self._in_use = threading.Lock()
 
     def send(self, message: dict[str, Any], deadline: float | None = None) -> None:
         arrays: list[Array] = []
-
         end = 0
 
         def describe(array: Array) -> dict[str, Any]:
@@ -95,19 +94,18 @@ class Channel:
         self.hang_up()
         with self._in_use:
             self._socket.close()
-            if self._shared:
-                self._shared.close()
+            self._shared.close()
 
     def _share(self, array: Array, offset: int) -> bool:
         """Write the array to the shared file, and return whether all of it is there."""
         with self._in_use, contextlib.suppress(OSError):
-            if self._shared and not self._shared.closed:
+            if not self._shared.closed:
                 return os.pwrite(self._shared.fileno(), _bytes_of(array), offset) == array.nbytes
         return False
 
     def _read_shared(self, array: Array, offset: int) -> None:
         with self._in_use:
-            if not self._shared or self._shared.closed:
+            if self._shared.closed:
                 raise EOFError
             if os.preadv(self._shared.fileno(), [_bytes_of(array)], offset) != array.nbytes:
                 raise EOFError

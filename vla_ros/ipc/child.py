@@ -126,11 +126,9 @@ class Child:
                 "raise `inference_timeout` or `load_timeout`."
             ) from None
         except (EOFError, OSError):
-            try:
+            with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
-                exit_error = self.exit_error()
-            except subprocess.TimeoutExpired:
-                exit_error = None
+            exit_error = self.exit_error()
             self.close()
             raise exit_error or WorkerError(f"The {self._name} stopped answering.") from None
         except BaseException:

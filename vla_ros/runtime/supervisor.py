@@ -1,6 +1,5 @@
 """Keep a policy running: replace it on request and restart it after a fault, without blocking."""
 
-import enum
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -36,20 +35,6 @@ Check = Callable[[PolicyInfo], object]
 logger = logging.getLogger(__name__)
 
 
-class State(enum.Enum):
-    """What the supervisor is doing. In any state, it may be using the fallback placement."""
-
-    STARTING = enum.auto()
-    """`start` has not finished loading the first policy."""
-    RUNNING = enum.auto()
-    """A policy is running, and nothing is loading."""
-    SWITCHING = enum.auto()
-    """`wanted` is loading. The old policy keeps running, unless it died or its memory is needed."""
-    RESTARTING = enum.auto()
-    """There is no policy. It is loaded again after a back-off delay, until that succeeds."""
-    CLOSED = enum.auto()
-
-
 @dataclass(frozen=True, eq=False)
 class Result:
     """A finished inference, with its observation and the policy that computed it."""
@@ -74,7 +59,8 @@ class Supervisor:
     """Owns the running policy, and loads and calls it in background threads.
 
     All methods belong to one thread, which must call `poll` often. `wake` is called from the
-    background threads when `poll` has something to do.
+    background threads when `poll` has something to do. While there is no policy, it is loaded
+    again after a back-off delay, until that succeeds.
     """
 
     info: PolicyInfo
@@ -87,9 +73,11 @@ class Supervisor:
         task: str,
         wake: Callable[[], None] = lambda: None,
     ) -> None:
-        self.state = State.STARTING
         self.wanted = settings
         """The settings last requested. They revert when a switch fails."""
+        self.switching = False
+        """Whether `wanted` is loading. The old policy runs on, unless its memory is needed."""
+        self._is_open = False  # between `start` and `close`
         self.policy: ManagedPolicy | None = None
         self.fault = ""
         """A message that says why the policy is not running, or not on the wanted placement."""
@@ -112,7 +100,7 @@ class Supervisor:
 
     def start(self, check: Check, interrupted: Callable[[], bool]) -> None:
         """Block until the policy is warm. `check` may refuse it before its weights are read."""
-        while self.state is State.STARTING:
+        while not self.policy:
             loading = self._begin_loading(self._restart_with, check)
             prepare_for_remote()
             while not futures.wait([loading.done], timeout=0.1).done:
@@ -124,10 +112,7 @@ class Supervisor:
                     raise error
             else:
                 self._replace_policy(loading)
-
-    @property
-    def switching(self) -> bool:
-        return self.state is State.SWITCHING
+        self._is_open = True
 
     @property
     def idle(self) -> bool:
@@ -161,7 +146,7 @@ class Supervisor:
             logger.info(f"Switching to {self._describe(settings)}.")
             self._drop_loading()
             self._backoff.skip_delay()
-            self.state = State.SWITCHING
+            self.switching = True
             self._begin_loading(settings, check if settings.model != self.accepted.model else None)
             return
         if self.switching:  # back to what was running before
@@ -179,12 +164,13 @@ class Supervisor:
             self._lose_policy(error)
         if self._loading and self._loading.done.done():
             self._finish_loading(self._loading)
-        if self.state is State.RESTARTING and not self._loading and not self._backoff.remaining:
+        if self._is_open and not (self.policy or self._loading or self._backoff.remaining):
             self._begin_loading(self._restart_with)
         return outcome
 
     def close(self) -> None:
-        self.state, self._wake = State.CLOSED, lambda: None
+        self._is_open = self.switching = False
+        self._wake = lambda: None
         self._drop_loading()
         self._retire_policy()
         self._threads.shutdown()
@@ -271,7 +257,7 @@ class Supervisor:
     def _abandon_switch(self) -> None:
         self._drop_loading()
         self.wanted = self.accepted
-        self.state = State.RUNNING if self.policy else State.RESTARTING
+        self.switching = False
 
     def _shares_exhausted_memory(self, error: NotEnoughMemoryError) -> bool:
         """Whether stopping the running policy would free the memory that the new one lacked."""
@@ -295,7 +281,7 @@ class Supervisor:
             self._backoff.reset()
         elif self._backoff.failures and not self._before_fallback:
             self.fault = ""  # a crash is over, whereas a failed switch stays on display
-        self.state = State.RUNNING
+        self.switching = False
         # A restart must not let `auto` slip from a lost GPU to the CPU.
         self._restart_with = replace(loading.settings, placement=self.policy.placement)
         self._running_since = time.monotonic()
@@ -308,8 +294,6 @@ class Supervisor:
     def _lose_policy(self, error: BaseException) -> None:
         self._retire_policy()
         self.restarts += 1
-        if self.state is State.RUNNING:
-            self.state = State.RESTARTING
         # The first crash restarts in place. A second in a row moves to the fallback.
         crashed_before = self._backoff.failures > 0
         self._schedule_restart(error, try_other=crashed_before and not self._before_fallback)

@@ -1,7 +1,7 @@
 """openpi's own server and vLLM-Omni's, which say little or nothing about their model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,20 +25,13 @@ _ASSUMED_CAMERAS = (
     "camera that it does not know, and gives no error. Set `remote_cameras` to the image keys in "
     "its checkpoint's config.json."
 )
-
-
-@dataclass(frozen=True)
-class _Keys:
-    cameras: tuple[str, ...]
-    state_width: int
-
-
 _KEYS = {
-    "aloha": _Keys(("cam_high", "cam_left_wrist", "cam_right_wrist", "cam_low"), 14),
-    "libero": _Keys(("image", "wrist_image"), 8),
-    "droid": _Keys(("exterior_image_1_left", "wrist_image_left"), 8),
-    "plain": _Keys(tuple(f"observation.images.{name}" for name in _PI0_CAMERAS), 0),
+    "aloha": (("cam_high", "cam_left_wrist", "cam_right_wrist", "cam_low"), 14),
+    "libero": (("image", "wrist_image"), 8),
+    "droid": (("exterior_image_1_left", "wrist_image_left"), 8),
+    "plain": (tuple(f"observation.images.{name}" for name in _PI0_CAMERAS), 0),
 }
+"""The default cameras and state width (0 if unknown) for each value of `remote_keys`."""
 
 
 class OtherServer(Dialect):
@@ -60,12 +53,13 @@ class OtherServer(Dialect):
 
     def describe(self, ask: Callable[[dict[str, Any]], Any]) -> PolicyInfo:
         """Send a synthetic observation, since only a reply shows the shape of the chunks."""
-        settings, keys = self._settings, _KEYS[self._keys]
-        state_width = settings.remote_state_width or keys.state_width
+        settings = self._settings
+        default_cameras, default_width = _KEYS[self._keys]
+        state_width = settings.remote_state_width or default_width
         assumes_cameras = self._keys == "plain" and not settings.remote_cameras
         self._info = info = PolicyInfo(
             family=OTHER_SERVER_FAMILY,
-            cameras=settings.remote_cameras or keys.cameras,
+            cameras=settings.remote_cameras or default_cameras,
             state_width=state_width or _PADDED_WIDTH,
             state_width_known=bool(state_width),
             action_width=0,
