@@ -3,7 +3,6 @@
 import io
 import math
 import zipfile
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib import format as npy
@@ -22,57 +21,42 @@ _NAMES = (
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 
 
-@dataclass(frozen=True)
-class Shapes:
-    """The shapes of a request's arrays, each with a batch size of 1.
-
-    `image` is [1, history, 3, H, W], `state` is [1, padded state width], and `action` is [1,
-    horizon, padded action width].
-    """
-
-    image: tuple[int, ...]
-    state: tuple[int, ...]
-    action: tuple[int, ...]
-
-    @classmethod
-    def of(cls, info: PolicyInfo, padded_state_width: int) -> "Shapes":
-        image = (1, info.history, 3, *info.image_size)
-        return cls(image, (1, padded_state_width), (1, info.horizon, info.noise_width))
+def array_shapes(info: PolicyInfo, padded_state_width: int) -> dict[str, tuple[int, ...]]:
+    """Return the shapes of a request's arrays, as `GET /props` names them. The batch size is 1."""
+    return {
+        "action_shape": (1, info.horizon, info.noise_width),
+        "image_shape": (1, info.history, 3, *info.image_size),
+        "state_shape": (1, padded_state_width),
+    }
 
 
-@dataclass(frozen=True)
-class ActionRequest:
-    """A validated request, with the id and stamp (ns) that the reply repeats."""
-
-    request: Request
-    id: str
-    stamp: int
-
-    @classmethod
-    def read(cls, body: bytes, info: PolicyInfo, shapes: Shapes) -> "ActionRequest":
-        arrays = _read_archive(body)
-        images = {}
-        for slot, camera in zip(_SLOTS, info.cameras, strict=True):
-            frames = _checked(arrays, f"image{slot}", "float32", shapes.image)[0]
-            if frames.min() < 0 or frames.max() > 1:
-                raise ObservationError(f"`image{slot}` must lie between 0 and 1.")
-            if _checked(arrays, f"mask{slot}", "bool", (1,))[0]:
-                images[camera] = list(np.ascontiguousarray(255 * frames.transpose(0, 2, 3, 1)))
-        if not images:
-            raise ObservationError("Every camera is masked. Set at least one mask to true.")
-        request = Request(
-            images,
-            np.zeros(info.state_width, np.float32),
-            _text(arrays, "task"),
-            _checked(arrays, "noise", "float32", shapes.action)[0],
-            normalized_state=_checked(arrays, "state", "float32", shapes.state)[0],
-        )
-        stamp = arrays["observation_timestamp_ns"]
-        if stamp.dtype.kind not in "iu" or stamp.size != 1 or not 0 < stamp.item() < 2**63:
-            raise ObservationError("`observation_timestamp_ns` must be one integer above 0.")
-        if not (request_id := _text(arrays, "request_id")):
-            raise ObservationError("`request_id` must not be empty.")
-        return cls(request, request_id, stamp.item())
+def read_request(
+    body: bytes, info: PolicyInfo, shapes: dict[str, tuple[int, ...]]
+) -> tuple[Request, str, int]:
+    """Return the validated request, and the id and stamp (ns) that the reply repeats."""
+    arrays = _read_archive(body)
+    images = {}
+    for slot, camera in zip(_SLOTS, info.cameras, strict=True):
+        frames = _checked(arrays, f"image{slot}", "float32", shapes["image_shape"])[0]
+        if frames.min() < 0 or frames.max() > 1:
+            raise ObservationError(f"`image{slot}` must lie between 0 and 1.")
+        if _checked(arrays, f"mask{slot}", "bool", (1,))[0]:
+            images[camera] = list(np.ascontiguousarray(255 * frames.transpose(0, 2, 3, 1)))
+    if not images:
+        raise ObservationError("Every camera is masked. Set at least one mask to true.")
+    request = Request(
+        images,
+        np.zeros(info.state_width, np.float32),
+        _text(arrays, "task"),
+        _checked(arrays, "noise", "float32", shapes["action_shape"])[0],
+        normalized_state=_checked(arrays, "state", "float32", shapes["state_shape"])[0],
+    )
+    stamp = arrays["observation_timestamp_ns"]
+    if stamp.dtype.kind not in "iu" or stamp.size != 1 or not 0 < stamp.item() < 2**63:
+        raise ObservationError("`observation_timestamp_ns` must be one integer above 0.")
+    if not (request_id := _text(arrays, "request_id")):
+        raise ObservationError("`request_id` must not be empty.")
+    return request, request_id, stamp.item()
 
 
 def _read_archive(body: bytes) -> dict[str, Array]:

@@ -9,14 +9,15 @@ import numpy as np
 from aiohttp import web
 
 from vla_ros.core.errors import BusyError
-from vla_ros.core.observation import Prediction
+from vla_ros.core.observation import Prediction, Request
 from vla_ros.core.placement import Placement
 from vla_ros.runtime.base_policy import ManagedPolicy
-from vla_ros.serving.action_request import ActionRequest, Shapes
+from vla_ros.serving.action_request import array_shapes, read_request
 from vla_ros.serving.engine import Engine, explain
 from vla_ros.serving.limits import Limits
 
 _UNKNOWN = "unverified"
+_WORKER_FACTS = ("model_dir", "processor_dir", "cosmos_dir", "torch")
 
 
 class ActionRoutes:
@@ -24,14 +25,14 @@ class ActionRoutes:
 
     def __init__(self, engine: Engine, limits: Limits) -> None:
         self._engine, self._limits = engine, limits
-        self._shapes = Shapes.of(engine.info, engine.facts["padded_state_width"])
+        self._shapes = array_shapes(engine.info, engine.facts["padded_state_width"])
 
     async def health(self, request: web.Request) -> web.Response:
         self._engine.require_policy()
         return web.json_response({"status": "ok"})
 
     async def props(self, request: web.Request) -> web.Response:
-        engine, policy, shapes = self._engine, self._engine.require_policy(), self._shapes
+        engine, policy = self._engine, self._engine.require_policy()
         settings, robot, facts = engine.settings, engine.robot, engine.facts
         placement = Placement.parse(policy.placement)
         as_asked = settings.parsed_placement == placement
@@ -39,9 +40,7 @@ class ActionRoutes:
         offload = {"placement": placement.cosmos, "device_name": policy.cosmos_device}
         return web.json_response(
             {
-                **{
-                    key: facts[key] for key in ("model_dir", "processor_dir", "cosmos_dir", "torch")
-                },
+                **{key: facts[key] for key in _WORKER_FACTS},
                 "placement": settings.placement if as_asked else policy.placement,
                 "policy_dtype": policy.precision,
                 "cosmos_dtype": "float32" if placement.cosmos else policy.precision,
@@ -52,9 +51,7 @@ class ActionRoutes:
                 "cuda_allocated_after_load_bytes": cuda.get("allocated"),
                 "cuda_reserved_after_load_bytes": cuda.get("reserved"),
                 "policy_load_s": engine.load_seconds,
-                "action_shape": shapes.action,
-                "image_shape": shapes.image,
-                "state_shape": shapes.state,
+                **self._shapes,
                 "action_mode": engine.info.action_mode,
                 "action_units": robot.units or _UNKNOWN,
                 "action_joint_order": robot.action_names or robot.state_names or _UNKNOWN,
@@ -70,8 +67,8 @@ class ActionRoutes:
             return web.json_response({"error": f"Send a body of 1 to {limit} bytes."}, status=413)
         start = time.monotonic()
         try:
-            asked = await asyncio.to_thread(
-                ActionRequest.read, body, self._engine.info, self._shapes
+            asked, request_id, stamp = await asyncio.to_thread(
+                read_request, body, self._engine.info, self._shapes
             )
             prediction, peak = await self._engine.run(lambda policy: _answer(policy, asked))
         except BusyError:
@@ -80,9 +77,9 @@ class ActionRoutes:
             return web.json_response({"error": explain(error)}, status=500)
         arrays: dict[str, Any] = {
             "actions": prediction.normalized[None],
-            "observation_timestamp_ns": np.int64(asked.stamp),
+            "observation_timestamp_ns": np.int64(stamp),
             "generation_timestamp_ns": np.int64(time.time_ns()),
-            "request_id": np.array(asked.id),
+            "request_id": np.array(request_id),
             "worker_wall_s": np.float64(time.monotonic() - start),
             "cuda_peak_reserved_bytes": np.int64(peak),
         }
@@ -103,7 +100,7 @@ class ActionRoutes:
             raise web.HTTPBadRequest from None
 
 
-def _answer(policy: ManagedPolicy, asked: ActionRequest) -> tuple[Prediction, int]:
-    prediction = policy.answer(asked.request)
+def _answer(policy: ManagedPolicy, request: Request) -> tuple[Prediction, int]:
+    prediction = policy.answer(request)
     on_cuda = policy.placement.startswith("cuda")
     return prediction, policy.worker_details()["cuda"]["peak_reserved"] if on_cuda else 0

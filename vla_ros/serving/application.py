@@ -1,8 +1,7 @@
 """The aiohttp application: its routes, access check and connection limit."""
 
-from collections.abc import Awaitable, Callable
-
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from vla_ros.core.errors import BusyError
 from vla_ros.families.registry import find_family
@@ -14,8 +13,6 @@ from vla_ros.serving.limits import Limits
 from vla_ros.serving.openpi_route import OpenPiRoute
 
 _HEALTH_PATHS = ("/healthz", "/health")  # open to any probe, and answered even when full
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 def make_application(

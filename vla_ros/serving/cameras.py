@@ -32,9 +32,8 @@ class CameraNames:
         cameras = self._info.cameras
         own = {name: key for name in names if (key := self._by_name(name))}
         others = [name for name in names if name not in own and self._rename(name) != ""]
-        matched = dict(own)
-        for key, name in match_cameras(cameras, others, same_view, skip=own.values()).items():
-            matched[name] = key
+        by_view = match_cameras(cameras, others, same_view, skip=own.values())
+        matched = own | {name: key for key, name in by_view.items()}
         left = [name for name in others if name not in matched]
         free = [key for key in cameras if key not in matched.values()]
         if left and free:

@@ -1,7 +1,6 @@
 """One policy shared by all clients: first come, first served, and restarted after a fault."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -82,7 +81,8 @@ class Engine:
                 self._supervisor.poll()
                 self.require_policy()
                 self._running = asyncio.wrap_future(self._supervisor.run(call))
-                self._running.add_done_callback(_retrieve_exception)
+                # If the caller leaves, asyncio would log the error as never retrieved.
+                self._running.add_done_callback(lambda done: done.exception())
                 return await asyncio.shield(self._running)
         finally:
             self._admitted -= 1
@@ -95,11 +95,6 @@ class Engine:
 
     def close(self) -> None:
         self._supervisor.close()
-
-
-def _retrieve_exception(future: asyncio.Future[Any]) -> None:
-    with contextlib.suppress(asyncio.CancelledError):
-        future.exception()
 
 
 def explain(error: Exception) -> str:

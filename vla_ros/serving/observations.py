@@ -15,7 +15,7 @@ _MAX_CAMERAS, _MAX_NAME_LENGTH = 16, 200
 
 
 def find_images(message: Mapping[Any, Any]) -> dict[str, Any]:
-    """The images by camera name, from `images` or from the `observation/NAME` keys."""
+    """Return the images by camera name, from `images` or from the `observation/NAME` keys."""
     images = message.get("images")
     if images is None:
         images = {
@@ -44,7 +44,7 @@ def read_frames(camera: str, given: Any, limit: int) -> tuple[list[Array], bool]
 
 
 def find_state(message: Mapping[Any, Any]) -> Any:
-    """The state under one of its keys, or DROID's joints and gripper joined. None if absent."""
+    """Return the state under one of its keys, else DROID's joints and gripper, else None."""
     for key in _STATE_KEYS:
         if key in message:
             return message[key]

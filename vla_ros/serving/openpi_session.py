@@ -35,7 +35,6 @@ _TOO_RARE = (
 class _Job:
     request: Request
     history_gap: float | None
-    warnings: tuple[str, ...]
     extension: dict[Any, Any] | None
 
 
@@ -79,7 +78,7 @@ class ObservationHistory:
 
 
 def _layout(arrays: Mapping[str, Array]) -> dict[str, int]:
-    """What must stay the same within a history: the cameras, and the state's width."""
+    """Return what must stay the same within a history: the cameras, and the state's width."""
     return {key: len(each) if key == _STATE else 0 for key, each in arrays.items()}
 
 
@@ -94,7 +93,7 @@ class Session:
         self._previous: dict[str, float] = {}
 
     def greeting(self) -> bytes:
-        """The metadata message that is sent when a client connects."""
+        """Return the metadata message that is sent when a client connects."""
         engine, policy = self._engine, self._engine.require_policy()
         info = dataclasses.replace(engine.info, files=(), warnings=tuple(policy.warnings))
         ours = {
@@ -122,8 +121,6 @@ class Session:
         if not job:
             return wire.pack({"status": "reset successful"})
         prediction, where = await self._engine.run(lambda it: (it.answer(job.request), _where(it)))
-        warnings = (*prediction.warnings, *job.warnings)
-        prediction = dataclasses.replace(prediction, warnings=warnings)
         milliseconds = 1000 * (time.monotonic() - start)
         reply = {
             "actions": prediction.actions,
@@ -131,12 +128,15 @@ class Session:
             "server_timing": {"infer_ms": milliseconds, **self._previous},
         }
         self._previous = {"prev_total_ms": milliseconds}
+        warnings = list(prediction.warnings)
         if job.history_gap is not None:
             reply["history_gap_s"] = job.history_gap
+            if self._history.pauses > 1:  # a single one may be between episodes
+                warnings.append(_TOO_RARE)
         if job.extension is not None:
-            reply[wire.EXTENSION] = _details(prediction, job.extension) | where
-        elif prediction.warnings:
-            reply["warnings"] = prediction.warnings
+            reply[wire.EXTENSION] = _details(prediction, job.extension, warnings) | where
+        elif warnings:
+            reply["warnings"] = warnings
         return wire.pack(reply)
 
     def _read(self, data: bytes) -> _Job | None:
@@ -167,13 +167,11 @@ class Session:
         newest = {key: request.images[key][-1] for key in lone}
         if info.state_history > 1 and np.ndim(state) == 1:
             newest[_STATE] = request.state[-1]
-        gap, too_rare = None, False
+        gap = None
         if newest and info.history > 1:
             request, gap = self._with_history(request, newest, stamp)
-            too_rare = self._history.pauses > 1  # a single one may be between episodes
         extension = message.get(wire.EXTENSION)
-        warnings = (_TOO_RARE,) if too_rare else ()
-        return _Job(request, gap, warnings, extension if isinstance(extension, dict) else None)
+        return _Job(request, gap, extension if isinstance(extension, dict) else None)
 
     def _task(self, message: dict[Any, Any]) -> str:
         if (prompt := observations.find_prompt(message)) is not None:
@@ -194,16 +192,16 @@ class Session:
 
 
 def _where(policy: ManagedPolicy) -> dict[str, Any]:
-    """The reply's fields that say where, and in which precision, the policy runs."""
+    """Return the reply's fields that say where, and in which precision, the policy runs."""
     names = ("placement", "precision", "device", "cosmos_device")
     return {name: getattr(policy, name) for name in names}
 
 
-def _details(prediction: Prediction, asked: dict[Any, Any]) -> dict[str, Any]:
+def _details(prediction: Prediction, asked: dict[Any, Any], warnings: list[str]) -> dict[str, Any]:
     return {
         "id": asked.get("id") if type(asked.get("id")) is int else None,
         "normalized": prediction.normalized,
         "timings": prediction.timings,
         "foresight": prediction.foresight if asked.get("foresight") is True else {},
-        "warnings": prediction.warnings,
+        "warnings": warnings,
     }
