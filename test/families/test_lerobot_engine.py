@@ -1,5 +1,7 @@
 """What the `lerobot` engine says about a checkpoint before the library is needed."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -115,3 +117,20 @@ def test_a_setting_without_effect(act, setting):
 def test_warning(act, change, warning):
     act.edit("config.json", lambda config: config.update(change))
     assert warning in describe(act.settings()).info.warnings[0]
+
+
+def test_an_old_checkpoint_has_its_statistics_among_the_weights(act):
+    settings = act.settings()
+    current, folder = describe(settings), Path(settings["checkpoint"])
+    weights = load_file(folder / "model.safetensors")
+    for key, value in load_file(next(folder.glob("policy_pre*.safetensors"))).items():
+        feature, _, statistic = key.rpartition(".")
+        module = "unnormalize_outputs" if feature == "action" else "normalize_inputs"
+        weights[f"{module}.buffer_{feature.replace('.', '_')}.{statistic}"] = value
+    save_file(weights, folder / "model.safetensors")
+    for path in folder.glob("policy_*"):
+        path.unlink()
+    old = describe(settings)
+    assert old.is_old
+    assert old.statistics.keys() == {*current.info.cameras, "observation.state", "action"}
+    assert old.scaling.training_record() == current.scaling.training_record()

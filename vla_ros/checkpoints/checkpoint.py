@@ -1,6 +1,6 @@
 """A checkpoint as read from disk, ready for a policy to load."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -99,10 +99,10 @@ class FlowCheckpoint(Checkpoint):
         return [self.scaling.state, self.scaling.action]
 
 
-def flow_info(flow: FlowConfig, scaling: RobotScaling, values: int, **fields: Any) -> PolicyInfo:
+def flow_info(flow: FlowConfig, values: int, **fields: Any) -> PolicyInfo:
     """Describe a flow-matching policy that keeps `values` weights in memory.
 
-    `fields` are those of `PolicyInfo` that follow from neither the sizes nor the statistics.
+    `fields` are those of `PolicyInfo` that do not follow from the sizes.
     """
     return PolicyInfo(
         horizon=flow.horizon,
@@ -112,14 +112,13 @@ def flow_info(flow: FlowConfig, scaling: RobotScaling, values: int, **fields: An
         float32_bytes=4 * values,
         bfloat16_bytes=2 * values,
         image_size=flow.image_size,
-        **scaling_fields(scaling),
         **fields,
     )
 
 
-def scaling_fields(scaling: RobotScaling) -> dict[str, Any]:
-    """Return the fields of `PolicyInfo` that follow from the statistics."""
-    record = scaling.training_record()
+def scaling_fields(scaling: RobotScaling, **training: Any) -> dict[str, Any]:
+    """Return the `PolicyInfo` fields that the statistics give. `training` adds to their record."""
+    record = replace(scaling.training_record(), **training)
     return {
         "state_width": scaling.state.width,
         "action_width": scaling.action.width,
@@ -130,11 +129,9 @@ def scaling_fields(scaling: RobotScaling) -> dict[str, Any]:
     }
 
 
-def choose_delta_mask(
-    recorded: tuple[bool, ...], settings: PolicySettings, warnings: list[str]
-) -> tuple[bool, ...]:
-    """Return the user's `delta_mask`, else the recorded one. Add a warning if they differ."""
-    if settings.delta_mask and settings.delta_mask != recorded:
-        columns = [column for column, delta in enumerate(recorded) if delta]
-        warnings.append(f"`delta_mask` replaces the checkpoint's delta columns, {columns}.")
-    return settings.delta_mask or recorded
+def delta_mask_warnings(recorded: tuple[bool, ...], settings: PolicySettings) -> tuple[str, ...]:
+    """Return a warning if the user's `delta_mask` differs from the recorded one."""
+    if settings.delta_mask in ((), recorded):
+        return ()
+    columns = [column for column, delta in enumerate(recorded) if delta]
+    return (f"`delta_mask` replaces the checkpoint's delta columns, {columns}.",)

@@ -60,9 +60,6 @@ class TensorFiles(dict[str, StoredTensor]):
     def renamed(self, rename: Callable[[str], str]) -> "TensorFiles":
         return TensorFiles({rename(name): tensor for name, tensor in self.items()}, self.origin)
 
-    def joined(self, others: Mapping[str, StoredTensor]) -> "TensorFiles":
-        return TensorFiles({**self, **others}, self.origin)
-
     def without(self, words: Collection[str]) -> "TensorFiles":
         """Return the tensors whose names contain none of `words`."""
         kept = {name: each for name, each in self.items() if not any(w in name for w in words)}

@@ -9,8 +9,9 @@ from vla_ros.checkpoints.checkpoint import (
     UNRECORDED_BY_JOINT_POLICIES,
     FlowCheckpoint,
     FlowConfig,
-    choose_delta_mask,
+    delta_mask_warnings,
     flow_info,
+    scaling_fields,
 )
 from vla_ros.checkpoints.files import positive_int, read_json, read_statistics_json
 from vla_ros.checkpoints.folders import locate_folder, tokenizer_source
@@ -61,22 +62,19 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Inte
     layouts = (find_robot(robot).layout, *UNAMBIGUOUS_LAYOUTS)
     state = _normalizer(features, [layout.state for layout in layouts], stats_file)
     action = _normalizer(features, [layout.action for layout in layouts], stats_file)
-    warnings: list[str] = []
     saved_mask = transforms.get("delta_action", {}).get("mask")
-    mask = _delta_mask(
-        dataset.get("action_mode"), saved_mask, robot, action.width, settings, warnings
-    )
+    mask = _trained_mask(dataset.get("action_mode"), saved_mask, robot, action.width, settings)
 
     flow = FlowConfig.read(config, settings)
     processor = transforms.get("qwena1_processor", {})
     named = processor.get("pretrained_model_name_or_path") or "Qwen/Qwen3-VL-2B-Instruct"
     unloaded = _NEVER_RESIDENT + (() if settings.foresight else _FORESIGHT_ONLY)
     values = tensors.without(unloaded).count_values()
-    scaling = RobotScaling(state, action, mask)
+    scaling = RobotScaling(state, action, settings.delta_mask or mask)
     info = flow_info(
         flow,
-        scaling,
         values,
+        **scaling_fields(scaling),
         family="internvla_a1",
         cameras=tuple(f"observation.images.image{slot}" for slot in range(3)),
         history=2,
@@ -86,7 +84,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Inte
         statistics=f"{stats_file} ({robot})" if robot else str(stats_file),
         tokenizer=tokenizer_source(settings.tokenizer, folder, named),
         untold=UNRECORDED_BY_JOINT_POLICIES,
-        warnings=tuple(warnings),
+        warnings=delta_mask_warnings(mask, settings),
     )
     depth = re.search(r"_(\d+)l$", str(config.get("qwen3_vl_variant")))
     return InternVlaCheckpoint(
@@ -112,7 +110,7 @@ def _with_cosmos(tensors: TensorFiles, settings: PolicySettings) -> TensorFiles:
                 f"with {part}.safetensors, such as tenstep/Cosmos-Tokenizer-CI8x8-SafeTensors."
             )
         separate = TensorFiles.in_file(_locate_cosmos(settings.cosmos, part))
-        tensors = tensors.joined({prefix + name: tensor for name, tensor in separate.items()})
+        tensors.update({prefix + name: tensor for name, tensor in separate.items()})
     return tensors
 
 
@@ -162,21 +160,20 @@ def _normalizer(features: dict[str, Any], layouts: list[tuple[str, ...]], path: 
     )
 
 
-def _delta_mask(
+def _trained_mask(
     action_mode: str | None,
     saved_mask: list[bool] | None,
     robot: str,
     width: int,
     settings: PolicySettings,
-    warnings: list[str],
 ) -> tuple[bool, ...]:
-    """Return which action columns are deltas, from the training configuration or the user."""
+    """Return which action columns were deltas in training. If it did not say, the user must."""
     if action_mode == "abs":
-        return choose_delta_mask((False,) * width, settings, warnings)
+        return (False,) * width
     if action_mode == "delta":
         recorded = tuple(map(bool, saved_mask or find_robot(robot).delta_mask))
         if len(recorded) == width:
-            return choose_delta_mask(recorded, settings, warnings)
+            return recorded
         reason = (
             f"The checkpoint predicts deltas, but not which of robot '{robot}'s {width} columns"
         )

@@ -10,14 +10,10 @@ from typing import Any
 import numpy as np
 
 from vla_ros.checkpoints.adapters import read_tensors, weights_folder
-from vla_ros.checkpoints.checkpoint import Checkpoint, scaling_fields
+from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.checkpoints.files import positive_int
 from vla_ros.checkpoints.folders import TOKENIZER_FILES, locate_folder
-from vla_ros.checkpoints.formats.lerobot.interface import (
-    image_normalization,
-    read_interface,
-    with_trained_cameras,
-)
+from vla_ros.checkpoints.formats.lerobot.interface import image_normalization, read_interface
 from vla_ros.checkpoints.formats.lerobot.processors import (
     ACTION,
     BUFFERS,
@@ -95,7 +91,6 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
     values = tensors.count_values()
     info = PolicyInfo(
         **robot.info_fields,
-        **scaling_fields(robot.scaling),
         **_chunk_fields({**config, **changes}, kind, robot.scaling.action.width),
         rows_to_play=positive_int(
             config, "n_action_steps" if "n_action_steps" in config else kind.rows, 1
@@ -107,7 +102,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
         bfloat16_bytes=2 * values,
     )
     info = replace(
-        with_trained_cameras(info, config, processors.before),
+        info,
         rows_to_play=min(info.rows_to_play, info.horizon),
         untold=info.untold + ((_PERIOD,) if info.history > 1 else ()),
         warnings=(*info.warnings, *_warnings(folder, config, kind, tensors, settings)),

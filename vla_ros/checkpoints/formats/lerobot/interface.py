@@ -9,8 +9,9 @@ from vla_ros.checkpoints.checkpoint import (
     UNRECORDED_BY_JOINT_POLICIES,
     FlowCheckpoint,
     FlowConfig,
-    choose_delta_mask,
+    delta_mask_warnings,
     flow_info,
+    scaling_fields,
 )
 from vla_ros.checkpoints.files import positive_int, read_json
 from vla_ros.checkpoints.folders import tokenizer_source
@@ -20,7 +21,7 @@ from vla_ros.checkpoints.formats.openpi import AlohaScaling
 from vla_ros.checkpoints.normalization import RobotScaling
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, UnsetParameterError
-from vla_ros.core.policy_info import PolicyInfo, short_camera_name, with_training
+from vla_ros.core.policy_info import short_camera_name
 from vla_ros.settings.policy import PolicySettings
 
 _NATIVE_STEPS = {
@@ -58,20 +59,21 @@ def read_interface(
     """Read the cameras, statistics, delta columns and tokenizer from the processor files."""
     preprocessor = processors.before
     normalization = read_normalization(config, processors, settings)
-    warnings = list(normalization.warnings)
     width = normalization.action.width
     relative = preprocessor.config("relative_actions_processor", "delta_actions_processor")
     recorded = _relative_columns(relative, width)
-    mask = choose_delta_mask(recorded, settings, warnings)
+    mask = settings.delta_mask or recorded
     as_trained = mask == recorded and not settings.stats
     names = config.get("action_feature_names") or relative.get("action_names") or ()
     named = preprocessor.config("tokenizer_processor").get("tokenizer_name") or default_tokenizer
     cameras = _cameras(config, preprocessor)
-    scaling = AlohaScaling if settings.openpi_conventions == "aloha" else RobotScaling
+    kind = AlohaScaling if settings.openpi_conventions == "aloha" else RobotScaling
+    scaling = kind(normalization.state, normalization.action, mask, as_trained)
     return RobotInterface(
-        scaling(normalization.state, normalization.action, mask, as_trained),
+        scaling,
         cameras,
         {
+            **scaling_fields(scaling, **_trained_cameras(cameras, config, preprocessor)),
             "family": config["type"],
             "cameras": tuple(cameras),
             "state_width_known": normalization.state_width_known,
@@ -81,7 +83,7 @@ def read_interface(
             and tokenizer_source(settings.tokenizer, preprocessor.path.parent, named),
             "action_names": tuple(names) if len(names) == width else (),
             "untold": UNRECORDED_BY_JOINT_POLICIES[1:] if names else UNRECORDED_BY_JOINT_POLICIES,
-            "warnings": tuple(warnings),
+            "warnings": normalization.warnings + delta_mask_warnings(recorded, settings),
         },
     )
 
@@ -102,33 +104,30 @@ def read_flow_checkpoint(
         _refuse_foreign_steps(pipeline)
     padded = {"max_state_dim": flow.state_width, "max_action_dim": flow.action_width}
     robot = read_interface({**config, **padded}, processors, settings, default_tokenizer)
-    info = flow_info(flow, robot.scaling, resident_values, **robot.info_fields)
-    info = with_trained_cameras(info, config, processors.before)
+    info = flow_info(flow, resident_values, **robot.info_fields)
     tokenizer = processors.before.config("tokenizer_processor")
     max_tokens = positive_int(tokenizer, "max_length", config.get("tokenizer_max_length", 48))
     return FlowCheckpoint(info, tensors, flow, robot.scaling, max_tokens)
 
 
-def with_trained_cameras(
-    info: PolicyInfo, config: dict[str, Any], preprocessor: Pipeline
-) -> PolicyInfo:
-    """Add which cameras the data set had, and the size of their frames.
+def _trained_cameras(
+    cameras: dict[str, str], config: dict[str, Any], preprocessor: Pipeline
+) -> dict[str, Any]:
+    """Return which cameras the data set had and their frames' sizes, as `TrainingRecord` fields.
 
     A fine-tune inherits its base model's slots and their shapes. Only the statistics and the rename
     map come from its own data set. An inherited shape is a small square, or a renamed camera's.
     """
-    renames = preprocessor.config("rename_observations_processor").get("rename_map") or {}
-    known = set(renames)
+    known = set(preprocessor.renames)
     with suppress(CheckpointError):  # `stats` may stand in for a missing file
         known |= preprocessor.statistics().keys()
     sizes = {}
-    for key in set(info.cameras) - set(renames):
+    for key in cameras.keys() - preprocessor.renames.keys():
         shape = config["input_features"][key].get("shape") or ()
         sides = tuple(side for side in shape if side > 4)  # channels come first or last
         if len(sides) == 2 and (sides[0] != sides[1] or sides[0] > _LARGEST_INHERITED_SIDE):
             sizes[key] = sides
-    trained = tuple(key for key in info.cameras if key in known)
-    return with_training(info, cameras=trained, frame_sizes=sizes)
+    return {"cameras": tuple(key for key in cameras if key in known), "frame_sizes": sizes}
 
 
 def training_dataset(folder: Path) -> dict[str, str]:
@@ -166,8 +165,7 @@ def _refuse_foreign_steps(pipeline: Pipeline) -> None:
 
 def _cameras(config: dict[str, Any], preprocessor: Pipeline) -> dict[str, str]:
     """Map the image keys from before the rename map to the model's, in the model's order."""
-    renames = preprocessor.config("rename_observations_processor").get("rename_map") or {}
-    robot_names = {model: robot for robot, model in renames.items()}
+    robot_names = {model: robot for robot, model in preprocessor.renames.items()}
     cameras = {
         robot_names.get(key, key): key
         for key, spec in config["input_features"].items()

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file
 
 from vla_ros.checkpoints.files import read_json, read_statistics_json
 from vla_ros.checkpoints.normalization import Statistics, choose_entry
@@ -26,14 +25,13 @@ class Pipeline:
         self.path = path
         self.steps = read_json(path)["steps"] if steps is None else steps
         self._by_name = {step.get("registry_name") or step["class"]: step for step in self.steps}
-
-    @property
-    def names(self) -> list[str]:
+        self.names = list(self._by_name)
         """Each step's name in LeRobot's registry, or else its class path."""
-        return list(self._by_name)
+        self.renames = self.config("rename_observations_processor").get("rename_map") or {}
+        """Maps the data set's keys to the model's, where they differ."""
 
     def config(self, *names: str) -> dict[str, Any]:
-        """The configuration of the step with one of these names; empty without such a step."""
+        """Return the configuration of the step with one of these names; empty if there is none."""
         found = (self._by_name[name].get("config") for name in names if name in self._by_name)
         return next(found, None) or {}
 
@@ -57,18 +55,11 @@ class _OldPipeline(Pipeline):
         # A buffer's name has underscores for dots, so only the feature's name can lead to it.
         buffers = {name: BUFFERS[0] + name.replace(".", "_") for name in self._features}
         buffers[ACTION] = BUFFERS[2] + ACTION
-        with safe_open(self.path, "np") as file:
-            keys = [key.rpartition(".") for key in file.offset_keys()]
-            found = {
-                name: {
-                    last: file.get_tensor(f"{stem}.{last}")
-                    for stem, _, last in keys
-                    if stem == buffer
-                }
-                for name, buffer in buffers.items()
-            }
+        stored = _in_safetensors(self.path, BUFFERS)
         return {
-            name: Statistics(each, f"{name} in {self.path}") for name, each in found.items() if each
+            name: Statistics(stored[buffer].values, f"{name} in {self.path}")
+            for name, buffer in buffers.items()
+            if buffer in stored
         }
 
 
@@ -119,14 +110,16 @@ class StatisticsFile:
         )
 
 
-def _in_safetensors(path: Path) -> dict[str, Statistics]:
-    TensorFiles.in_file(path)  # says what is wrong with a missing or damaged file
+def _in_safetensors(path: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, Statistics]:
+    """Group the tensors FEATURE.STATISTIC by feature, if their names have one of the prefixes."""
+    # Our index says what is wrong with a missing or damaged file.
+    names = sorted(name for name in TensorFiles.in_file(path) if name.startswith(prefixes))
+    features: dict[str, dict[str, Any]] = {}
     try:
-        arrays = load_file(path)
+        with safe_open(path, "np") as file:
+            for name in names:
+                feature, _, statistic = name.rpartition(".")
+                features.setdefault(feature, {})[statistic] = file.get_tensor(name)
     except (SafetensorError, TypeError) as error:
         raise CheckpointError(f"Cannot read the statistics in {path}: {error}.") from None
-    features: dict[str, dict[str, Any]] = {}
-    for name, array in sorted(arrays.items()):
-        feature, _, statistic = name.rpartition(".")
-        features.setdefault(feature, {})[statistic] = array
     return {name: Statistics(values, f"{name} in {path}") for name, values in features.items()}
