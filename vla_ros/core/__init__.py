@@ -1,1 +1,1 @@
-"""Types, settings and errors that every layer shares."""
+"""Types and errors that every layer shares."""

@@ -60,13 +60,13 @@ class Stream:
         self._last: Chunk | None = None
 
     def number(self, chunk: Chunk) -> Chunk:
-        """The chunk with this stream's id, and the next sequence number."""
+        """Return the chunk with this stream's id, and the next sequence number."""
         sequence = self._last.sequence + 1 if self._last else 0
         self._last = replace(chunk, stream_id=self.id, sequence=sequence)
         return self._last
 
     def cancel(self, now: int, reason: str) -> list[Chunk]:
-        """A chunk without rows, which cancels the stream. An unused stream needs none."""
+        """Return a chunk without rows, which cancels the stream. An unused stream needs none."""
         if not (last := self._last):
             return []
         empty = replace(

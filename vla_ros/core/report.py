@@ -10,7 +10,7 @@ DRY_RUN = "This is a dry run, so nothing is sent to the robot."
 
 
 class Mode(enum.IntEnum):
-    """The numbers are those of the message."""
+    """The executor's mode. The numbers are those of the message."""
 
     DISABLED = 0
     WAITING = 1

@@ -15,7 +15,7 @@ class TrainingRecord:
     state: Vectors = field(default_factory=dict)
     """The state's `mean` and `std`, and perhaps `min` and `max`: [width], in the policy's units."""
     action: Vectors = field(default_factory=dict)
-    """Those statistics of the model's output, which is a delta where `delta_mask` is set."""
+    """The model's output has the same statistics. It is a delta where `delta_mask` is set."""
     cameras: tuple[str, ...] = ()
     """The keys of the cameras that got frames. A fine-tune may have left other slots empty."""
     frame_sizes: Vectors = field(default_factory=dict)

@@ -14,5 +14,5 @@ def to_seconds(nanoseconds: int) -> float:
 
 
 def message_ns(time: Any) -> int:
-    """The nanoseconds of a ROS Time or Duration message."""
+    """Return the nanoseconds of a ROS Time or Duration message."""
     return time.sec * 10**9 + time.nanosec

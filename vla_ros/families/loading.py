@@ -1,4 +1,4 @@
-"""From settings to a checkpoint, and from a checkpoint to the class that runs it."""
+"""Read the checkpoint that the settings name, and find the class that runs it."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""From text to token embeddings."""
+"""Turn a prompt's text into token embeddings."""
 
 import functools
 from collections.abc import Sequence

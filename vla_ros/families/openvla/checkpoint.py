@@ -41,7 +41,7 @@ class OpenVlaCheckpoint(Checkpoint):
 
     action: Normalizer
     pixel_means: Array
-    """[tower, channel], as is `pixel_stds`."""
+    """The means and `pixel_stds` that normalize an image are [tower, channel]."""
     pixel_stds: Array
     action_tokens: range
     depth: int
@@ -55,7 +55,7 @@ class OpenVlaCheckpoint(Checkpoint):
 
 
 def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> OpenVlaCheckpoint:
-    """The `Family.reader` of OpenVLA."""
+    """Read an OpenVLA checkpoint. This is its `Family.reader`."""
     _refuse_variants(folder, config)
     tensors = index_tensors(folder)
     origin, action = _read_action_range(folder, config, settings)
