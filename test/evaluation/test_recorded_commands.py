@@ -109,9 +109,9 @@ def test_the_output_of_another_package_is_recorded_and_scored(graph, cli, packs,
     wait_until(lambda: levels and levels[-1].data == 0.8, "the lamp to be lit")
 
     topics = recorded_topics(Robot.from_parameters(parameters), "vla_policy", "vla_executor")
-    client = SimpleNamespace(node=graph.node, wait=lambda done: wait_until(done, "the topics"))
+    spinner = SimpleNamespace(node=graph.node, wait=lambda done: wait_until(done, "the topics"))
     with ExitStack() as stack:
-        stack.enter_context(BagRecorder(client, topics).recording(bag := tmp_path / "run.mcap"))
+        stack.enter_context(BagRecorder(spinner, topics).recording(bag := tmp_path / "run.mcap"))
         frames = graph.listen(Image, sensors.topics["wrist"])
         wait_until(lambda: len(frames) > 15, "a second of frames")
         graph.node.executor.create_task(stack.pop_all().close)  # on the thread that writes

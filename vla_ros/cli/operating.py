@@ -9,9 +9,11 @@ from vla_ros.cli import options
 from vla_ros.core.errors import VlaError
 
 if TYPE_CHECKING:
-    from vla_ros.ros.clients.executor_client import ExecutorClient, Result
+    from vla_ros.rollouts.loop import Ending
+    from vla_ros.ros.clients.executor_client import ExecutorClient
 
 _UNFINISHED = 3
+_JSON_KEYS = ("outcome", "reason", "elapsed_s", "succeeded", "dry_run")
 
 
 def add_connection(parser: argparse.ArgumentParser) -> None:
@@ -57,15 +59,15 @@ def set_enabled(arguments: argparse.Namespace, enabled: bool) -> int:
     return 0
 
 
-def run_goal(arguments: argparse.Namespace, send: "Callable[[ExecutorClient], Result]") -> int:
+def run_goal(arguments: argparse.Namespace, send: "Callable[[ExecutorClient], Ending]") -> int:
     """Send one goal, print its result, and return the exit status."""
     with connect(arguments) as client:
         result = send(client)
     if arguments.json:
-        options.print_json(result._asdict())
+        options.print_json({key: getattr(result, key) for key in _JSON_KEYS})
     else:
         print(f"{result.outcome} after {result.elapsed_s:.1f} s. {result.reason}")
-    if client.interrupted():
+    if result.interrupted:
         raise KeyboardInterrupt
     if not result.succeeded and result.outcome not in ("timeout", "dry_run"):
         raise VlaError(result.reason)

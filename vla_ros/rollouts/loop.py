@@ -20,10 +20,12 @@ class Ending(NamedTuple):
     outcome: str
     reason: str
     elapsed_s: float
-    played: bool
-    """Whether any chunk of the policy was played."""
+    succeeded: bool = False
+    """Whether the goal got what it asked for. This is no verdict on the task."""
     dry_run: bool = False
     """Whether any of the motion was only pretended."""
+    played: bool = False
+    """Whether any chunk of the policy was played."""
     interrupted: bool = False
     """Whether the user asked this program to stop."""
 
@@ -56,18 +58,14 @@ class Judge(Protocol):
         """Return None until there is a verdict. One that comes during the task ends the task."""
 
 
-class Recorder(Protocol):
-    def __call__(self, trial: Trial, /) -> AbstractContextManager[object]:
-        """Record the trial for the length of a `with` block."""
-
-
 @dataclass(frozen=True)
 class TrialLoop:
     """Runs trials into `log`, and reports its progress through `say`."""
 
     robot: TrialRobot
     judge: Judge
-    record: Recorder
+    record: Callable[[Trial], AbstractContextManager[object]]
+    """Records a trial for the length of a `with` block."""
     log: TrialLog
     say: Callable[[str], None] = lambda text: None
 

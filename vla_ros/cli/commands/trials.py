@@ -78,14 +78,14 @@ def run(arguments: argparse.Namespace) -> int:
             try:
                 (options.print_json if arguments.json else _print_rates)(summarize(log.trials))
             except OSError:
-                if not client.interrupted():  # or else its terminal has been closed
+                if not client.spinner.interrupted():  # or else its terminal has been closed
                     raise
 
         judge: Judge
         if arguments.verdict_topic:
-            judge = TopicJudge(client.node, arguments.verdict_topic)
+            judge = TopicJudge(client.spinner.node, arguments.verdict_topic)
         else:
-            judge = stack.enter_context(closing(KeyboardJudge(client.wait)))
+            judge = stack.enter_context(closing(KeyboardJudge(client.spinner.wait)))
         robot = RosTrialRobot(
             client,
             executor.policy_node,
@@ -93,7 +93,8 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.duration,
             until_settled=arguments.until_settled,
         )
-        recorder, say = BagRecorder(client, topics), functools.partial(print, file=sys.stderr)
+        recorder = BagRecorder(client.spinner, topics)
+        say = functools.partial(print, file=sys.stderr)
         loop = TrialLoop(robot, judge, lambda trial: recorder.recording(out / trial.bag), log, say)
         loop.complete(checkpoints, tasks, arguments.count)
     return 0

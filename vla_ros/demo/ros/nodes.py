@@ -3,21 +3,20 @@
 import math
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 from vla_ros.core.errors import VlaError
 from vla_ros.ipc.bootstrap import die_with_parent
+from vla_ros.ros.clients.spinner import Spinner
 
 START_TIMEOUT = 120.0  # seconds
 
 
-class DemoNodes:
+class DemoNodes(Spinner):
     """Runs `vla-ros` commands in the robot's namespace, and stops them on exit."""
 
     def __init__(
@@ -33,9 +32,7 @@ class DemoNodes:
             *(word for override in overrides for word in ("-p", override)),
             *("--ros-args", "-r", f"__ns:={robot.get_namespace()}", "--log-level", "warn"),
         ]
-        self._robot, self._interrupted = robot, interrupted
-        self._executor = SingleThreadedExecutor()
-        self._executor.add_node(robot)
+        super().__init__(robot, interrupted)
         self._failure = ""
         self.policy_active = False
         robot.create_subscription(DiagnosticArray, "/diagnostics", self._note_state, 10)
@@ -57,13 +54,13 @@ class DemoNodes:
             process.terminate()
         for process in self._processes.values():
             process.wait()
-        self._executor.shutdown()
-        self._robot.destroy_node()
+        self.close()
+        self.node.destroy_node()
 
     def spin(self) -> None:
         """Spin the robot once. Raises if a node has failed."""
-        self._executor.spin_once(timeout_sec=0.1)
-        if self._interrupted():
+        super().spin()
+        if self.interrupted():  # first, since Ctrl-C also ends the nodes
             raise KeyboardInterrupt
         if self._failure:
             raise VlaError(self._failure)
@@ -73,11 +70,7 @@ class DemoNodes:
 
     def spin_until(self, done: Callable[[], object], what: str, seconds: float = math.inf) -> None:
         """Spin the robot until `done()`. Raises if a node fails, or after `seconds`."""
-        deadline = time.monotonic() + seconds
-        while not done():
-            self.spin()
-            if time.monotonic() > deadline:
-                raise VlaError(f"Waited {seconds:g} s for {what}. The nodes' log is above.")
+        self.wait(done, seconds, f"Waited {seconds:g} s for {what}. The nodes' log is above.")
 
     def _note_state(self, message: DiagnosticArray) -> None:
         for status in message.status:

@@ -40,8 +40,8 @@ class ReachingDemo:
     ) -> Iterator[Episode]:
         """Yield each finished episode. Each has a new layout and a different target colour."""
         robot, colour = self._robot, None
-        client = ExecutorClient(robot, "vla_executor", self._nodes.spin)
-        recorder = BagRecorder(client, topics)
+        client = ExecutorClient(self._nodes, "vla_executor")
+        recorder = BagRecorder(self._nodes, topics)
 
         @contextmanager
         def record(trial: Trial) -> Iterator[None]:
@@ -80,7 +80,7 @@ class ReachingDemo:
             if disc := visit.settles(robot.disc_under_tip(now), now):
                 on_arrival(disc)
 
-        self._nodes.spin_until(attend, "Ctrl-C")
+        self._nodes.wait(attend)
 
     def _on_chunk(self, message: ActionChunk) -> None:
         self._referee.episode.note_chunk(read_chunk(message), self._robot.now())

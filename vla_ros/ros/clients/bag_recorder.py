@@ -14,7 +14,7 @@ from rclpy.serialization import serialize_message
 from vla_ros.core.errors import listing
 from vla_ros.recordings.mcap_writer import McapWriter
 from vla_ros.recordings.message_types import typestore
-from vla_ros.ros.clients.executor_client import ExecutorClient
+from vla_ros.ros.clients.spinner import Spinner
 from vla_ros.ros.messages import message_class, type_name
 
 _DEPTH = 100
@@ -26,13 +26,13 @@ logger = logging.getLogger(__name__)
 class BagRecorder:
     """Keeps its subscriptions from one bag to the next, so that none begins with a gap."""
 
-    def __init__(self, client: ExecutorClient, topics: Iterable[str]) -> None:
+    def __init__(self, spinner: Spinner, topics: Iterable[str]) -> None:
         """Wait a moment for the topics' publishers, and warn of those that do not appear."""
-        self._node, self._types = client.node, typestore().types
+        self._node, self._types = spinner.node, typestore().types
         self._unfound = dict.fromkeys(topics)
         self._writer: McapWriter | None = None
         deadline = time.monotonic() + _DISCOVERY_TIMEOUT
-        client.wait(lambda: self._subscribe() or time.monotonic() > deadline)
+        spinner.wait(lambda: self._subscribe() or time.monotonic() > deadline)
         if self._unfound:
             logger.warning(f"Nothing to record on {listing(self._unfound)} so far.")
             self._node.create_timer(0.5, self._subscribe)

@@ -1,52 +1,35 @@
 """A blocking client of the executor's services and actions, for the commands and the demo."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import closing, contextmanager, suppress
+from typing import Any
 
 from action_msgs.msg import GoalStatus
 from lifecycle_msgs.srv import GetState
 from rclpy.action import ActionClient
-from rclpy.executors import SingleThreadedExecutor
-from rclpy.node import Node
 from std_srvs.srv import SetBool, Trigger
 
 from vla_ros.action import GoToPose, RunTask
 from vla_ros.core.errors import VlaError
 from vla_ros.core.report import Mode
 from vla_ros.core.units import message_ns, to_ns, to_seconds
+from vla_ros.rollouts.loop import Ending
+from vla_ros.ros.clients.spinner import Spinner, spinning_node
 from vla_ros.ros.messages import duration_message
-from vla_ros.ros.process import plain_node
 
-_ASK_AGAIN = 1.0  # s
 _SILENCE = 10.0  # s without an answer or feedback, after which the executor is taken to be gone
 
 
-class Result(NamedTuple):
-    """The end of a goal. See action/RunTask.action and GoToPose.action."""
-
-    outcome: str
-    reason: str
-    elapsed_s: float
-    succeeded: bool
-    dry_run: bool
-    """Whether any part of the goal was a dry run."""
-
-
 class ExecutorClient:
-    """`spin` must process the node's callbacks for a moment, and may raise to end a wait."""
+    """Each call returns once the executor has answered, or its goal has ended."""
 
-    def __init__(
-        self,
-        node: Node,
-        executor: str,
-        spin: Callable[[], None],
-        interrupted: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self.node, self.spin, self.interrupted = node, spin, interrupted
-        self._name = name = executor.rstrip("/")
+    def __init__(self, spinner: Spinner, executor: str) -> None:
+        self.spinner, node, name = spinner, spinner.node, executor.rstrip("/")
+        try:
+            self._name = node.resolve_service_name(name)
+        except Exception:  # rclpy's kinds differ between distributions
+            raise VlaError(f"'{executor}' is not a node's name. Correct --executor.") from None
         self._run_task = ActionClient(node, RunTask, f"{name}/run_task")
         self._go_to_pose = ActionClient(node, GoToPose, f"{name}/go_to_pose")
         self._enable = node.create_client(Trigger, f"{name}/enable_paused")
@@ -59,38 +42,12 @@ class ExecutorClient:
 
     def connect(self, timeout: float) -> None:
         """Wait until the executor answers. DDS drops a reply to a client that it has not found."""
-        name = self.node.resolve_service_name(self._name)
-        failure = f"{name} does not answer. Check that it runs, its namespace, and ROS_DOMAIN_ID."
-        self.ask(self._get_state, GetState.Request(), timeout, failure)
+        failure = (
+            f"{self._name} does not answer. Check that it runs, its namespace, and ROS_DOMAIN_ID."
+        )
+        self.spinner.ask(self._get_state, GetState.Request(), timeout, failure)
         actions = (self._run_task, self._go_to_pose)
-        self.wait(lambda: all(each.server_is_ready() for each in actions), timeout, failure)
-
-    def wait(
-        self, done: Callable[[], object], timeout: float = math.inf, failure: str = ""
-    ) -> None:
-        """Spin until `done()`. Raises VlaError(failure) after `timeout` s, or KeyboardInterrupt."""
-        deadline = time.monotonic() + timeout
-        while not done():
-            if self.interrupted():
-                raise KeyboardInterrupt
-            if time.monotonic() > deadline:
-                raise VlaError(failure)
-            self.spin()
-
-    def ask(self, client: Any, request: Any, timeout: float, failure: str) -> Any:
-        """Call a service until it answers. The request must be safe to repeat."""
-        futures: list[Any] = []
-        due = 0.0
-
-        def is_answered() -> bool:
-            nonlocal due
-            if time.monotonic() >= due and client.service_is_ready():
-                futures.append(client.call_async(request))
-                due = time.monotonic() + _ASK_AGAIN
-            return any(future.done() for future in futures)
-
-        self.wait(is_answered, timeout, failure)
-        return next(future for future in futures if future.done()).result()
+        self.spinner.wait(lambda: all(each.server_is_ready() for each in actions), timeout, failure)
 
     def set_enabled(self, enabled: bool) -> tuple[bool, str]:
         """Return whether it worked, and the executor's answer. Enabling starts no task."""
@@ -107,13 +64,13 @@ class ExecutorClient:
         *,
         until_settled: bool,
         is_finished: Callable[[], object] = lambda: False,
-    ) -> Result:
+    ) -> Ending:
         """`is_finished` is a judge that may end the task early."""
         duration = duration_message(min(to_ns(seconds), to_ns(2**31 - 1)))
         goal = RunTask.Goal(task=task, max_duration=duration, until_settled=until_settled)
         return self._run_goal(self._run_task, goal, is_finished)
 
-    def go_to(self, name: str) -> Result:
+    def go_to(self, name: str) -> Ending:
         return self._run_goal(self._go_to_pose, GoToPose.Goal(name=name), lambda: False)
 
     def close(self) -> None:
@@ -122,16 +79,16 @@ class ExecutorClient:
 
     def _run_goal(
         self, client: ActionClient, goal: Any, is_finished: Callable[[], object]
-    ) -> Result:
+    ) -> Ending:
         """An interruption cancels the goal, and its result still comes once the arm is at rest."""
-        self.has_played = False
+        self.has_played, interrupted = False, self.spinner.interrupted
         handle = self._answer_of(client.send_goal_async(goal, self._on_feedback))
         result = handle.get_result_async()
         try:
-            self._spin_until(lambda: result.done() or self.interrupted() or is_finished())
-            if not result.done() and not self.interrupted():
+            self._spin_until(lambda: result.done() or interrupted() or is_finished())
+            if not result.done() and not interrupted():
                 self._finish.call_async(Trigger.Request())
-                self._spin_until(lambda: result.done() or self.interrupted())
+                self._spin_until(lambda: result.done() or interrupted())
         finally:  # also after an error of ours, which must not leave the arm moving
             if not result.done():
                 self._cancel(handle, result)
@@ -141,7 +98,9 @@ class ExecutorClient:
         given, succeeded = answer.result, answer.status == GoalStatus.STATUS_SUCCEEDED
         dry_run = any((each.key, each.value) == ("dry_run", "true") for each in given.extras)
         elapsed = to_seconds(message_ns(given.elapsed))
-        return Result(given.outcome, given.reason, elapsed, succeeded, dry_run)
+        return Ending(
+            given.outcome, given.reason, elapsed, succeeded, dry_run, self.has_played, interrupted()
+        )
 
     def _cancel(self, handle: Any, result: Any) -> None:
         """Wait only so long for the result, since an arm in a paused simulator never stops."""
@@ -149,7 +108,7 @@ class ExecutorClient:
         deadline = time.monotonic() + _SILENCE
         while not result.done() and time.monotonic() < deadline:
             with suppress(VlaError, OSError):  # the first error is the one to report
-                self.spin()
+                self.spinner.spin()
 
     def _answer_of(self, future: Any) -> Any:
         self._spin_until(future.done)
@@ -160,7 +119,7 @@ class ExecutorClient:
         while not done():
             if time.monotonic() - self._heard_at > _SILENCE:
                 raise VlaError(f"{self._name} has stopped answering. See its log.")
-            self.spin()
+            self.spinner.spin()
 
     def _on_feedback(self, message: Any) -> None:
         self._heard_at = time.monotonic()
@@ -172,17 +131,9 @@ def connected_client(
     name: str, executor: str, timeout: float, ros_args: Sequence[str]
 ) -> Iterator[ExecutorClient]:
     """Start a node called `name`, and connect it to the executor within `timeout` seconds."""
-    with plain_node(name, ros_args) as (node, interrupted):
-        spinner = SingleThreadedExecutor()
-        spinner.add_node(node)
-        try:
-            node.resolve_service_name(executor.rstrip("/"))
-        except Exception:  # rclpy's kinds differ between distributions
-            raise VlaError(f"'{executor}' is not a node's name. Correct --executor.") from None
-        client = ExecutorClient(node, executor, lambda: spinner.spin_once(0.05), interrupted)
-        try:
-            client.connect(timeout)
-            yield client
-        finally:
-            client.close()
-            spinner.shutdown()
+    with (
+        spinning_node(name, ros_args) as spinner,
+        closing(ExecutorClient(spinner, executor)) as client,
+    ):
+        client.connect(timeout)
+        yield client

@@ -3,13 +3,11 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from rclpy.exceptions import NameValidationException
-from rclpy.executors import SingleThreadedExecutor
-from rclpy.node import Node
 from rclpy.validate_full_topic_name import validate_full_topic_name
 from std_msgs.msg import String
 
@@ -17,27 +15,25 @@ from vla_ros.core.errors import SettingsError
 from vla_ros.executor.feedback import ControllerStatus
 from vla_ros.recordings.storage.base import BagTopic
 from vla_ros.recordings.stream import Arrival, resolve_topic
+from vla_ros.robot.codecs.array import FLOAT_ARRAY
+from vla_ros.robot.codecs.trajectory import JOINT_TRAJECTORY
+from vla_ros.ros.clients.spinner import Spinner, spinning_node
 from vla_ros.ros.executor.controller_probe import ControllerProbe
 from vla_ros.ros.executor.controllers import controller_node, endpoints
 from vla_ros.ros.messages import message_class
-from vla_ros.ros.process import plain_node
 from vla_ros.ros.subscription import FollowingSubscription
 
 # Times in seconds. DDS does not signal the end of discovery, so it counts as done when no topic has
 # appeared for longer than Fast DDS's 3 s announcement period, or three periods in an empty graph.
 _QUIET, _QUIET_WHEN_EMPTY, _LONGEST_DISCOVERY = 3.5, 10.0, 20.0
-_TICK = 0.05
 _FEEDBACK = "/_action/feedback"
-_TRAJECTORY, _ARRAY = "trajectory_msgs/msg/JointTrajectory", "std_msgs/msg/Float64MultiArray"
 
 
 class LiveGraph:
     """A `MessageStream` that waits for discovery, and then yields messages for `seconds`."""
 
-    def __init__(self, node: Node, seconds: float, interrupted: Callable[[], bool]) -> None:
-        self._node, self._seconds, self._interrupted = node, seconds, interrupted
-        self._executor = SingleThreadedExecutor()
-        self._executor.add_node(node)
+    def __init__(self, spinner: Spinner, seconds: float) -> None:
+        self._spinner, self._node, self._seconds = spinner, spinner.node, seconds
         self.topics: dict[str, BagTopic] = {}
         self.warnings: list[str] = []
         began = time.monotonic()
@@ -76,8 +72,10 @@ class LiveGraph:
         found = {}
         for topic, _ in self._node.get_topic_names_and_types():
             types, _ = endpoints(self._node, topic)
-            if _TRAJECTORY in types or (_ARRAY in types and topic.endswith("/commands")):
-                found[topic] = _TRAJECTORY if _TRAJECTORY in types else _ARRAY
+            if JOINT_TRAJECTORY in types:
+                found[topic] = JOINT_TRAJECTORY
+            elif FLOAT_ARRAY in types and topic.endswith("/commands"):
+                found[topic] = FLOAT_ARRAY
             elif action := self._gripper_action(topic):
                 found[topic.removesuffix(_FEEDBACK)] = action
         return found
@@ -108,9 +106,6 @@ class LiveGraph:
                     break
         return statuses
 
-    def close(self) -> None:
-        self._executor.shutdown()
-
     def _gripper_action(self, feedback_topic: str) -> str:
         """Return the type of the gripper action whose server publishes this topic, if one does."""
         published = self.topics.get(feedback_topic)
@@ -118,9 +113,9 @@ class LiveGraph:
         return action if action.endswith("GripperCommand") else ""
 
     def _spin(self) -> None:
-        if self._interrupted():
+        if self._spinner.interrupted():
             raise KeyboardInterrupt
-        self._executor.spin_once(timeout_sec=_TICK)
+        self._spinner.spin()
 
     def _published(self) -> dict[str, BagTopic]:
         """List topics with their publishers' type, since a subscriber may have guessed another."""
@@ -142,7 +137,5 @@ def _valid_name(name: str) -> str:
 
 @contextmanager
 def live_graph(seconds: float, ros_args: Sequence[str]) -> Iterator[LiveGraph]:
-    with plain_node("vla_listener", ros_args, enable_rosout=False) as (node, interrupted):
-        graph = LiveGraph(node, seconds, interrupted)
-        yield graph
-        graph.close()
+    with spinning_node("vla_listener", ros_args, enable_rosout=False) as spinner:
+        yield LiveGraph(spinner, seconds)

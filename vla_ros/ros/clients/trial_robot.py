@@ -12,7 +12,7 @@ from std_msgs.msg import Bool, String
 
 from vla_ros.core.errors import VlaError
 from vla_ros.rollouts.loop import Ending
-from vla_ros.ros.clients.executor_client import ExecutorClient, Result
+from vla_ros.ros.clients.executor_client import ExecutorClient
 from vla_ros.ros.subscription import FollowingSubscription
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -54,9 +54,9 @@ class RosTrialRobot:
         *,
         until_settled: bool = False,
     ) -> None:
-        self._client, self._home = client, home
+        self._client, self._spinner, self._home = client, client.spinner, home
         self._duration, self._until_settled = duration, until_settled
-        node = client.node
+        node = client.spinner.node
         self._name = name = node.resolve_service_name(policy_node.rstrip("/"))
         self._no_answer = f"{name} does not answer. Start it, and wait until it has loaded."
         self._set = node.create_client(SetParameters, f"{name}/set_parameters")
@@ -64,19 +64,18 @@ class RosTrialRobot:
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
 
     def go_home(self) -> Ending:
-        return self._ending(self._client.go_to(self._home))
+        return self._client.go_to(self._home)
 
     def run_task(self, task: str, is_judged: Callable[[], bool]) -> Ending:
-        result = self._client.run_task(
+        return self._client.run_task(
             task,
             self._duration,
             until_settled=self._until_settled,
             is_finished=lambda: self._client.has_played and is_judged(),
         )
-        return self._ending(result)
 
     def wait(self, done: Callable[[], object]) -> None:
-        self._client.wait(done)
+        self._spinner.wait(done)
 
     def checkpoint(self) -> str:
         return self._newest_status()["checkpoint"]
@@ -84,7 +83,7 @@ class RosTrialRobot:
     def load(self, checkpoint: str) -> None:
         parameters = [Parameter("checkpoint", value=checkpoint).to_parameter_msg()]
         request = SetParameters.Request(parameters=parameters)
-        (result,) = self._client.ask(self._set, request, _ANSWER_TIMEOUT, self._no_answer).results
+        (result,) = self._spinner.ask(self._set, request, _ANSWER_TIMEOUT, self._no_answer).results
         if not result.successful:
             raise VlaError(f"{checkpoint} was refused. {result.reason}")
         idle = 0
@@ -95,18 +94,8 @@ class RosTrialRobot:
             idle = 0 if values["switching"] == "true" else idle + 1
         raise VlaError(f"{checkpoint} did not load. {self._status.message}")
 
-    def _ending(self, result: Result) -> Ending:
-        return Ending(
-            result.outcome,
-            result.reason,
-            result.elapsed_s,
-            played=self._client.has_played,
-            dry_run=result.dry_run,
-            interrupted=self._client.interrupted(),
-        )
-
     def _newest_status(self) -> dict[str, str]:
-        self._client.wait(lambda: self._status, _ANSWER_TIMEOUT, self._no_answer)
+        self._spinner.wait(lambda: self._status, _ANSWER_TIMEOUT, self._no_answer)
         values = {each.key: each.value for each in self._status.values}
         if values.get("state") != "active":
             raise VlaError(f"{self._name} is not active. {self._status.message}")
