@@ -60,7 +60,7 @@ def _run(words: list[str]) -> int:
     if words[split:] and not hasattr(arguments, "ros_args"):
         parser.error(f"{arguments.command} is not a node, so it takes no --ros-args")
     arguments.ros_args = words[split:]
-    return arguments.run(arguments)
+    return arguments.run(arguments) or 0
 
 
 def make_parser() -> argparse.ArgumentParser:

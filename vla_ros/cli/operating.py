@@ -50,13 +50,12 @@ def connect(arguments: argparse.Namespace) -> "AbstractContextManager[ExecutorCl
     return connected_client(name, arguments.executor, arguments.timeout, arguments.ros_args)
 
 
-def set_enabled(arguments: argparse.Namespace, enabled: bool) -> int:
+def set_enabled(arguments: argparse.Namespace, enabled: bool) -> None:
     with connect(arguments) as client:
         has_worked, message = client.set_enabled(enabled)
     if not has_worked:
         raise VlaError(message)
     print(message)
-    return 0
 
 
 def run_goal(arguments: argparse.Namespace, send: "Callable[[ExecutorClient], Ending]") -> int:

@@ -60,10 +60,6 @@ def settings_from(arguments: argparse.Namespace) -> PolicyNodeSettings:
     return read_settings(arguments.params_file, [*arguments.param, *checkpoint])
 
 
-def print_json(report: object) -> None:
-    print(json.dumps(report, indent=2))
-
-
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
@@ -71,6 +67,11 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_ros_args(parser: argparse.ArgumentParser) -> None:
     """List --ros-args in the help. `main` passes everything after it to ROS unparsed."""
     parser.add_argument("--ros-args", nargs="*", metavar="ARG", help="standard ROS 2 arguments")
+
+
+def add_node_arguments(parser: argparse.ArgumentParser) -> None:
+    add_parameters(parser)
+    add_ros_args(parser)
 
 
 def node_arguments(arguments: argparse.Namespace) -> list[str]:
@@ -81,7 +82,7 @@ def node_arguments(arguments: argparse.Namespace) -> list[str]:
 
 
 def above_zero(kind: type[Number]) -> Callable[[str], Number]:
-    """An argparse type for a positive, finite number."""
+    """Return an argparse type for a positive, finite number."""
 
     def number(text: str) -> Number:
         if not 0 < (value := kind(text)) < math.inf:
@@ -124,6 +125,10 @@ def add_episodes(parser: argparse.ArgumentParser, default: str) -> None:
 def signals_as_interrupt() -> AbstractContextManager[None]:
     """Raise KeyboardInterrupt on each stop signal, so that a closed terminal also cleans up."""
     return handling_stop_signals(signal.default_int_handler)
+
+
+def print_json(report: object) -> None:
+    print(json.dumps(report, indent=2))
 
 
 def print_table(rows: Iterable[tuple[str, object]]) -> None:

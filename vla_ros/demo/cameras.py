@@ -17,7 +17,7 @@ _FRACTION_BITS = 4
 
 
 def render(layout: Layout, joints: Array) -> dict[str, Array]:
-    """RGB uint8 [SIZE, SIZE, 3] by camera. The wrist camera follows the tip and the forearm."""
+    """Return each camera's RGB uint8 [SIZE, SIZE, 3]. The wrist camera follows the forearm."""
     points = arm_points(joints)
     return {
         "overhead": _view(layout, points, np.array([0.0, 0.33]), 0.8, 0.0),

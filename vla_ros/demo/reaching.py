@@ -7,7 +7,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from vla_ros.core.user_files import user_path
 from vla_ros.demo import reach
 from vla_ros.demo.film import Film
 from vla_ros.demo.referee import summarize
-from vla_ros.demo.ros.reaching import ReachingDemo, reaching_demo
+from vla_ros.demo.ros.reaching import reaching_demo
 from vla_ros.robot.robot import Robot
 from vla_ros.rollouts.topics import recorded_topics
 from vla_ros.settings.parameter_file import read_parameters, read_settings
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace, domain: str, say: Callable[[str], None]) 
     bag, gif = parameters.with_suffix(".mcap"), parameters.with_suffix(".gif")
     say(_INTRODUCTION.format(domain=domain))
     episodes, film = [], Film()
-    with _start(arguments, parameters) as demo:
+    with reaching_demo(parameters, arguments) as demo:
         for episode in demo.run_episodes(arguments.episodes, topics, bag, film):
             episodes.append(episode)
             outcome = f"on {episode.reached} in {episode.seconds:.1f} s" if episode.reached else ""
@@ -67,7 +67,7 @@ def serve(arguments: argparse.Namespace, domain: str) -> None:
             lines.put(line.decode(errors="replace"))
 
     threading.Thread(target=read_lines, daemon=True).start()
-    with suppress(KeyboardInterrupt), _start(arguments, parameters) as demo:
+    with suppress(KeyboardInterrupt), reaching_demo(parameters, arguments) as demo:
         print(_SERVING.format(domain=domain, namespace=reach.NAMESPACE), flush=True)
         demo.serve(lines, lambda disc: print(f"The tip rests on the {disc} disc.", flush=True))
 
@@ -81,12 +81,6 @@ def _write_parameters(arguments: argparse.Namespace) -> Path:
     except OSError as error:
         raise SettingsError(f"Cannot write {path}: {error.strerror}. Choose --out.") from None
     return path
-
-
-def _start(arguments: argparse.Namespace, file: Path) -> AbstractContextManager[ReachingDemo]:
-    return reaching_demo(
-        file, arguments.param, arguments.seed, swap_red_and_blue=arguments.swap_red_blue
-    )
 
 
 def _summary_text(report: dict[str, Any]) -> str:

@@ -10,7 +10,6 @@ from vla_ros.core.chunk import Chunk
 from vla_ros.core.observation import Array
 from vla_ros.core.units import to_seconds
 from vla_ros.demo.table import COLOURS
-from vla_ros.rollouts.rates import success_rate
 
 DWELL = 0.5  # seconds on a disc that count as having chosen it
 TIME_LIMIT = 8.0
@@ -87,7 +86,7 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
 
     return {
         "episodes": len(episodes),
-        "success_rate": success_rate([each.success for each in episodes])["success_rate"],
+        "success_rate": sum(each.success for each in episodes) / len(episodes),
         "time_to_finish_s": spread([each.seconds or 0 for each in episodes if each.success]),
         "latency_ms": spread([1e3 * value for each in episodes for value in each.latencies]),
         "seam_rad": spread([max(each.seams) for each in episodes if each.seams]),

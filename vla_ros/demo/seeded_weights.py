@@ -1,14 +1,10 @@
 """Turn a weightless checkpoint folder into a loadable one.
 
-    python -m vla_ros.demo.seeded_weights TEMPLATE OUT [--seed N]
-
-TEMPLATE is copied to OUT. Each ``NAME.safetensors.manifest.json`` in it becomes
-``NAME.safetensors``. A manifest maps a tensor's name to ``[shape, dtype, mean, std]``;
-a fifth item names another tensor whose values this one repeats (tied weights).
-Values depend only on the name and the seed, and are the same on every platform.
+Each `NAME.safetensors.manifest.json` in it becomes `NAME.safetensors`. A manifest maps a tensor's
+name to `[shape, dtype, mean, std]`; a fifth item names another tensor whose values this one repeats
+(tied weights). Values depend only on the name and the seed, and are the same on every platform.
 """
 
-import argparse
 import json
 import math
 import shutil
@@ -74,12 +70,3 @@ def materialize(template: Path, out: Path, seed: int | None = 0) -> None:
             write_safetensors(json.loads(source.read_text()), weights, seed)
         else:
             shutil.copyfile(source, target)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("template", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    materialize(args.template, args.out, args.seed)

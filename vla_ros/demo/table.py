@@ -1,6 +1,6 @@
 """The demo's world: a two-link arm that moves in the plane over four coloured discs.
 
-Metres and radians. The shoulder is at the origin, and the arm points along x at zero.
+Values are in metres and radians. The shoulder is at the origin, and the arm points along x at zero.
 """
 
 import math
@@ -26,14 +26,14 @@ _SPACING = 0.14
 
 
 def arm_points(joints: Array) -> Array:
-    """Forward kinematics: x and y of the shoulder, elbow and tip, [3, 2]."""
+    """Return x and y of the shoulder, elbow and tip, [3, 2]."""
     angles = np.cumsum(joints)
     links = np.stack([np.cos(angles), np.sin(angles)], axis=1) * np.array(LINKS)[:, None]
     return np.vstack([np.zeros(2), np.cumsum(links, axis=0)])
 
 
 def joints_reaching(point: Array) -> Array:
-    """Inverse kinematics: the joint angles [2] that put the tip at `point`."""
+    """Return the joint angles [2] that put the tip at `point`."""
     upper, lower = LINKS
     elbow = math.acos((point @ point - upper**2 - lower**2) / (2 * upper * lower))
     bend = math.atan2(lower * math.sin(elbow), upper + lower * math.cos(elbow))

@@ -26,7 +26,7 @@ class TrajectoryController:
         self.rejections: list[str] = []
         self.is_active, self.speed_scaling = True, 1.0
         self.tolerance = math.inf
-        """`constraints.JOINT.trajectory`, for every joint."""
+        """Every joint has this as its `constraints.JOINT.trajectory`."""
         self._hold(np.array(positions, float))
         self._anchor = (0, 0)
         """A ROS time, and the time in the trajectory at that moment."""
@@ -74,12 +74,12 @@ class TrajectoryController:
         self._times, self._points, self._anchor = times, points, (now, now)
 
     def sample(self, now: int) -> tuple[Array, Array, Array]:
-        """The reference's position, velocity and acceleration, before speed scaling."""
+        """Return the reference's position, velocity and acceleration, before speed scaling."""
         position, velocity, acceleration = self._evaluate(self._trajectory_time(now))
         return position, velocity, acceleration
 
     def state(self, now: int, steady: float) -> ControllerReference | None:
-        """What `~/controller_state` carries. It is silent while the controller is inactive."""
+        """Return what `~/controller_state` carries, which is nothing while it is inactive."""
         if not self.is_active:
             return None
         positions, velocities = (

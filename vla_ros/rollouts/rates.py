@@ -27,15 +27,15 @@ def summarize(trials: Sequence[Trial]) -> dict[str, Any]:
     checkpoints = [
         {
             "checkpoint": checkpoint,
-            **success_rate([verdict for each in tasks.values() for verdict in each]),
-            "tasks": [{"task": task, **success_rate(each)} for task, each in tasks.items()],
+            **_success_rate([verdict for each in tasks.values() for verdict in each]),
+            "tasks": [{"task": task, **_success_rate(each)} for task, each in tasks.items()],
         }
         for checkpoint, tasks in verdicts.items()
     ]
     return {"checkpoints": checkpoints, "unjudged": sum(t.success is None for t in trials)}
 
 
-def success_rate(verdicts: Sequence[bool]) -> dict[str, Any]:
+def _success_rate(verdicts: Sequence[bool]) -> dict[str, Any]:
     successes, trials = sum(verdicts), len(verdicts)
     return {
         "trials": trials,

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     settings = options.settings_from(arguments)
     report = measure(
         settings.policy,
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     if arguments.json:
         options.print_json(report)
-        return 0
+        return
     devices = " + ".join(filter(None, (report["device"], report["cosmos_device"])))
     peak = report["peak_bytes"]
     options.print_table(
@@ -45,4 +45,3 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"\n{f'ms, {arguments.runs} runs':<16}{'median':>10}{'min':>10}{'max':>10}")
     for stage, summary in report["stages"].items():
         print(f"{stage:<16}" + "".join(f"{1000 * seconds:10.1f}" for seconds in summary.values()))
-    return 0

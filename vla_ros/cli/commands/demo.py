@@ -46,24 +46,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_ros_args(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     _refuse_unused_options(arguments)
     from vla_ros.demo.ros import robot, switching
 
     if arguments.robot_only:
         robot.run_robot_alone(arguments.seed, arguments.ros_args)
-        return 0
+        return
     from vla_ros.demo import reaching  # It records, which needs more than ROS has.
 
     domain = _enter_own_domain()
     if arguments.serve:
         reaching.serve(arguments, domain)
-        return 0
+        return
     say = (lambda text: None) if arguments.json else lambda text: print(text, flush=True)
     report = (switching if arguments.switching else reaching).run(arguments, domain, say)
     if arguments.json:
         options.print_json(report)
-    return 0
 
 
 def _refuse_unused_options(arguments: argparse.Namespace) -> None:

@@ -6,10 +6,8 @@ from vla_ros.cli import operating
 
 EXAMPLE = "--ros-args -r __ns:=/left_arm"
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    operating.add_connection(parser)
+add_arguments = operating.add_connection
 
 
-def run(arguments: argparse.Namespace) -> int:
-    return operating.set_enabled(arguments, True)
+def run(arguments: argparse.Namespace) -> None:
+    operating.set_enabled(arguments, True)

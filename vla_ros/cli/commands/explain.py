@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_parameters(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     from vla_ros.evaluation.explain.page import render_explanation
     from vla_ros.evaluation.explain.run_log import RunLog
     from vla_ros.evaluation.explain.story import terminal_rows
@@ -28,4 +28,3 @@ def run(arguments: argparse.Namespace) -> int:
     for warning in log.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     options.print_table([*terminal_rows(log), ("page", out)])
-    return 0

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_source(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     from vla_ros.setup.draft_file import render_draft
     from vla_ros.setup.init import draft_parameters
 
@@ -58,4 +58,3 @@ def run(arguments: argparse.Namespace) -> int:
         f"Then run: vla-ros check --params-file {out or 'FILE'}",
         file=sys.stderr,
     )
-    return 0

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     info, settings, unset = _describe(options.settings_from(arguments).policy)
     digest = {"sha256": weights_sha256(settings)} if arguments.sha256 else {}
     if arguments.json:
@@ -30,7 +30,6 @@ def run(arguments: argparse.Namespace) -> int:
         options.print_json(report)
     else:
         options.print_table([*_rows(info, unset), *digest.items()])
-    return 0
 
 
 def _describe(settings: PolicySettings) -> tuple[PolicyInfo, PolicySettings, dict[str, str]]:

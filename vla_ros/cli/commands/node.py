@@ -6,15 +6,11 @@ from vla_ros.cli import options
 
 EXAMPLE = "--ros-args --params-file robot.yaml -p autostart:=true"
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_parameters(parser)
-    options.add_ros_args(parser)
+add_arguments = options.add_node_arguments
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     from vla_ros.ros.managed_node import run_node
     from vla_ros.ros.policy.node import PolicyNode
 
     run_node(PolicyNode, options.node_arguments(arguments))
-    return 0

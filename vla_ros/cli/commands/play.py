@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_ros_args(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     from vla_ros.checks.dataset_fit import open_as_topics
     from vla_ros.recordings.playable import TopicFilter
     from vla_ros.ros.clients.player import play
@@ -39,4 +39,3 @@ def run(arguments: argparse.Namespace) -> int:
             recording, topics, arguments.rate, arguments.loop, arguments.delay, arguments.ros_args
         )
     print(f"Published {count} messages.")
-    return 0

@@ -14,13 +14,10 @@ from vla_ros.ipc.bootstrap import die_with_parent
 
 EXAMPLE = "--params-file robot.yaml -p autostart:=true -p speed_scale:=0.25"
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_parameters(parser)
-    options.add_ros_args(parser)
+add_arguments = options.add_node_arguments
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     """Ends both nodes when one of them ends, or on a stop signal."""
     nodes: dict[str, subprocess.Popen[bytes]] = {}
     with options.signals_as_interrupt(), contextlib.suppress(KeyboardInterrupt):
@@ -39,4 +36,3 @@ def run(arguments: argparse.Namespace) -> int:
                 node.terminate()
                 node.wait()
         raise VlaError(f"`vla-ros {ended[0]}` has ended. Its log is above.")
-    return 0

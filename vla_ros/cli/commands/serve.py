@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     count("--max-queue", default=Limits.queue, help="waiting requests; default: %(default)s")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     from vla_ros.robot.robot import Robot
     from vla_ros.runtime.remote.api_key import read_api_key
     from vla_ros.serving.access import Access
@@ -64,7 +64,6 @@ def run(arguments: argparse.Namespace) -> int:
             allow_empty_task=settings.allow_empty_task,
         )
         serve(engine, arguments.host, arguments.port, access, limits, renames, announce)
-    return 0
 
 
 def _port(text: str) -> int:

@@ -21,11 +21,9 @@ EXAMPLE = '--params-file robot.yaml --task "Put the cube in the bowl" --count 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_parameters(parser)
-    repeated: dict[str, Any] = {"action": "append", "default": []}
-    parser.add_argument("--task", **repeated, help="may be repeated; default: the file's")
-    parser.add_argument(
-        "--checkpoint", **repeated, help="may be repeated; default: the one that is running"
-    )
+    repeatable = functools.partial(parser.add_argument, action="append", default=[])
+    repeatable("--task", help="may be repeated; default: the file's")
+    repeatable("--checkpoint", help="may be repeated; default: the one that is running")
     parser.add_argument(
         "--count",
         type=options.above_zero(int),
@@ -45,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     operating.add_connection(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     from vla_ros.robot.robot import Robot
     from vla_ros.rollouts.keyboard import KeyboardJudge
     from vla_ros.rollouts.log import open_log
@@ -97,7 +95,6 @@ def run(arguments: argparse.Namespace) -> int:
         say = functools.partial(print, file=sys.stderr)
         loop = TrialLoop(robot, judge, lambda trial: recorder.recording(out / trial.bag), log, say)
         loop.complete(checkpoints, tasks, arguments.count)
-    return 0
 
 
 def _tasks(arguments: argparse.Namespace, settings: PolicyNodeSettings) -> list[str]:

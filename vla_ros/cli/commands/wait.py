@@ -17,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_ros_args(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     from vla_ros.ros.clients.readiness import wait_until_active
 
     wait_until_active(arguments.node, arguments.timeout, arguments.ros_args)
-    return 0

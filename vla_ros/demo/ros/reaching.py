@@ -1,5 +1,6 @@
 """The closed loop: the simulated arm, the policy node and the executor."""
 
+import argparse
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -87,11 +88,11 @@ class ReachingDemo:
 
 
 @contextmanager
-def reaching_demo(
-    parameters: Path, overrides: Sequence[str], seed: int, *, swap_red_and_blue: bool
-) -> Iterator[ReachingDemo]:
+def reaching_demo(parameters: Path, arguments: argparse.Namespace) -> Iterator[ReachingDemo]:
     typestore()  # slow the first time, which must not stall the robot
     with ros_context() as interrupted:
-        robot = SimulatedRobot(seed, swap_red_and_blue=swap_red_and_blue)
-        with DemoNodes(robot, interrupted, ("node", "executor"), parameters, overrides) as nodes:
+        robot = SimulatedRobot(arguments.seed, swap_red_and_blue=arguments.swap_red_blue)
+        with DemoNodes(
+            robot, interrupted, ("node", "executor"), parameters, arguments.param
+        ) as nodes:
             yield ReachingDemo(robot, nodes)
