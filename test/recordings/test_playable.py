@@ -6,8 +6,8 @@ import pytest
 from support.robots import small_robot
 from support.sensors import CONFIG
 from vla_ros.core.errors import SettingsError
-from vla_ros.recordings.playable import TopicFilter
-from vla_ros.recordings.storage.base import BagTopic
+from vla_ros.recordings.playable import playable_topics
+from vla_ros.recordings.stream import BagTopic
 from vla_ros.robot.robot import Robot
 from vla_ros.settings.parameter_file import read_outputs, read_settings
 
@@ -48,16 +48,16 @@ def bag_of(types):
 @pytest.mark.parametrize("robot", [Robot.from_parameters({}), small_robot()])
 def test_only_sensors_are_played_unless_more_is_asked_for(robot):
     bag = bag_of(SENSORS | COMMANDS)
-    assert TopicFilter(robot).choose(bag) == [*SENSORS]
-    assert TopicFilter(robot, also=["cmd_vel"]).choose(bag) == [*SENSORS, "/cmd_vel"]
+    assert playable_topics(bag, robot) == [*SENSORS]
+    assert playable_topics(bag, robot, also=["cmd_vel"]) == [*SENSORS, "/cmd_vel"]
     with pytest.raises(SettingsError, match="--also names /cmd, which the recording lacks"):
-        TopicFilter(robot, also=["/cmd"]).choose(bag)
+        playable_topics(bag, robot, also=["/cmd"])
 
 
 @pytest.mark.parametrize("file", [None, str(CONFIG / "piper.yaml")])
 def test_a_pipers_commands_on_joint_states_are_left_out(file):
     bag = bag_of(dict.fromkeys(["/joint_states", "/joint_states_single"], JOINTS))
-    assert TopicFilter(Robot.from_settings(read_settings(file))).choose(bag) == [
+    assert playable_topics(bag, Robot.from_settings(read_settings(file))) == [
         "/joint_states_single"
     ]
 
@@ -72,18 +72,18 @@ def test_the_states_topics_are_played_in_the_nodes_namespace():
     played["/ft"] = "geometry_msgs/msg/WrenchStamped"
     played["/arm/vla_policy/task"] = "std_msgs/msg/String"
     bag = bag_of({**played, "/arm/hand": JOINTS, "/other/joint_states": JOINTS})
-    assert TopicFilter(small_robot(**changes)).choose(bag, "/arm") == [*played]
+    assert playable_topics(bag, small_robot(**changes), namespace="/arm") == [*played]
 
 
 def test_an_outputs_topic_is_left_out_even_if_it_is_read():
     outputs = read_outputs(None, ["output.arm.type:=joint_state", "output.arm.topic:=joint_states"])
     bag = bag_of({"/joint_states": JOINTS})
-    assert TopicFilter(replace(small_robot(), outputs=outputs)).choose(bag) == []
-    assert TopicFilter(replace(small_robot(), outputs=outputs), ["/joint_states"]).choose(bag) == [
+    assert playable_topics(bag, replace(small_robot(), outputs=outputs)) == []
+    assert playable_topics(bag, replace(small_robot(), outputs=outputs), ["/joint_states"]) == [
         *bag.topics
     ]
 
 
 def test_of_several_states_only_that_of_the_nodes_namespace_is_played():
     bag = bag_of(dict.fromkeys(["/joint_states", "/gello/joint_states"], JOINTS))
-    assert TopicFilter(Robot.from_parameters({})).choose(bag) == ["/joint_states"]
+    assert playable_topics(bag, Robot.from_parameters({})) == ["/joint_states"]

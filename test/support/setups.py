@@ -11,8 +11,7 @@ from support.robots import policy_info
 from vla_ros.core.policy_info import with_training
 from vla_ros.recordings.dataset_meta import DatasetMeta, Feature
 from vla_ros.recordings.message_types import STRING
-from vla_ros.recordings.storage.base import BagTopic
-from vla_ros.recordings.stream import Arrival
+from vla_ros.recordings.stream import Arrival, BagTopic
 from vla_ros.robot.codecs.image import IMAGES
 from vla_ros.robot.codecs.joint_state import JOINT_STATE
 from vla_ros.robot.robot import Robot

@@ -13,9 +13,8 @@ from vla_ros.core.user_files import user_path
 from vla_ros.recordings.bag_files import storage_files
 from vla_ros.recordings.message_types import CLOCK, deserialize
 from vla_ros.recordings.recording import Clip, Recording, version_of
-from vla_ros.recordings.storage.base import BagTopic, Record
-from vla_ros.recordings.storage.files import Storage, open_storage
-from vla_ros.recordings.stream import Arrival, topics_of
+from vla_ros.recordings.storage import Storage, open_storage
+from vla_ros.recordings.stream import Arrival, BagTopic, Record, topics_of
 
 
 class Bag(Recording):

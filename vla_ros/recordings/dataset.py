@@ -18,7 +18,7 @@ class EpisodeFiles:
     length: int
     table: Path
     videos: Mapping[str, tuple[Path, float]] = field(default_factory=dict)
-    """Per camera, the file and the time (s) at which the episode starts in it."""
+    """Each camera has a file, and a time (s) at which the episode starts in it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Dataset(Recording):
             clips.append(Clip(self.path, index, version_of(stored, tasks, videos)))
         return clips, warnings
 
-    def first_available(self, cameras: Collection[str]) -> "Episode":
+    def first_available(self, cameras: Collection[str]) -> Episode:
         """Read the first episode that has been downloaded with these cameras."""
         faults = []
         for index in self.episodes:

@@ -30,9 +30,9 @@ class Feature:
     key: str = ""
     width: int = 0
     names: tuple[str, ...] = ()
-    """Empty unless the data set gives each column a name of its own."""
+    """This is empty unless the data set gives each column a name of its own."""
     statistics: Mapping[str, Array] = field(default_factory=dict, compare=False)
-    """`min`, `max`, `mean` and `std`, each [width], where the data set records them."""
+    """These are `min`, `max`, `mean` and `std`, each [width], where the data set records them."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class DatasetMeta:
     action: Feature = Feature()
     cameras: tuple[str, ...] = ()
     frame_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, compare=False)
-    """By camera, the height and width (pixels), where the data set records them."""
+    """Each camera's frames have this height and width (pixels), where the data set records them."""
 
     @property
     def in_percent(self) -> bool:

@@ -1,6 +1,7 @@
 """A data set's episodes as the messages that the robot would have published."""
 
 from collections.abc import Collection, Container, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from vla_ros.core.errors import BagError
@@ -9,8 +10,7 @@ from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.recordings.dataset import Dataset, Episode
 from vla_ros.recordings.dataset_meta import EPISODE_SPACING
 from vla_ros.recordings.message_types import STRING, empty_message, new_message, serialize
-from vla_ros.recordings.storage.base import BagTopic, Record
-from vla_ros.recordings.stream import Arrival, resolve_topic
+from vla_ros.recordings.stream import Arrival, BagTopic, Record, resolve_topic
 from vla_ros.robot.cameras import uncorrect_frame
 from vla_ros.robot.codecs.codec import MessageError
 from vla_ros.robot.codecs.image import IMAGES, fill_image
@@ -33,7 +33,7 @@ class Fit(Protocol):
     warnings: list[str]
 
 
-class DatasetTopics:
+class DatasetTopics(AbstractContextManager["DatasetTopics"]):
     """Episodes end to end, with the interface of a `Bag`.
 
     Topics, names and units are the robot's, whose conversions are undone here. A node with the
@@ -61,7 +61,7 @@ class DatasetTopics:
                 self.warnings.append(f"{column.source.part} cannot be published. Set `{fix}`.")
         self.warnings = list(dict.fromkeys(self.warnings))
         self._sensors: dict[str, tuple[Sensor, list[str]]] = {}
-        """Each topic's sensor and columns. A column is published on the first of its topics."""
+        """Each topic has a sensor and columns. A column is published on the first of its topics."""
         for sensor in Sensors(robot, published, resolve_topic).all:
             for name in sensor.signals:
                 topic = next(topic for topic, names in sensor.topics.items() if name in names)
@@ -90,14 +90,8 @@ class DatasetTopics:
             Record(each.topic, each.now, serialize(each.message)) for each in self.messages(topics)
         )
 
-    def close(self) -> None:
-        self._dataset.close()
-
-    def __enter__(self) -> "DatasetTopics":
-        return self
-
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self._dataset.close()
 
     def _row(
         self, episode: Episode, row: int, stamp: int, topics: Collection[str]

@@ -58,7 +58,7 @@ diagnostic_msgs/KeyValue[] extras
 
 @functools.cache
 def typestore() -> Typestore:
-    """Our message types. They are the same in every ROS 2, so a bag's definitions are not read."""
+    """Return our message types. Every ROS 2 has the same, so a bag's definitions are not read."""
     types = get_typestore(Stores.ROS2_HUMBLE)
     types.register(get_types_from_msg(ACTION_CHUNK_DEFINITION, ACTION_CHUNK))
     types.register(get_types_from_msg(EXECUTOR_STATE_DEFINITION, EXECUTOR_STATE))
@@ -66,7 +66,7 @@ def typestore() -> Typestore:
 
 
 def new_message(message_type: str, *values: Any, **fields: Any) -> Any:
-    """A message with every field given. Arrays of numbers must be NumPy's."""
+    """Return a message with every field given. Arrays of numbers must be NumPy's."""
     return typestore().types[message_type](*values, **fields)
 
 
@@ -103,7 +103,7 @@ def deserialize(data: bytes, message_type: str) -> Any:
 
 @functools.cache
 def ros1_typestore() -> Typestore:
-    """ROS 1 types for conversion to CDR. rosbags skips `seq` itself, so the header is ROS 2's."""
+    """Return ROS 1's types, to convert to CDR. rosbags skips `seq`, so the header is ROS 2's."""
     header = "std_msgs/msg/Header"
     types = get_typestore(Stores.EMPTY)
     noetic = get_typestore(Stores.ROS1_NOETIC).fielddefs

@@ -7,7 +7,6 @@ played, and anything else must be asked for.
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.recordings.dataset_topics import ACTION_TOPIC
@@ -29,38 +28,32 @@ _HARMLESS_TYPES = re.compile(
 _STATE_NAME = re.compile(".*/((current|measured)_)?joint_states?(_single|_feedback)?")
 
 
-@dataclass(frozen=True)
-class TopicFilter:
-    """Chooses by the robot's parameters. `also` has the topics that the user has asked for."""
+def playable_topics(
+    stream: MessageStream, robot: Robot, also: Collection[str] = (), namespace: str = ""
+) -> list[str]:
+    """Return the topics to play to a policy node in `namespace`. The user has asked for `also`."""
 
-    robot: Robot
-    also: Collection[str] = ()
+    def resolved(*names: str) -> set[str]:
+        return {resolve_topic(name, each) for name in names for each in ("", namespace)}
 
-    def choose(self, stream: MessageStream, namespace: str = "") -> list[str]:
-        """Return the topics to play to a policy node in `namespace`."""
-
-        def resolved(*names: str) -> set[str]:
-            return {resolve_topic(name, each) for name in names for each in ("", namespace)}
-
-        asked = {*map(resolve_topic, self.also)}
-        if absent := sorted(asked - stream.topics.keys()):
-            raise SettingsError(
-                f"--also names {listing(absent)}, which the recording lacks. Its topics: "
-                f"{describe_topics(stream)}."
-            )
-        robot = self.robot
-        allowed = resolved(robot.task_topic, "robot_description", ACTION_TOPIC)
-        if robot.state_names:
-            allowed |= resolved(*robot.all_state_topics)
-        else:
-            allowed.update(_evident_states(topics_of(stream, [JOINT_STATE]), namespace))
-        allowed.update(
-            name
-            for name, topic in stream.topics.items()
-            if _HARMLESS_TYPES.fullmatch(topic.message_type)
+    asked = {*map(resolve_topic, also)}
+    if absent := sorted(asked - stream.topics.keys()):
+        raise SettingsError(
+            f"--also names {listing(absent)}, which the recording lacks. Its topics: "
+            f"{describe_topics(stream)}."
         )
-        allowed -= resolved(*(output.topic for output in robot.outputs.values()))
-        return [name for name in stream.topics if name in allowed or name in asked]
+    allowed = resolved(robot.task_topic, "robot_description", ACTION_TOPIC)
+    if robot.state_names:
+        allowed |= resolved(*robot.all_state_topics)
+    else:
+        allowed.update(_evident_states(topics_of(stream, [JOINT_STATE]), namespace))
+    allowed.update(
+        name
+        for name, topic in stream.topics.items()
+        if _HARMLESS_TYPES.fullmatch(topic.message_type)
+    )
+    allowed -= resolved(*(output.topic for output in robot.outputs.values()))
+    return [name for name in stream.topics if name in allowed or name in asked]
 
 
 def _evident_states(topics: Collection[str], namespace: str) -> list[str]:

@@ -33,7 +33,7 @@ class Recording(AbstractContextManager[Any]):
 
     path: Path
     meta: DatasetMeta | None = None
-    """Its own rate, columns and cameras. It is None if the robot's parameters must give them."""
+    """This gives the rate, columns and cameras. If it is None, the robot's parameters must."""
 
     @abstractmethod
     def clips(

@@ -1,7 +1,5 @@
 """The node's Observer, fed from a recording or the live graph, with counts of what it drops."""
 
-from typing import Any
-
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.finding import Finding, FindingCounts
 from vla_ros.core.input_limits import check_task
@@ -49,19 +47,18 @@ class Replay:
         self.sensor_topics = self.observer.topics
         """The topics that an observation needs, with the types that each may have."""
         self._task_topic = resolve_topic(robot.task_topic)
-        has_topic = self._task_topic in topics_of(stream, [STRING])
-        self.topics = (
-            [*self.sensor_topics, self._task_topic] if has_topic else [*self.sensor_topics]
-        )
+        self.topics = [*self.sensor_topics]
         self.task_hint = ""
-        """Set where the stream seems to have a task on a topic that is not being read."""
-        if not has_topic and (others := likely_task_topics(stream)):
+        """This is set where the stream seems to have a task on a topic that is not being read."""
+        if self._task_topic in topics_of(stream, [STRING]):
+            self.topics.append(self._task_topic)
+        elif others := likely_task_topics(stream):
             self.task_hint = f"To take the task from {listing(others)}, set `task_topic` to it."
         self.observations = 0
         self.stream_id = 1
-        """Counts up with a new task or a clock jump, where the node would start a new stream."""
+        """It counts up with a new task or a clock jump, where the node would start a new stream."""
         self.dropped = FindingCounts()
-        """Periods that passed without an observation, because something was wrong."""
+        """These periods passed without an observation, because something was wrong."""
         self._rejected = FindingCounts()
         self._now = 0
         self._deadline: int | None = None
@@ -76,7 +73,7 @@ class Replay:
             if problem := self.observer.feed(topic, arrival.message, now):
                 self._rejected.add(problem)
         elif topic == self._task_topic:
-            self._set_task(arrival.message)
+            self._set_task(arrival.message.data)
         self.observer.advance(now)
         if not observe or self.task_problem:
             return None
@@ -126,8 +123,7 @@ class Replay:
         of_task = [self.task_problem] if self.task_problem else []
         return self.observer.problems(now) or of_task
 
-    def _set_task(self, message: Any) -> None:
-        task = message.data
+    def _set_task(self, task: str) -> None:
         try:
             check_task(task)
         except SettingsError as error:

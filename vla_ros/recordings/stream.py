@@ -5,12 +5,27 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from vla_ros.core.errors import listing
-from vla_ros.recordings.storage.base import BagTopic, full_topic
 from vla_ros.settings.parameter_file import NODE_NAME
 
 _COMMAND_WORDS = re.compile(
     "command|cmd|ctrl|action|target|desired|goal|leader|master|teleop", re.I
 )
+
+
+class BagTopic(NamedTuple):
+    """A topic's message type, and the QoS of its publishers."""
+
+    message_type: str
+    reliable: bool = True
+    latched: bool = False
+
+
+class Record(NamedTuple):
+    """A CDR-serialized message, with its receive time in nanoseconds."""
+
+    topic: str
+    received: int
+    data: bytes
 
 
 class Arrival(NamedTuple):
@@ -33,6 +48,10 @@ class MessageStream(Protocol):
     def topics(self) -> dict[str, BagTopic]: ...
 
     def messages(self, topics: Collection[str]) -> Iterator[Arrival]: ...
+
+
+def full_topic(name: str) -> str:
+    return "/" + name.lstrip("/")
 
 
 def resolve_topic(name: str, namespace: str = "") -> str:

@@ -29,13 +29,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from vla_ros.checks.dataset_fit import open_as_topics
-    from vla_ros.recordings.playable import TopicFilter
     from vla_ros.ros.clients.player import play
 
     robot = options.robot_from(arguments)
-    topics = TopicFilter(robot, arguments.also)
     with open_as_topics(arguments.bag, robot, arguments.episodes) as recording:
         count = play(
-            recording, topics, arguments.rate, arguments.loop, arguments.delay, arguments.ros_args
+            recording,
+            robot,
+            arguments.also,
+            arguments.rate,
+            arguments.loop,
+            arguments.delay,
+            arguments.ros_args,
         )
     print(f"Published {count} messages.")

@@ -13,8 +13,7 @@ from std_msgs.msg import String
 
 from vla_ros.core.errors import SettingsError
 from vla_ros.executor.feedback import ControllerStatus
-from vla_ros.recordings.storage.base import BagTopic
-from vla_ros.recordings.stream import Arrival, resolve_topic
+from vla_ros.recordings.stream import Arrival, BagTopic, resolve_topic
 from vla_ros.robot.codecs.array import FLOAT_ARRAY
 from vla_ros.robot.codecs.trajectory import JOINT_TRAJECTORY
 from vla_ros.ros.clients.spinner import Spinner, spinning_node

@@ -1,23 +1,22 @@
 """Publish a recording's messages and /clock, for `vla-ros play`."""
 
-import importlib
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rosgraph_msgs.msg import Clock
 
-from vla_ros.core.errors import BagError, listing
+from vla_ros.core.errors import BagError, SettingsError, listing
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.dataset_topics import DatasetTopics
-from vla_ros.recordings.playable import TopicFilter
-from vla_ros.recordings.storage.base import BagTopic
-from vla_ros.ros.messages import time_message
+from vla_ros.recordings.playable import playable_topics
+from vla_ros.recordings.stream import BagTopic
+from vla_ros.robot.robot import Robot
+from vla_ros.ros.messages import message_class, time_message
 from vla_ros.ros.process import plain_node
 
 _CLOCK = "/clock"
@@ -35,16 +34,16 @@ class _Player:
         interrupted: Callable[[], bool],
     ) -> None:
         self._bag, self._interrupted = bag, interrupted
-        types = {name: _installed_type(bag.topics[name]) for name in topics}
-        if skipped := [
-            f"{name} ({bag.topics[name].message_type})" for name in types if not types[name]
-        ]:
+        self.publishers, skipped = {}, []
+        for name in topics:
+            try:
+                kind = message_class(bag.topics[name].message_type)
+            except (SettingsError, AttributeError):  # no such package, or no such type in it
+                skipped.append(f"{name} ({bag.topics[name].message_type})")
+            else:
+                self.publishers[name] = node.create_publisher(kind, name, _qos(bag.topics[name]))
+        if skipped:
             logger.warning(f"Skipping topics whose types are not installed: {listing(skipped)}.")
-        self.publishers = {
-            name: node.create_publisher(kind, name, _qos(bag.topics[name]))
-            for name, kind in types.items()
-            if kind
-        }
         if not self.publishers:
             raise BagError(f"{bag.path} holds no message that can be played.")
         # A simulation's stamps are on the clock that it recorded, not on the receive times.
@@ -81,7 +80,8 @@ class _Player:
 
 def play(
     bag: Bag | DatasetTopics,
-    topic_filter: TopicFilter,
+    robot: Robot,
+    also: Sequence[str],
     rate: float,
     loop: bool,
     delay: float,
@@ -89,7 +89,7 @@ def play(
 ) -> int:
     """Play at `rate` times real time, after `delay` seconds. Returns the message count."""
     with plain_node("vla_player", ros_args) as (node, interrupted):
-        topics = topic_filter.choose(bag, node.get_namespace())
+        topics = playable_topics(bag, robot, also, node.get_namespace())
         if left_out := sorted(bag.topics.keys() - topics):
             logger.warning(
                 f"Leaving out what might command a robot: {', '.join(left_out)}. Give the robot's "
@@ -111,14 +111,6 @@ def play(
         for publisher in player.publishers.values():
             publisher.wait_for_all_acked(Duration(seconds=1))
         return count
-
-
-def _installed_type(topic: BagTopic) -> Any:
-    package, _, name = topic.message_type.split("/")
-    try:
-        return getattr(importlib.import_module(f"{package}.msg"), name, None)
-    except ImportError:
-        return None
 
 
 def _qos(topic: BagTopic) -> QoSProfile:

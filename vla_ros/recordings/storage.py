@@ -13,6 +13,7 @@ import zstandard
 from mcap.records import Channel, Chunk, Message, Schema
 from mcap.stream_reader import StreamReader, breakup_chunk
 from rosbags import rosbag1
+from rosbags.interfaces import Qos, QosDurability, QosReliability
 from rosbags.rosbag2.metadata import parse_qos
 from rosbags.rosbag2.storage_mcap import McapReader
 from rosbags.rosbag2.storage_sqlite3 import Sqlite3Reader
@@ -20,7 +21,7 @@ from rosbags.typesys import get_types_from_msg
 
 from vla_ros.core.errors import BagError
 from vla_ros.recordings.message_types import ros1_typestore
-from vla_ros.recordings.storage.base import BagTopic, Record, full_topic
+from vla_ros.recordings.stream import BagTopic, Record, full_topic
 
 _ZSTD = b"\x28\xb5\x2f\xfd"
 # Opcode and length, two times, size, checksum, the length of the compression's name, data size.
@@ -59,6 +60,7 @@ class Storage:
     """
 
     magic: bytes
+    reader: Any
     repair: str
     """What to do about a file that cannot be opened."""
 
@@ -73,18 +75,15 @@ class Storage:
         """Yield these topics' messages in time order or, without an index, in file order."""
         return self._until_damage(self._look_up(topics))
 
-    def _reader(self) -> Any:
-        raise NotImplementedError
-
     def _open(self) -> Any:
-        (reader := self._reader()).open()
+        (reader := self.reader(self.path)).open()
         return closing(reader)
 
     def _read_index(self) -> None:
         with self._open() as reader:
             for each in reader.connections:
                 if each.msgcount and each.ext.serialization_format == "cdr":
-                    topic = BagTopic.offered(each.msgtype, each.ext.offered_qos_profiles)
+                    topic = _offered(each.msgtype, each.ext.offered_qos_profiles)
                     self.topics[full_topic(each.topic)] = topic
             self.start, self.end = reader.metadata.start_time, reader.metadata.end_time - 1
 
@@ -109,9 +108,7 @@ class Ros1File(Storage):
 
     magic = b"#ROSBAG V2.0\n"
     repair = "If it was cut off, repair it with `rosbag reindex`"
-
-    def _reader(self) -> Any:
-        return rosbag1.Reader(self.path)
+    reader = rosbag1.Reader
 
     def _read_index(self) -> None:
         with self._open() as reader:
@@ -141,8 +138,8 @@ class SqliteFile(Storage):
         "the new file in its place, and run `ros2 bag reindex`"
     )
 
-    def _reader(self) -> Any:
-        return Sqlite3Reader(Path(quote(bytes(self.path))))  # it puts the path into a URI
+    def reader(self, path: Path) -> Any:
+        return Sqlite3Reader(Path(quote(bytes(path))))  # it puts the path into a URI
 
     def _read_index(self) -> None:
         # The reader would silently skip the log, and fill half a page with zeros.
@@ -160,9 +157,7 @@ class McapFile(Storage):
 
     magic = b"\x89MCAP"
     repair = "Repair it with `mcap recover`"
-
-    def _reader(self) -> Any:
-        return McapReader(self.path)
+    reader = McapReader
 
     def _read_index(self) -> None:
         self._indexed = False
@@ -191,11 +186,21 @@ class McapFile(Storage):
                     types[record.id] = record.name
                 elif isinstance(record, Channel) and record.message_encoding == "cdr":
                     offers = parse_qos(record.metadata.get("offered_qos_profiles", ""))
-                    topic = BagTopic.offered(types.get(record.schema_id, "unknown"), offers)
+                    topic = _offered(types.get(record.schema_id, "unknown"), offers)
                     channels[record.id] = (full_topic(record.topic), topic)
                 elif isinstance(record, Message) and record.channel_id in channels:
                     name, topic = channels[record.channel_id]
                     yield topic, Record(name, record.log_time, _uncompressed(record.data))
+
+
+def _offered(message_type: str, offers: Collection[Qos]) -> BagTopic:
+    """Describe a topic by its publishers' QoS. An old bag's types lack the `/msg/`."""
+    parts = message_type.split("/")
+    return BagTopic(
+        f"{parts[0]}/msg/{parts[-1]}",
+        reliable=not any(qos.reliability == QosReliability.BEST_EFFORT for qos in offers),
+        latched=any(qos.durability == QosDurability.TRANSIENT_LOCAL for qos in offers),
+    )
 
 
 def _mcap_records(file: BinaryIO) -> Iterator[object]:

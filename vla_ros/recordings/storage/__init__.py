@@ -1,1 +1,0 @@
-"""The readers of the files in which a bag stores its messages."""
