@@ -13,7 +13,7 @@ CAMERAS = ("image0", "image1", "image2")
 
 
 def render(camera: int, seconds: float) -> Array:
-    """A red block circles a blue bowl, seen from another side by each camera."""
+    """Draw a red block that circles a blue bowl. Each camera sees it from another side."""
     image = np.full((240, 320, 3), (200, 180, 150), np.uint8)
     cv2.circle(image, (160, 120), 36, (40, 70, 200), -1)
     angle = seconds + 2 * camera

@@ -33,7 +33,7 @@ class BagPredictor(Predictor):
     def __init__(
         self, bag: Bag, clip: Clip, planned: PlannedPolicy, horizon: int, period: float
     ) -> None:
-        super().__init__(clip, planned, horizon, period, bag.duration)
+        super().__init__(clip, planned, horizon, bag.duration)
         self._bag, plan = bag, planned.plan
         self._truth = GroundTruth(planned.layout, plan.actions)
         self._replay = Replay(

@@ -21,11 +21,7 @@ class ChunkWriter:
     """Writes each observation's chunks, and the predicted and recorded joint curves."""
 
     def __init__(self, file: BinaryIO, evaluation: Evaluation, policies: Sequence[Json]) -> None:
-        self._layout, self._policies, self._step = (
-            evaluation.layout,
-            policies,
-            evaluation.layout.step,
-        )
+        self._layout, self._policies = evaluation.layout, policies
         self._in_ros_units = evaluation.first.in_ros_units
         further = (f"{_PREFIX}/{compared_label(index)}" for index in range(1, len(policies)))
         self._prefixes = [_PREFIX, *further]
@@ -57,18 +53,17 @@ class ChunkWriter:
         """Write the last chunk's rows up to the next chunk, which gives one curve per joint."""
         if not self._last:
             return
-        start, names = self._last[0].stamp, list(self._layout.names)
+        start, names, step = self._last[0].stamp, self._layout.names, self._layout.step
         curves = {f"{_PREFIX}/recorded": self._last[0].recorded}
         for prefix, chunk in zip(self._prefixes, self._last, strict=True):
             curves[f"{prefix}/predicted"] = chunk.predicted
         for row in range(len(self._last[0].recorded)):
-            stamp = start + row * self._step
-            if row and start < until <= stamp + self._step // 2:
+            stamp = start + row * step
+            if row and start < until <= stamp + step // 2:
                 break
             for topic, rows in curves.items():
-                JointValues(stamp, names, {"position": rows[row]}).fill(
-                    state := empty_message(JOINT_STATE)
-                )
+                state = empty_message(JOINT_STATE)
+                JointValues(stamp, names, {"position": rows[row]}).fill(state)
                 self._write(topic, stamp, state)
 
     def _write(self, topic: str, stamp: int, message: Any) -> None:

@@ -69,7 +69,7 @@ class EpisodePredictor(Predictor):
     ) -> None:
         self._episode = episode = dataset.episode(clip.episode or 0)
         plan, step = planned.plan, planned.robot.step
-        super().__init__(clip, planned, horizon, period, len(episode) * step)
+        super().__init__(clip, planned, horizon, len(episode) * step)
         self._states = episode.states[:, planned.fit.state_columns]
         self._actions = episode.actions[:, planned.fit.action_columns]
         self._actions[~np.isfinite(self._actions)] = np.nan

@@ -35,16 +35,14 @@ def finding_json(found: Finding) -> Json:
 
 
 class Predictor(abc.ABC):
-    """Predicts `horizon` rows every `period` seconds of a clip that lasts `duration` seconds.
+    """Predicts chunks of `horizon` rows over a clip that lasts `duration` seconds.
 
     A subclass makes the observations. It refuses what it can before weights are loaded.
     """
 
-    def __init__(
-        self, clip: Clip, planned: PlannedPolicy, horizon: int, period: float, duration: float
-    ) -> None:
+    def __init__(self, clip: Clip, planned: PlannedPolicy, horizon: int, duration: float) -> None:
         self._clip, self._planned, self._plan = clip, planned, planned.plan
-        self._horizon, self._period, self._duration = horizon, period, duration
+        self._horizon, self._duration = horizon, duration
         self._dropped = FindingCounts()
 
     def run(self, policy: Policy, folder: Path, on_progress: Progress) -> None:

@@ -16,6 +16,7 @@ from vla_ros.core.placement import Placement
 from vla_ros.evaluation.batch import Batch
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.evaluator import Evaluator, Job
+from vla_ros.evaluation.predictor import CHUNKS_FILE, NOTES_FILE
 from vla_ros.evaluation.ray_cluster import ray_cluster
 from vla_ros.settings.policy import PolicySettings
 
@@ -42,9 +43,6 @@ class JobActor:
             return "" if only_load else self._evaluator.evaluate(job, self._folder)
         except VlaError as error:
             return error
-
-    def files(self) -> list[str]:
-        return [file.name for file in self._folder.iterdir()]
 
     def read(self, name: str, offset: int) -> bytes:
         with (self._folder / name).open("rb") as file:
@@ -127,7 +125,7 @@ class _Dispatcher:
             self._losses[None] = 0
             return
         folder = self._batch.begin(job)
-        for name in [] if outcome else self._ray.get(actor.files.remote()):
+        for name in [] if outcome else [CHUNKS_FILE, NOTES_FILE]:
             with (folder / name).open("wb") as file:
                 while block := self._ray.get(actor.read.remote(name, file.tell())):
                     file.write(block)

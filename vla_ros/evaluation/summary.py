@@ -96,9 +96,8 @@ def _coverage(evaluation: Evaluation, scored: Sequence[Json]) -> Json:
     counts = np.array(
         [[e["scores"]["hold_still"]["by_joint"][name]["count"] for name in names] for e in scored]
     )
-    shares = counts.sum(axis=0) / (
-        evaluation.horizon * sum(each["observations"] for each in scored)
-    )
+    predicted_rows = evaluation.horizon * sum(each["observations"] for each in scored)
+    shares = counts.sum(axis=0) / predicted_rows
     outputs = evaluation.plan.outputs.values()
     ignored = {name for output in outputs if output.type == "ignore" for name in output.joints}
     absent = zip(names, (counts == 0).any(axis=0), strict=True)

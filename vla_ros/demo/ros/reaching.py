@@ -70,8 +70,8 @@ class ReachingDemo:
     def serve(self, lines: "queue.Queue[str]", on_arrival: Callable[[str], None]) -> None:
         """Publish each line as a task until interrupted. An empty line rearranges the discs."""
         robot, visit = self._robot, Visit()
-
-        def attend() -> None:
+        while True:
+            self._nodes.spin()
             with suppress(queue.Empty):
                 if task := lines.get_nowait().strip():
                     self._tasks.publish(String(data=task))
@@ -80,8 +80,6 @@ class ReachingDemo:
             now = robot.now()
             if disc := visit.settles(robot.disc_under_tip(now), now):
                 on_arrival(disc)
-
-        self._nodes.wait(attend)
 
     def _on_chunk(self, message: ActionChunk) -> None:
         self._referee.episode.note_chunk(read_chunk(message), self._robot.now())
@@ -92,7 +90,6 @@ def reaching_demo(parameters: Path, arguments: argparse.Namespace) -> Iterator[R
     typestore()  # slow the first time, which must not stall the robot
     with ros_context() as interrupted:
         robot = SimulatedRobot(arguments.seed, swap_red_and_blue=arguments.swap_red_blue)
-        with DemoNodes(
-            robot, interrupted, ("node", "executor"), parameters, arguments.param
-        ) as nodes:
+        commands = ("node", "executor")
+        with DemoNodes(robot, interrupted, commands, parameters, arguments.param) as nodes:
             yield ReachingDemo(robot, nodes)

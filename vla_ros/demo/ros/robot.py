@@ -16,8 +16,9 @@ from vla_ros.demo import cameras, table
 from vla_ros.demo.reach import NAMESPACE, URDF
 from vla_ros.demo.referee import Episode
 from vla_ros.demo.trajectory_controller import TrajectoryController
+from vla_ros.robot.codecs.joint_state import JointValues
 from vla_ros.ros.clients.trial_robot import LATCHED
-from vla_ros.ros.messages import image_message, time_message
+from vla_ros.ros.messages import image_message
 from vla_ros.ros.process import ros_context
 
 _CAMERA_RATE, _JOINT_RATE = 15.0, 50.0
@@ -78,9 +79,8 @@ class SimulatedRobot(Node):
             self._cameras[name].publish(message)
 
     def _publish_joints(self) -> None:
-        now = self.now()
-        message = JointState(name=list(table.JOINTS), position=self.joints(now).tolist())
-        message.header.stamp = time_message(now)
+        now, message = self.now(), JointState()
+        JointValues(now, table.JOINTS, {"position": self.joints(now)}).fill(message)
         self._joint_states.publish(message)
 
     def _ask_to_enable(self) -> None:

@@ -15,17 +15,18 @@ from sensor_msgs.msg import Image, JointState
 
 from vla_ros.core.errors import VlaError
 from vla_ros.core.units import message_ns, to_seconds
-from vla_ros.demo import switching_scene
 from vla_ros.demo.ros.nodes import START_TIMEOUT, DemoNodes
 from vla_ros.demo.seeded_weights import materialize
+from vla_ros.demo.switching_scene import CAMERAS, JOINTS, joint_positions, render
 from vla_ros.msg import ActionChunk
-from vla_ros.ros.messages import image_message, time_message
+from vla_ros.robot.codecs.joint_state import JointValues
+from vla_ros.ros.messages import image_message
 from vla_ros.ros.process import ros_context
 
 TASK = "Put the red block in the blue bowl."
 PLACEMENTS = ("cpu", "cpu+cpu")
 
-_TEMPLATE = Path(switching_scene.__file__).with_name("internvla_a1_tiny")
+_TEMPLATE = Path(__file__).parents[1] / "internvla_a1_tiny"
 _RATE = 15.0
 _CHUNKS_PER_PLACEMENT = 3
 _INTRODUCTION = """\
@@ -44,9 +45,7 @@ class _Robot(Node):
     def __init__(self) -> None:
         super().__init__("vla_demo_robot")
         self.chunks: list[ActionChunk] = []
-        self._cameras = [
-            self.create_publisher(Image, f"{c}/image_raw", 5) for c in switching_scene.CAMERAS
-        ]
+        self._cameras = [self.create_publisher(Image, f"{c}/image_raw", 5) for c in CAMERAS]
         self._joints = self.create_publisher(JointState, "joint_states", 10)
         self._setter = self.create_client(SetParameters, "vla_policy/set_parameters")
         self.create_subscription(ActionChunk, "vla_policy/action_chunk", self.chunks.append, 10)
@@ -59,12 +58,9 @@ class _Robot(Node):
     def _sense(self) -> None:
         now = self.get_clock().now().nanoseconds
         for index, camera in enumerate(self._cameras):
-            camera.publish(image_message(switching_scene.render(index, to_seconds(now)), now))
-        joints = JointState(
-            name=list(switching_scene.JOINTS),
-            position=switching_scene.joint_positions(to_seconds(now)),
-        )
-        joints.header.stamp = time_message(now)
+            camera.publish(image_message(render(index, to_seconds(now)), now))
+        positions = joint_positions(to_seconds(now))
+        JointValues(now, JOINTS, {"position": positions}).fill(joints := JointState())
         self._joints.publish(joints)
 
 
@@ -98,8 +94,9 @@ def _chunks(overrides: Sequence[str]) -> Iterator[dict[str, Any]]:
                 while seen < _CHUNKS_PER_PLACEMENT:
                     nodes.spin_until(lambda: robot.chunks, "a chunk", START_TIMEOUT)
                     if (chunk := robot.chunks.pop(0)).horizon:
-                        seen += chunk.placement == placement
                         yield _summary(chunk)
+                        if chunk.placement == placement:
+                            seen += 1
                     if time.monotonic() > deadline:
                         raise VlaError(f"No chunk came from {placement}. The node's log is above.")
 
@@ -114,9 +111,9 @@ def _prepare(folder: Path) -> Path:
         "task": TASK,
         "control_rate": _RATE,
         "inference_period": 1.0,
-        "cameras": list(switching_scene.CAMERAS),
-        "joints": list(switching_scene.JOINTS),
-        "grippers": [joint for joint in switching_scene.JOINTS if "gripper" in joint],
+        "cameras": list(CAMERAS),
+        "joints": list(JOINTS),
+        "grippers": [joint for joint in JOINTS if "gripper" in joint],
         "action_space": "joint_position",
         "units": "radians",
     }

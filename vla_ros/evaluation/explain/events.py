@@ -1,7 +1,6 @@
 """What is kept of a run: events, spans and curves, in bounded memory. Times are in seconds."""
 
 import heapq
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -68,12 +67,10 @@ class Curve:
     def __init__(self, duration: float) -> None:
         self._width = max(duration, 1e-9) / _BUCKETS
         self._buckets: dict[int, list[tuple[float, float]]] = {}
-        self.latest = (-math.inf, math.nan)
-        """The last time and value."""
 
     def add(self, time: float, value: float) -> None:
         if abs(value) < 1e30:  # not NaN either
-            self.latest, point = (time, value), (value, time)
+            point = value, time
             ends = self._buckets.setdefault(int(time / self._width), [point, point])
             ends[:] = min(ends[0], point), max(ends[1], point)
 

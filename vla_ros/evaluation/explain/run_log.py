@@ -10,7 +10,7 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.report import Mode
 from vla_ros.core.status import Level
-from vla_ros.core.units import message_ns, to_seconds
+from vla_ros.core.units import to_seconds
 from vla_ros.evaluation.explain.events import Curve, Event, Events, Silences, Span
 from vla_ros.evaluation.metrics import Latencies
 from vla_ros.recordings.bag import Bag
@@ -23,7 +23,7 @@ from vla_ros.recordings.stream import (
     resolve_topic,
     topics_of,
 )
-from vla_ros.robot.codecs.action_chunk import ACTION_CHUNK
+from vla_ros.robot.codecs.action_chunk import ACTION_CHUNK, read_chunk
 from vla_ros.robot.codecs.executor_state import EXECUTOR_STATE
 from vla_ros.robot.codecs.image import IMAGES
 from vla_ros.robot.codecs.joint_state import JOINT_STATE
@@ -59,7 +59,7 @@ class RunLog:
         self.commands: dict[str, Curve] = {}
         self.spaces: dict[str, int] = {}
         self.inference, self.age = Curve(bag.duration), Curve(bag.duration)
-        """Per chunk, in milliseconds: the policy's time, and that from capture to the recorder."""
+        """These are each chunk's inference time and its time from capture to recording, in ms."""
         self.latencies, self._ages, self.chunks = Latencies(), Latencies(), 0
         self._measured: dict[tuple[str, str, str], Curve] = {}
         self._silences: dict[str, Silences] = defaultdict(Silences)
@@ -214,22 +214,22 @@ class RunLog:
         self._counters = counters
 
     def _chunk(self, arrival: Arrival) -> None:
-        chunk, time = arrival.message, arrival.elapsed
-        if not chunk.horizon:
-            reasons = [each.value for each in chunk.extras if each.key == "cancelled"]
-            self._event(time, Level.OK, POLICY, f"Chunks are cancelled: {listing(reasons)}.")
+        chunk, time = read_chunk(arrival.message), arrival.elapsed
+        if not len(chunk.actions):
+            reason = chunk.extras.get("cancelled", "none")
+            self._event(time, Level.OK, POLICY, f"Chunks are cancelled: {reason}.")
             return
         self.chunks += 1
-        self.spaces = dict(zip(chunk.names, chunk.spaces.tolist(), strict=False))
+        self.spaces = dict(zip(chunk.names, chunk.spaces, strict=False))
         if self._changed("task", chunk.task) or not self.tasks:  # also when set as a parameter
             self._task(time, chunk.task)
         if self._changed("placement", chunk.placement):
             self._event(time, Level.WARN, POLICY, f"The policy has moved to {chunk.placement}.")
         if not chunk.control_ready:
             self._event(time, Level.WARN, POLICY, "Chunks are not control_ready.")
-        self.latencies.add(seconds := to_seconds(message_ns(chunk.inference_time)))
+        self.latencies.add(seconds := to_seconds(chunk.inference_time))
         self.inference.add(time, 1000 * seconds)
-        if 0 <= (age := to_seconds(arrival.now - message_ns(chunk.header.stamp))) < seconds + 60:
+        if 0 <= (age := to_seconds(arrival.now - chunk.stamp)) < seconds + 60:
             self.age.add(time, 1000 * age)  # unless the stamps are on another clock
             self._ages.add(age)
 

@@ -21,10 +21,8 @@ def describe_event(event: Event) -> str:
 def overview(log: RunLog) -> Iterator[tuple[str, str]]:
     """Yield the run's totals, each with its label."""
     faults = sum(event.level == Level.ERROR for event in log.events.in_order())
-    yield (
-        "run",
-        f"{log.bag.duration:.1f} s, with {faults or 'no'} fault{'' if faults == 1 else 's'}",
-    )
+    counted = "1 fault" if faults == 1 else f"{faults or 'no'} faults"
+    yield "run", f"{log.bag.duration:.1f} s, with {counted}"
     if log.modes:
         seconds: dict[str, float] = {}
         for span in log.modes:
@@ -70,10 +68,8 @@ def story(log: RunLog) -> Iterator[tuple[str, str]]:
     told = sorted(alike.values(), key=lambda events: _importance(events[0]))
     for event, *others in sorted(told[:_MAX_LINES], key=lambda events: events[0].start):
         times = listing((f"{other.start:.1f} s" for other in others), 3)
-        yield (
-            f"{event.start:.2f} s",
-            describe_event(event) + (f" Also at {times}." if others else ""),
-        )
+        repeats = f" Also at {times}." if others else ""
+        yield f"{event.start:.2f} s", describe_event(event) + repeats
     if more := len(told[_MAX_LINES:]):
         yield "", f"The page's list of events has {more} more."
 
@@ -85,4 +81,5 @@ def _importance(event: Event) -> tuple[int, bool, float]:
     """
     is_report = event.lane == REPORTS
     order = event.start - event.end if is_report else event.start
-    return -max(event.level, event.lane == TASK), is_report, order
+    level = Level.WARN if event.lane == TASK else event.level
+    return -level, is_report, order
