@@ -37,8 +37,12 @@ class NativePolicy(FamilyPolicy, Generic[CheckpointT]):
         self.warm_up_runs = backend.warm_up_runs
         stored = StoredWeights(checkpoint.tensors)
         identity = repr((self.info.fingerprint, self.info.files, stored.versions()))
-        with torch.no_grad(), backend.loading(identity):
-            self._build(Weights(stored, backend.kernels))
+        try:
+            with torch.no_grad(), backend.loading(identity):
+                self._build(Weights(stored, backend.kernels))
+        except BaseException:
+            self.close()
+            raise
 
     @abstractmethod
     def _build(self, weights: Weights) -> None:

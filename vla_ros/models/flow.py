@@ -1,7 +1,7 @@
 """Flow matching: from noise to actions by Euler steps through an action expert."""
 
 import math
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from vla_ros.models.weights import Weights
 
 
 def time_embeddings(times: Tensor, width: int, min_period: float, max_period: float) -> Tensor:
-    """Sinusoidal embedding of flow times [...] as [..., width]: sines, then cosines.
+    """Embed flow times [...] as [..., width]: first the sines, then the cosines.
 
     The angles are float64, since the shortest periods lose their phase in float32.
     """
@@ -24,51 +24,57 @@ def time_embeddings(times: Tensor, width: int, min_period: float, max_period: fl
     return torch.cat([angles.sin(), angles.cos()], dim=-1).float()
 
 
-class ActionExpert(Protocol):
-    """The network that `denoise` integrates."""
+class ActionExpert(ABC):
+    """The network that `denoise` integrates: a decoder between two projections of the actions.
 
-    leading_tokens: int
-    """How many tokens the first step puts before the actions, and leaves in the cache."""
+    `root` holds the projections' tensors. A subclass also takes the decoder's, `stack`, and the
+    embedded times of all flow steps, `time_emb` [steps, batch or 1, width].
+    """
 
+    leading_tokens = 0
+    """The first step puts this many tokens before the actions, and leaves them in the cache."""
+
+    def __init__(self, root: Weights, decoder: Decoder, action_width: int) -> None:
+        self._decoder = decoder
+        self._action_in = root.float32_linear("action_in_proj", action_width, decoder.width)
+        self._action_out = root.float32_linear("action_out_proj", decoder.width, action_width)
+
+    @abstractmethod
     def velocity(
         self, x: Tensor, state: Tensor, step: int, rotation: Rotation, cache: KeyValueCache
     ) -> Tensor:
         """Return the velocity of the noisy actions `x`; both are [batch, rows, action width]."""
 
 
-class TimedActionEmbedding:
-    """Mixes noisy actions with a flow step's time, through the MLP whose tensors start with `mlp`.
+class TimeMlp:
+    """Mixes action tokens with a flow step's time. Its tensors' names start with `name`.
 
-    `time_emb` is [steps, batch or 1, width]. Its half of the first layer is precomputed.
+    The time's half of the first layer is precomputed for every step.
     """
 
-    def __init__(
-        self, head: Weights, mlp: str, time_emb: Tensor, action_width: int, width: int
-    ) -> None:
-        self._action_in = head.float32_linear("action_in_proj", action_width, width)
-        mix = head.float32_linear(f"{mlp}_in", 2 * width, width)
-        action_half, time_half = mix.weight.chunk(2, dim=1)
-        self._mix_action = action_half.contiguous()
-        self._mix_times = Linear(time_half, mix.bias)(head.to_device(time_emb)).unsqueeze(2)
-        self._mix_out = head.float32_linear(f"{mlp}_out", width, width)
+    def __init__(self, root: Weights, name: str, time_emb: Tensor, width: int) -> None:
+        first = root.float32_linear(f"{name}_in", 2 * width, width)
+        action_half, time_half = first.weight.chunk(2, dim=1)
+        self._action_half = action_half.contiguous()
+        self._time_terms = Linear(time_half, first.bias)(root.to_device(time_emb)).unsqueeze(2)
+        self._second = root.float32_linear(f"{name}_out", width, width)
 
-    def __call__(self, x: Tensor, step: int) -> Tensor:
-        """From [batch, rows, action width] to tokens [batch, rows, width]."""
-        mixed = functional.linear(self._action_in(x), self._mix_action) + self._mix_times[step]
-        return self._mix_out(functional.silu(mixed))
+    def __call__(self, tokens: Tensor, step: int) -> Tensor:
+        mixed = functional.linear(tokens, self._action_half) + self._time_terms[step]
+        return self._second(functional.silu(mixed))
 
 
-class StateTokenExpert:
+class StateTokenExpert(ActionExpert):
     """The action expert of pi0 and InternVLA-A1: a state token, then action tokens mixed with time.
 
-    `time_emb` is [steps, batch or 1, width]. `time_mlp` is the prefix of that MLP's tensors.
+    `time_mlp` is the name of its `TimeMlp`.
     """
 
     leading_tokens = 1
 
     def __init__(
         self,
-        head: Weights,
+        root: Weights,
         stack: Weights,
         spec: DecoderSpec,
         time_emb: Tensor,
@@ -77,48 +83,35 @@ class StateTokenExpert:
         action_width: int,
         time_mlp: str,
     ) -> None:
-        self._stack = Decoder(stack, spec)
-        width = self._stack.width
-        self._state_in = head.float32_linear("state_proj", state_width, width)
-        self._embed = TimedActionEmbedding(head, time_mlp, time_emb, action_width, width)
-        self._action_out = head.float32_linear("action_out_proj", width, action_width)
+        super().__init__(root, Decoder(stack, spec), action_width)
+        self._state_in = root.float32_linear("state_proj", state_width, self._decoder.width)
+        self._mix_time = TimeMlp(root, time_mlp, time_emb, self._decoder.width)
 
     def velocity(
         self, x: Tensor, state: Tensor, step: int, rotation: Rotation, cache: KeyValueCache
     ) -> Tensor:
-        tokens, keep = self._embed(x, step), 0
+        tokens, keep = self._mix_time(self._action_in(x), step), 0
         if step == 0:  # the state does not attend to the actions, so it runs once per chunk
             tokens, keep = torch.cat([self._state_in(state).unsqueeze(1), tokens], dim=1), 1
-        return self._action_out(self._stack(tokens, rotation, cache, rows=x.shape[1], keep=keep))
+        return self._action_out(self._decoder(tokens, rotation, cache, rows=x.shape[1], keep=keep))
 
 
-class AdaptiveExpert:
+class AdaptiveExpert(ActionExpert):
     """The action expert of pi0.5: no state token, and time enters through adaptive RMSNorm."""
 
-    leading_tokens = 0
-
     def __init__(
-        self,
-        head: Weights,
-        stack: Weights,
-        spec: DecoderSpec,
-        time_emb: Tensor,
-        *,
-        action_width: int,
+        self, root: Weights, stack: Weights, spec: DecoderSpec, time_emb: Tensor, action_width: int
     ) -> None:
-        width = time_emb.shape[-1]
-        conditions = head.to_device(time_emb)
+        conditions, width = root.to_device(time_emb), time_emb.shape[-1]
         for name in ("time_mlp_in", "time_mlp_out"):
-            conditions = functional.silu(head.float32_linear(name, width, width)(conditions))
-        self._stack = Decoder(stack, spec, conditions=conditions)
-        self._action_in = head.float32_linear("action_in_proj", action_width, width)
-        self._action_out = head.float32_linear("action_out_proj", width, action_width)
+            conditions = functional.silu(root.float32_linear(name, width, width)(conditions))
+        super().__init__(root, Decoder(stack, spec, conditions=conditions), action_width)
 
     def velocity(
         self, x: Tensor, state: Tensor, step: int, rotation: Rotation, cache: KeyValueCache
     ) -> Tensor:
         tokens = self._action_in(x)
-        return self._action_out(self._stack(tokens, rotation, cache, step=step, keep=0))
+        return self._action_out(self._decoder(tokens, rotation, cache, step=step, keep=0))
 
 
 def denoise(

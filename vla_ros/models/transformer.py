@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,17 +29,23 @@ class DecoderSpec:
     """Qwen3 normalizes each query and key head."""
     causal: bool = False
     cross_layers: tuple[int, ...] = ()
-    """The layers that have no keys and values of their own, and attend only to the cache."""
+    """These layers have no keys and values of their own, and attend only to the cache."""
     sensitive_projections: bool = False
-    """The query, key and value projections are not quantized."""
+    """If set, the query, key and value projections are not quantized."""
 
-    @staticmethod
-    def count_heads(weights: Weights, head_size: int) -> tuple[int, int]:
-        """Return the numbers of query and key/value heads, from the first layer's shapes."""
+    @classmethod
+    def read(
+        cls, weights: Weights, head_size: int, least_depth: int, **switches: Any
+    ) -> "DecoderSpec":
+        """Count the layers and heads of a stored decoder. `switches` are the other fields.
+
+        `least_depth` comes from outside the decoder, so that a missing last layer is noticed.
+        """
         attention = weights / "layers.0.self_attn"
         key_rows = attention.size("k_proj.weight", multiple_of=head_size)
         query_rows = attention.size("q_proj.weight", multiple_of=key_rows)
-        return query_rows // head_size, key_rows // head_size
+        depth = max(weights.count("layers"), least_depth)
+        return cls(depth, query_rows // head_size, key_rows // head_size, head_size, **switches)
 
 
 class RmsNorm(NamedTuple):
@@ -67,7 +73,7 @@ class _Projections(NamedTuple):
     query_heads: int
     key_heads: int
     head_norm: RmsNorm | None
-    """Its gain has a row per query head, and then one per key head."""
+    """The norm's gain has a row per query head, and then one per key head."""
 
 
 class _Outputs(NamedTuple):
@@ -85,7 +91,7 @@ class _Block(NamedTuple):
 def _project(
     layer: _Projections, norm: RmsNorm, x: Tensor, rotation: Rotation
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """A layer up to attention: return its queries, keys and values.
+    """Run a layer up to attention, and return its queries, keys and values.
 
     Keys (in float32) and values are [batch, key heads, tokens, size]. Queries are [batch, key
     heads, tokens, group, size]: heads that share keys become rows, so keys are never repeated.
@@ -104,7 +110,7 @@ def _project(
 def _finish(
     layer: _Outputs, input_norm: RmsNorm, mlp_norm: RmsNorm, x: Tensor, attended: Tensor
 ) -> Tensor:
-    """The part of a layer after attention: the output projection and the gated MLP.
+    """Run the part of a layer after attention: the output projection and the gated MLP.
 
     `attended` is [batch, key heads, tokens * group, size].
     """
@@ -188,7 +194,8 @@ class Decoder:
 
     def _load_block(self, weights: Weights, *, keys_only: bool, cross: bool) -> _Block:
         spec, attention, mlp = self.spec, weights / "self_attn", weights / "mlp"
-        query_heads, key_heads = 0 if keys_only else spec.heads, 0 if cross else spec.key_heads
+        query_heads = 0 if keys_only else spec.heads
+        key_heads = 0 if cross else spec.key_heads
         heads = {"q_proj": query_heads, "k_proj": key_heads, "v_proj": key_heads}
         rows = {name: count * spec.head_size for name, count in heads.items() if count}
         head_norm = None

@@ -17,20 +17,17 @@ _GROUPS = 32
 _HAAR_CHANNELS = 48
 
 
-class _GroupNorm:
-    def __init__(self, weights: Weights, width: int) -> None:
-        self._gain, self._bias = weights.float32("weight", width), weights.float32("bias", width)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return functional.group_norm(x.float(), _GROUPS, self._gain, self._bias, 1e-6)
+def _group_norm(weights: Weights, width: int) -> Layer:
+    gain, bias = weights.float32("weight", width), weights.float32("bias", width)
+    return lambda x: functional.group_norm(x.float(), _GROUPS, gain, bias, 1e-6)
 
 
 class _ResidualBlock:
     def __init__(self, weights: Weights, inputs: int) -> None:
         self.outputs = outputs = weights.size("conv1.weight", multiple_of=_GROUPS)
-        self._norm1 = _GroupNorm(weights / "norm1", inputs)
+        self._norm1 = _group_norm(weights / "norm1", inputs)
         self._conv1 = weights.convolution("conv1", inputs, outputs, 3)
-        self._norm2 = _GroupNorm(weights / "norm2", outputs)
+        self._norm2 = _group_norm(weights / "norm2", outputs)
         self._conv2 = weights.convolution("conv2", outputs, outputs, 3)
         self._shortcut = None
         if inputs != outputs:
@@ -44,7 +41,7 @@ class _ResidualBlock:
 
 class _Attention:
     def __init__(self, weights: Weights, width: int) -> None:
-        self._norm = _GroupNorm(weights / "norm", width)
+        self._norm = _group_norm(weights / "norm", width)
         self._qkv = [weights.convolution(name, width, width, 1) for name in "qkv"]
         self._out = weights.convolution("proj_out", width, width, 1)
 
@@ -81,7 +78,7 @@ class _Sequence:
         self.add_block(weights / "block_2")
 
     def add_output(self, weights: Weights, outputs: int) -> None:
-        self.layers += [_GroupNorm(weights / "norm_out", self.width), functional.silu]
+        self.layers += [_group_norm(weights / "norm_out", self.width), functional.silu]
         self.add_convolution(weights, "conv_out", 3, outputs)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -91,7 +88,7 @@ class _Sequence:
 
 
 def _butterfly(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> list[Tensor]:
-    """The Haar transform of a 2 x 2 block, which is its own inverse but for a factor."""
+    """Return the Haar transform of a 2 x 2 block. It is its own inverse but for a factor."""
     return [a + b + c + d, a + b - c - d, a - b + c - d, a - b - c + d]
 
 

@@ -49,7 +49,7 @@ class Service:
         return f"{self._name} (torch {torch.__version__})"
 
     def encode(self, frames: Array) -> dict[str, Any]:
-        """Return the latents of [frames, 3, H, W], with start and end times on the steady clock."""
+        """Return the latents of [frames, 3, H, W], with start and end times by `time.monotonic`."""
         start = time.monotonic()
         latents = self._encode(torch.from_numpy(frames)).numpy()
         return {"latents": latents, "start": start, "end": time.monotonic()}

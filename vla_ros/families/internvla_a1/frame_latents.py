@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 import xxhash
@@ -14,17 +14,12 @@ from vla_ros.core.observation import Array
 _CAPACITY = 256
 
 FrameEncoder = Callable[[Tensor], AbstractContextManager[Callable[[], Tensor]]]
-"""Starts on the frames when entered, and gives a function that waits for their latents."""
+"""Entering it starts to encode the frames, and gives a function that waits for their latents."""
 
 
 def encode_later(encode: Callable[[Tensor], Tensor]) -> FrameEncoder:
     """Wrap an encoder in this process, which runs only when its result is asked for."""
-
-    @contextmanager
-    def start(frames: Tensor) -> Iterator[Callable[[], Tensor]]:
-        yield lambda: encode(frames)
-
-    return start
+    return lambda frames: nullcontext(lambda: encode(frames))
 
 
 class FrameLatents:
@@ -33,16 +28,16 @@ class FrameLatents:
     def __init__(self, encoder: FrameEncoder) -> None:
         self._encoder = encoder
         self._slots: OrderedDict[bytes, int] = OrderedDict()
-        """Rows of `_store`, the one that was used longest ago first."""
+        """Maps a frame's key to its row of `_store`. The least recently used comes first."""
         self._store: Tensor | None = None
 
     @contextmanager
     def encoding(
         self, frames: Sequence[Array], prepare: Callable[[int], Tensor]
     ) -> Iterator[Callable[[], Tensor]]:
-        """Start on the frames that are not cached. The function gives the latents of all.
+        """Start to encode the uncached frames, and give a function that waits for all the latents.
 
-        `prepare` gives the encoder's input for the frame of an index.
+        `prepare` gives the encoder's input for the frame at an index.
         """
         keys = [_fingerprint(frame) for frame in frames]
         missing = {key: index for index, key in enumerate(keys) if key not in self._slots}

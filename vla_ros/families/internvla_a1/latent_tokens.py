@@ -1,4 +1,4 @@
-"""Between Cosmos latents and the tokens of InternVLA-A1's generation expert."""
+"""Convert between Cosmos latents and the tokens of InternVLA-A1's generation expert."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ TOKENS_PER_FRAME = _SIDE**2
 
 
 class LatentEmbedding:
-    """From [frames, 16, 32, 32] to [frames, 16, width]."""
+    """Embeds latents [frames, 16, 32, 32] as tokens [frames, 16, width]."""
 
     def __init__(self, weights: Weights, width: int) -> None:
         # Two linear maps in a row are one: 67 million values become one million.
@@ -30,7 +30,7 @@ class LatentEmbedding:
 
 
 class LatentHead:
-    """From [frames, 16, width] back to latents."""
+    """Turns tokens [frames, 16, width] back into latents."""
 
     def __init__(self, weights: Weights, width: int) -> None:
         # A transposed convolution whose stride is its size is a matrix product too.

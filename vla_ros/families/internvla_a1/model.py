@@ -8,12 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vla_ros.backends.backend import Backend
-from vla_ros.backends.cuda_devices import resolve_placement
-from vla_ros.backends.selection import open_backend
-from vla_ros.core.observation import Array, Prediction, Request
-from vla_ros.core.policy_info import letterboxed_size
-from vla_ros.families.flow_head import FlowHead
+from vla_ros.core.observation import Prediction, Request
+from vla_ros.core.placement import Placement
+from vla_ros.families.flow_policy import FlowPolicy
 from vla_ros.families.internvla_a1.checkpoint import COSMOS_PREFIXES, InternVlaCheckpoint
 from vla_ros.families.internvla_a1.cosmos import CosmosDecoder, CosmosEncoder
 from vla_ros.families.internvla_a1.cosmos_offload import CosmosOffload
@@ -23,15 +20,12 @@ from vla_ros.families.internvla_a1.latent_tokens import (
     LatentEmbedding,
     LatentHead,
 )
-from vla_ros.families.letterbox import letterbox
-from vla_ros.families.native import NativePolicy
 from vla_ros.families.prompts import Prompt, Tokenizer, TokenTable
 from vla_ros.models.attention import KeyValueCache, Rotation, rotary_frequencies
-from vla_ros.models.flow import StateTokenExpert, time_embeddings
+from vla_ros.models.flow import StateTokenExpert
 from vla_ros.models.towers import QwenTower
 from vla_ros.models.transformer import Decoder, DecoderSpec
 from vla_ros.models.weights import Weights
-from vla_ros.settings.policy import PolicySettings
 
 _VISION_START, _VISION_END = 151652, 151653
 _ROTARY_BASE = 5e6
@@ -39,25 +33,10 @@ _POSITIONS_PER_CAMERA = QwenTower.MERGED_SIDE + 2
 _MIDDLE_TOKENS_PER_CAMERA = 2 * TOKENS_PER_FRAME
 
 
-class InternVlaPolicy(NativePolicy[InternVlaCheckpoint]):
+class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
     """Runs the stages vision, prefix, cosmos, middle (the generation expert) and denoise."""
 
-    def __init__(
-        self,
-        checkpoint: InternVlaCheckpoint,
-        settings: PolicySettings,
-        backend: Backend | None = None,
-    ) -> None:
-        backend = backend or open_backend(settings, checkpoint.info)
-        self._offload = None
-        if (placement := resolve_placement(settings)).cosmos:  # first, so that both load at once
-            self._offload = CosmosOffload(placement, checkpoint.tensors, settings, backend)
-        try:
-            super().__init__(checkpoint, settings, backend)
-            self.cosmos_device = self._offload.await_ready() if self._offload else ""
-        except BaseException:
-            self.close()
-            raise
+    _offload: CosmosOffload | None = None
 
     def details(self) -> dict[str, Any]:
         """Add what the server's /props route reports."""
@@ -68,7 +47,7 @@ class InternVlaPolicy(NativePolicy[InternVlaCheckpoint]):
             "model_dir": str(tensors.origin if tensors.origin.is_dir() else tensors.origin.parent),
             "processor_dir": str(self._tokenizer.folder),
             "cosmos_dir": str(cosmos.path.parent),
-            "padded_state_width": self._flow.state_width,
+            "padded_state_width": self._checkpoint.flow.state_width,
         }
 
     def child_memory(self) -> int:
@@ -79,15 +58,17 @@ class InternVlaPolicy(NativePolicy[InternVlaCheckpoint]):
             self._offload.close()
 
     def _build(self, weights: Weights) -> None:
-        checkpoint, backend = self._checkpoint, self.backend
-        head, experts = weights / "model", weights / "model.qwen3_vl_with_expert"
+        checkpoint, backend, flow = self._checkpoint, self.backend, self._checkpoint.flow
+        if (placement := Placement.parse(self.placement)).cosmos:  # first, so both load at once
+            self._offload = CosmosOffload(placement, checkpoint.tensors, self._settings, backend)
+        root, experts = weights / "model", weights / "model.qwen3_vl_with_expert"
         language = experts / "und_expert.model.language_model"
-        self._flow, self._max_tokens = checkpoint.flow, checkpoint.max_tokens
         self._tokenizer = Tokenizer(self.info.tokenizer, ("<|vision_start|>", _VISION_START))
 
-        spec = _read_spec(language, checkpoint.depth)
+        head_size = language.size("layers.0.self_attn.q_norm.weight", multiple_of=2)
+        spec = DecoderSpec.read(language, head_size, checkpoint.depth or 0, normalize_heads=True)
         rounded = checkpoint.trained_in_bfloat16
-        frequencies = rotary_frequencies(spec.head_size, _ROTARY_BASE, rounded=rounded)
+        frequencies = rotary_frequencies(head_size, _ROTARY_BASE, rounded=rounded)
         self._frequencies = weights.to_device(frequencies)
         # Frequencies take turns between the axes (time, row, column); the last few are time's.
         index = torch.arange(len(frequencies))
@@ -96,13 +77,13 @@ class InternVlaPolicy(NativePolicy[InternVlaCheckpoint]):
         foresight = self._settings.foresight
         # The largest tensor goes first, while there is most room for it.
         middle_width = (experts / "gen_expert").size("layers.0.self_attn.k_proj.weight", axis=1)
-        self._embed_latents = LatentEmbedding(head.unquantized, middle_width)
+        self._embed_latents = LatentEmbedding(root.unquantized, middle_width)
         self._generation = Decoder(
             experts.unquantized / "gen_expert", spec, keys_only=not foresight
         )
         self._foresight = None
         if foresight:
-            self._latent_head = LatentHead(head, middle_width)
+            self._latent_head = LatentHead(root, middle_width)
             self._decoder = CosmosDecoder(replace(weights, prefix=COSMOS_PREFIXES["decoder"]))
             self._foresight = backend.stage("foresight", self._run_foresight)
 
@@ -126,20 +107,25 @@ class InternVlaPolicy(NativePolicy[InternVlaCheckpoint]):
         self._prefix = backend.stage("prefix", self._run_prefix)
         self._middle = backend.stage("middle", self._run_middle)
 
-        times = _flow_times(self._flow.num_steps)
-        time_width = head.size("action_in_proj.weight", multiple_of=2)
         expert = StateTokenExpert(
-            head,
+            root,
             experts / "act_expert",
             spec,
-            time_embeddings(
-                times[:, None], time_width, self._flow.min_period, self._flow.max_period
-            ),
-            state_width=self._flow.state_width,
-            action_width=self._flow.action_width,
+            self._embed_times(root),
+            state_width=flow.state_width,
+            action_width=flow.action_width,
             time_mlp="action_time_mlp",
         )
-        self._head = FlowHead(checkpoint, backend, expert, times, self._frequencies)
+        self._add_denoise_stage(expert, self._frequencies)
+        if self._offload:
+            self.cosmos_device = self._offload.await_ready()
+
+    def _flow_times(self) -> Tensor:
+        """Count down in float32, as the reference does: short periods magnify that rounding."""
+        steps, times = self._checkpoint.flow.num_steps, [torch.tensor(1.0)]
+        for _ in range(steps - 1):
+            times.append(times[-1] - torch.tensor(1 / steps))
+        return torch.stack(times)
 
     def _predict(self, request: Request) -> Prediction:
         histories = list(request.images.values())
@@ -149,7 +135,8 @@ class InternVlaPolicy(NativePolicy[InternVlaCheckpoint]):
             with self.backend.timed("preprocess"):
                 ends = itertools.accumulate(map(len, histories))
                 newest = torch.stack([letterboxed(end - 1) for end in ends])
-                prompt = self._table.prompt(self._tokenizer.encode(request.task), self._max_tokens)
+                tokens = self._tokenizer.encode(request.task)
+                prompt = self._table.prompt(tokens, self._checkpoint.max_tokens)
                 positions = _prefix_positions(len(histories), prompt)
                 key_mask = prompt.mask_after(positions.shape[1] - prompt.embeddings.shape[1])
             kv = self._prefix(self._vision(newest)[None], prompt.embeddings, positions, key_mask)
@@ -161,17 +148,13 @@ class InternVlaPolicy(NativePolicy[InternVlaCheckpoint]):
             positions = slots.view(len(self.info.cameras), -1)[present].view(1, -1)
             kv, *outputs = self._middle(kv, key_mask, latents()[None], positions)
 
-        prediction = self._head.predict(request, kv, key_mask, start + len(slots))
+        prediction = self._sample(request, kv, key_mask, start + len(slots))
         foresight = {}
         if self._foresight:
             pixels = ((self._foresight(outputs[0])[0] + 1) * 127.5).round().clamp(0, 255)
             images = pixels.permute(0, 2, 3, 1).to("cpu", torch.uint8).contiguous().numpy()
             foresight = dict(zip(request.images, images, strict=True))
         return replace(prediction, foresight=foresight, warnings=prompt.warnings)
-
-    def _letterbox(self, frame: Array) -> Tensor:
-        scaled = letterboxed_size(self.info, *frame.shape[:2])
-        return letterbox(frame, scaled, self._flow.image_size)
 
     def _run_prefix(
         self, images: Tensor, text: Tensor, positions: Tensor, key_mask: Tensor | None
@@ -202,24 +185,6 @@ class InternVlaPolicy(NativePolicy[InternVlaCheckpoint]):
         per_camera = output.unflatten(1, (-1, 2, TOKENS_PER_FRAME)).mean(2)
         images = self._decoder(self._latent_head(per_camera.flatten(0, 1)))
         return images.unflatten(0, per_camera.shape[:2])
-
-
-def _read_spec(language: Weights, depth: int | None) -> DecoderSpec:
-    head_size = language.size("layers.0.self_attn.q_norm.weight", multiple_of=2)
-    heads, key_heads = DecoderSpec.count_heads(language, head_size)
-    depth = max(depth or 0, language.count("layers"))
-    return DecoderSpec(depth, heads, key_heads, head_size, normalize_heads=True)
-
-
-def _flow_times(steps: int) -> Tensor:
-    """Return the flow times, counted down in float32 as in the reference.
-
-    The time embedding's shortest periods are sensitive to that rounding.
-    """
-    times = [torch.tensor(1.0)]
-    for _ in range(steps - 1):
-        times.append(times[-1] - torch.tensor(1 / steps))
-    return torch.stack(times)
 
 
 def _prefix_positions(cameras: int, prompt: Prompt) -> Tensor:

@@ -112,10 +112,11 @@ class LeRobotPolicy(FamilyPolicy):
         """Hand the preprocessed history to the model, and return the batch to predict with."""
         config, queues = self._model.config, getattr(self._model, "_queues", None) or {}
         if STATE not in queues:
-            stacked = config.input_features.keys() & batches[-1].keys() if batches[1:] else ()
-            return batches[-1] | {
-                key: torch.stack([batch[key] for batch in batches], dim=1) for key in stacked
-            }
+            if len(batches) == 1:
+                return batches[0]
+            keys = config.input_features.keys() & batches[-1].keys()
+            stacked = {key: torch.stack([batch[key] for batch in batches], dim=1) for key in keys}
+            return batches[-1] | stacked
         from lerobot.policies.utils import populate_queues
 
         # These types read their history from queues, which only `select_action` would fill.
@@ -157,7 +158,7 @@ class LeRobotPolicy(FamilyPolicy):
 
 
 def _pixels(frame: Array, size: tuple[int, int] | None) -> Tensor:
-    """From RGB uint8 [H, W, 3] to float32 [3, *size] in 0..1."""
+    """Convert RGB uint8 [H, W, 3] to float32 [3, *size] in 0..1."""
     if size and frame.shape[:2] != size:
         frame = np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BICUBIC))
     return torch.tensor(frame).permute(2, 0, 1).contiguous().float() / 255

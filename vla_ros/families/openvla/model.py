@@ -31,17 +31,14 @@ class OpenVlaPolicy(NativePolicy[OpenVlaCheckpoint]):
         checkpoint, backend, llama = self._checkpoint, self.backend, weights / "language_model"
         self._tokenizer = Tokenizer(self.info.tokenizer, ("<s>", _START))
 
-        rows = llama.size(
-            "model.layers.0.self_attn.q_proj.weight", multiple_of=2 * checkpoint.heads
-        )
+        stack = llama / "model"
+        rows = stack.size("layers.0.self_attn.q_proj.weight", multiple_of=2 * checkpoint.heads)
         head_size = rows // checkpoint.heads
-        heads, key_heads = DecoderSpec.count_heads(llama / "model", head_size)
-        depth = max(checkpoint.depth, llama.count("model.layers"))
-        spec = DecoderSpec(
-            depth, heads, key_heads, head_size, epsilon=checkpoint.rms_epsilon, causal=True
+        spec = DecoderSpec.read(
+            stack, head_size, checkpoint.depth, epsilon=checkpoint.rms_epsilon, causal=True
         )
         self._frequencies = weights.to_device(rotary_frequencies(head_size, checkpoint.rotary_base))
-        self._llama = Decoder(llama / "model", spec)
+        self._llama = Decoder(stack, spec)
         width = self._llama.width
 
         # Any other token would be read as near-maximal motion, so only these can be chosen.
@@ -70,15 +67,13 @@ class OpenVlaPolicy(NativePolicy[OpenVlaCheckpoint]):
 
     def _predict(self, request: Request) -> Prediction:
         logits = self.action_logits(request)
-        # The last token is the lowest bin. 256 edges have 255 centres, so two tokens share one.
-        centres = logits.shape[1] - 1
-        bins = np.minimum(centres - logits.argmax(1), centres - 1)
-        normalized = np.where(np.isfinite(logits).all(1), (2 * bins + 1) / centres - 1, np.nan)[
-            None
-        ]
-        return Prediction(
-            self._checkpoint.action.unnormalize(normalized), normalized.astype(np.float32)
-        )
+        # The last token is the lowest bin. 256 edges have 255 centers, so two tokens share one.
+        centers = logits.shape[1] - 1
+        bins = np.minimum(centers - logits.argmax(1), centers - 1)
+        is_finite = np.isfinite(logits).all(1)
+        normalized = np.where(is_finite, (2 * bins + 1) / centers - 1, np.nan)[None]
+        actions = self._checkpoint.action.unnormalize(normalized)
+        return Prediction(actions, normalized.astype(np.float32))
 
     @torch.inference_mode()
     def action_logits(self, request: Request) -> Array:

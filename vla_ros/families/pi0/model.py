@@ -3,33 +3,30 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 
 from vla_ros.core.observation import Array, Prediction, Request
 from vla_ros.core.policy_info import letterboxed_size
-from vla_ros.families.flow_head import FlowHead
+from vla_ros.families.flow_policy import FlowPolicy
 from vla_ros.families.letterbox import letterbox
-from vla_ros.families.native import NativePolicy
 from vla_ros.families.pi0.checkpoint import Pi0Checkpoint
 from vla_ros.families.pi0.paligemma import PaliGemma
 from vla_ros.families.prompts import Tokenizer, TokenTable
-from vla_ros.models.flow import ActionExpert, AdaptiveExpert, StateTokenExpert, time_embeddings
-from vla_ros.models.transformer import DecoderSpec
+from vla_ros.models.flow import ActionExpert, AdaptiveExpert, StateTokenExpert
 from vla_ros.models.weights import Weights
 
 _START = 2
 
 
-class Pi0Policy(NativePolicy[Pi0Checkpoint]):
+class Pi0Policy(FlowPolicy[Pi0Checkpoint]):
     """Runs the stages vision, prefix and denoise."""
 
     prompt_end = "its end"
-    """What the warning about a truncated prompt says that the model does not see."""
+    """The warning about a truncated prompt names this as what the model does not see."""
 
     def _build(self, weights: Weights) -> None:
-        checkpoint, backend, flow = self._checkpoint, self.backend, self._checkpoint.flow
+        backend, flow = self.backend, self._checkpoint.flow
         paligemma = weights / "paligemma_with_expert.paligemma"
         gemma_expert = weights / "paligemma_with_expert.gemma_expert.model"
         self._tokenizer = Tokenizer(self.info.tokenizer, ("<bos>", _START))
@@ -40,19 +37,12 @@ class Pi0Policy(NativePolicy[Pi0Checkpoint]):
         self._table = TokenTable(paligemma, tables, model.width, backend)
         self._vision = backend.stage("vision", model.vision)
         self._prefix = backend.stage("prefix", model.prefix)
+        self._add_denoise_stage(self._load_expert(weights, gemma_expert), model.frequencies)
 
-        times = torch.tensor([1 - step / flow.num_steps for step in range(flow.num_steps)])
-        time_width = weights.size("action_in_proj.weight", multiple_of=2)
-        time_emb = time_embeddings(times[:, None], time_width, flow.min_period, flow.max_period)
-        expert = self._load_expert(weights, gemma_expert, model.spec, time_emb)
-        self._head = FlowHead(checkpoint, backend, expert, times, model.frequencies)
-
-    def _load_expert(
-        self, head: Weights, stack: Weights, spec: DecoderSpec, time_emb: Tensor
-    ) -> ActionExpert:
-        flow = self._checkpoint.flow
+    def _load_expert(self, root: Weights, stack: Weights) -> ActionExpert:
+        flow, spec, time_emb = self._checkpoint.flow, self._model.spec, self._embed_times(root)
         widths = {"state_width": flow.state_width, "action_width": flow.action_width}
-        return StateTokenExpert(head, stack, spec, time_emb, time_mlp="time_mlp", **widths)
+        return StateTokenExpert(root, stack, spec, time_emb, time_mlp="time_mlp", **widths)
 
     def _prompt_text(self, request: Request) -> str:
         task = _cleaned(request.task) if self._checkpoint.inputs == "openpi" else request.task
@@ -60,15 +50,13 @@ class Pi0Policy(NativePolicy[Pi0Checkpoint]):
 
     def _predict(self, request: Request) -> Prediction:
         with self.backend.timed("preprocess"):
-            images = torch.stack(
-                [self._letterbox(frames[-1]) for frames in request.images.values()]
-            )
+            images = self._newest_images(request)
             tokens = [_START, *self._tokenizer.encode(self._prompt_text(request))]
             prompt = self._table.prompt(tokens, self._checkpoint.max_tokens, self.prompt_end)
-            leading = len(images) * self._model.tokens_per_image
+            leading = len(request.images) * self._model.tokens_per_image
             positions, key_mask = prompt.positions_after(leading), prompt.mask_after(leading)
-        kv = self._prefix(self._vision(images[None]), prompt.embeddings, positions, key_mask)
-        prediction = self._head.predict(request, kv, key_mask, leading + prompt.length)
+        kv = self._prefix(self._vision(images), prompt.embeddings, positions, key_mask)
+        prediction = self._sample(request, kv, key_mask, leading + prompt.length)
         return replace(prediction, warnings=prompt.warnings)
 
     def _letterbox(self, frame: Array) -> Tensor:
@@ -82,15 +70,13 @@ class Pi0Policy(NativePolicy[Pi0Checkpoint]):
 
 
 class Pi05Policy(Pi0Policy):
-    """pi0 with the adaptive expert, and a prompt that holds the state in 256 bins per value."""
+    """pi0.5 has the adaptive expert, and its prompt holds the state in 256 bins per value."""
 
     prompt_end = "all of the robot's state"
 
-    def _load_expert(
-        self, head: Weights, stack: Weights, spec: DecoderSpec, time_emb: Tensor
-    ) -> ActionExpert:
-        action_width = self._checkpoint.flow.action_width
-        return AdaptiveExpert(head, stack, spec, time_emb, action_width=action_width)
+    def _load_expert(self, root: Weights, stack: Weights) -> ActionExpert:
+        time_emb, action_width = self._embed_times(root), self._checkpoint.flow.action_width
+        return AdaptiveExpert(root, stack, self._model.spec, time_emb, action_width)
 
     def _prompt_text(self, request: Request) -> str:
         if self._settings.openpi_conventions == "no_state":

@@ -13,14 +13,14 @@ _ROTARY_BASE = 10000.0
 
 
 class PaliGemma:
-    """SigLIP and Gemma. `least_depth` is the expert's, so that a missing last layer is noticed."""
+    """Joins SigLIP and Gemma. `least_depth` is the number of the expert's layers."""
 
     def __init__(self, weights: Weights, image_size: tuple[int, int], least_depth: int) -> None:
         language = weights / "model.language_model"
         head_size = language.size("layers.0.self_attn.k_proj.weight", multiple_of=2)
-        heads, key_heads = DecoderSpec.count_heads(language, head_size)
-        depth = max(language.count("layers"), least_depth)
-        self.spec = DecoderSpec(depth, heads, key_heads, head_size, tanh_gelu, gain_offset=1.0)
+        self.spec = DecoderSpec.read(
+            language, head_size, least_depth, activation=tanh_gelu, gain_offset=1.0
+        )
         self.frequencies = weights.to_device(rotary_frequencies(head_size, _ROTARY_BASE))
         self._language = Decoder(language, self.spec, keys_only=True)
         self.width = self._language.width
@@ -31,7 +31,7 @@ class PaliGemma:
         self._project = projector.linear("linear", self._tower.width, self.width, bias=True)
 
     def vision(self, images: Tensor) -> Tensor:
-        """From [batch, cameras, 3, H, W] in 0..1 to [batch, tokens, width]."""
+        """Encode [batch, cameras, 3, H, W] in 0..1 as [batch, tokens, width]."""
         tokens = self._project(self._tower(2 * images.flatten(0, 1) - 1)).float()
         return tokens.reshape(len(images), -1, self.width)
 

@@ -2,42 +2,35 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
+from vla_ros.families.smolvla.checkpoint import SmolVlaCheckpoint
+from vla_ros.families.smolvla.smolvlm import SmolVlm
 from vla_ros.models.attention import KeyValueCache, Rotation
-from vla_ros.models.flow import TimedActionEmbedding
+from vla_ros.models.flow import ActionExpert, TimeMlp
 from vla_ros.models.kernels import Linear
-from vla_ros.models.transformer import Decoder, DecoderSpec
+from vla_ros.models.transformer import Decoder
 from vla_ros.models.weights import Weights
 
+EXPERT = "vlm_with_expert.lm_expert"
 
-class InterleavedExpert:
-    """Expert layer i attends to language layer i. Self-attention layers also see earlier actions.
 
-    `row_angles` [rows, head size / 2] are the RoPE angles of positions from 0, which the queries
-    of the cross-attention layers use. `time_emb` is [steps, 1, width].
-    """
-
-    leading_tokens = 0
+class InterleavedExpert(ActionExpert):
+    """Expert layer i attends to language layer i. Self-attention layers also see earlier rows."""
 
     def __init__(
-        self,
-        head: Weights,
-        stack: Weights,
-        spec: DecoderSpec,
-        time_emb: Tensor,
-        row_angles: Tensor,
-        *,
-        action_width: int,
-        self_attention_every: int,
+        self, root: Weights, vlm: SmolVlm, time_emb: Tensor, checkpoint: SmolVlaCheckpoint
     ) -> None:
-        every = self_attention_every
-        cross_layers = tuple(index for index in range(spec.depth) if not every or index % every)
-        self._stack = Decoder(stack, replace(spec, causal=True, cross_layers=cross_layers))
-        width, key_width = self._stack.width, spec.key_heads * spec.head_size
-        self._embed = TimedActionEmbedding(head, "action_time_mlp", time_emb, action_width, width)
-        self._action_out = head.float32_linear("action_out_proj", width, action_width)
-        self._cross_rotation = Rotation.by(row_angles)
+        stack, every = root / EXPERT, checkpoint.self_attention_every
+        cross_layers = tuple(index for index in range(vlm.spec.depth) if not every or index % every)
+        spec = replace(vlm.spec, causal=True, cross_layers=cross_layers)
+        super().__init__(root, Decoder(stack, spec), checkpoint.flow.action_width)
+        self._mix_time = TimeMlp(root, "action_time_mlp", time_emb, self._decoder.width)
+        # The queries of the cross-attention layers count their positions from 0.
+        positions = root.to_device(torch.arange(checkpoint.flow.horizon))
+        self._cross_rotation = Rotation.by(positions[:, None] * vlm.frequencies)
+        key_width = spec.key_heads * spec.head_size
         self._cross_projections = {
             (index, part): Linear(
                 stack.float32(f"layers.{index}.self_attn.{name}.weight", key_width, key_width)
@@ -59,6 +52,6 @@ class InterleavedExpert:
     def velocity(
         self, x: Tensor, state: Tensor, step: int, rotation: Rotation, cache: KeyValueCache
     ) -> Tensor:
-        tokens, cross = self._embed(x, step), self._cross_rotation
-        hidden = self._stack(tokens, rotation, cache, keep=0, cross_rotation=cross)
+        tokens = self._mix_time(self._action_in(x), step)
+        hidden = self._decoder(tokens, rotation, cache, keep=0, cross_rotation=self._cross_rotation)
         return self._action_out(hidden)

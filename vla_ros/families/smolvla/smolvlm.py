@@ -16,13 +16,11 @@ _MERGED = 4  # patches per side that the connector makes one token of
 
 
 class SmolVlm:
-    """SigLIP and Llama. `least_depth` is the expert's, so that a missing last layer is noticed."""
+    """Joins SigLIP and Llama. `least_depth` is the number of the expert's layers."""
 
     def __init__(self, weights: Weights, image_size: tuple[int, int], least_depth: int) -> None:
         language = weights / "text_model"
-        heads, key_heads = DecoderSpec.count_heads(language, HEAD_SIZE)
-        depth = max(language.count("layers"), least_depth)
-        self.spec = DecoderSpec(depth, heads, key_heads, HEAD_SIZE, epsilon=RMS_EPSILON)
+        self.spec = DecoderSpec.read(language, HEAD_SIZE, least_depth, epsilon=RMS_EPSILON)
         self.frequencies = weights.to_device(rotary_frequencies(HEAD_SIZE, _ROTARY_BASE))
         # On trained weights, this takes a third off these layers' error in int8.
         spec = replace(self.spec, sensitive_projections=True)
@@ -39,7 +37,7 @@ class SmolVlm:
         self._connect = connector.linear("proj", merged_width, self.width, bias=False)
 
     def vision(self, images: Tensor) -> Tensor:
-        """From [batch, cameras, 3, H, W] in 0..1 to [batch, tokens, width]."""
+        """Encode [batch, cameras, 3, H, W] in 0..1 as [batch, tokens, width]."""
         patches = self._tower(2 * images.flatten(0, 1) - 1)
         squares = patches.unflatten(1, (self._side, _MERGED, self._side, _MERGED)).transpose(2, 3)
         tokens = self._connect(squares.flatten(3).flatten(1, 2)).float()
