@@ -20,7 +20,7 @@ from support.packs import (
     distance,
     first_case,
 )
-from support.recorders import emulate_cuda
+from support.recorders import emulate_cuda, verified_shapes
 from vla_ros import load_policy
 from vla_ros.backends import cuda
 from vla_ros.core.request import synthetic_observations
@@ -45,7 +45,7 @@ def replaying(settings, case):
     for _ in range(2):
         policy.predict(next(others))
     assert not policy.backend.warnings
-    assert all(stage.verified_shapes for stage in policy.backend.stages.values())
+    assert all(verified_shapes(stage) for stage in policy.backend.stages.values())
     return policy
 
 

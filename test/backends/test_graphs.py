@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from support.packs import FAMILY_PACKS, Case, LocalPolicy, case_names, first_case
-from support.recorders import TracingRecorder
+from support.recorders import TracingRecorder, verified_shapes
 from vla_ros.backends import graphs
 from vla_ros.backends.backend import Backend
 from vla_ros.backends.cuda import GraphedBackend
@@ -111,7 +111,7 @@ def test_a_fault_of_the_compiler_keeps_the_graphs(compiled):
     assert [stage(torch.tensor([x])).item() for x in (1.0, 2.0, 3.0)] == [2, 4, 6]
     (warning,) = warnings
     assert "runs without `compile`" in warning
-    assert stage.verified_shapes == 1
+    assert verified_shapes(stage) == 1
 
 
 @pytest.mark.parametrize(("first_wrong_step", "accepted"), [(2, True), (1, False)])
@@ -126,7 +126,7 @@ def test_steps_after_another_choice_are_not_compared(first_wrong_step, accepted)
     stage = graphs.GraphedStage("decode", eager, compiled, TracingRecorder(), 0.05, warnings.append)
     for value in (1.0, 2.0):
         stage(torch.full((1, 3), value))
-    assert (stage.verified_shapes == 1, not warnings) == (accepted, accepted)
+    assert (verified_shapes(stage) == 1, not warnings) == (accepted, accepted)
 
 
 def test_a_graph_that_baked_in_a_value_is_caught_on_the_second_input():
@@ -135,7 +135,7 @@ def test_a_graph_that_baked_in_a_value_is_caught_on_the_second_input():
     stage = backend.stage("scale", lambda x: x * host["factor"])
     for _ in range(2):
         stage(torch.ones(2))
-    assert not backend.stages["scale"].verified_shapes  # the same input proves nothing
+    assert not verified_shapes(backend.stages["scale"])  # the same input proves nothing
     host["factor"] = 3.0
     assert [stage(torch.full((2,), x))[0].item() for x in (2.0, 3.0)] == [6, 9]
     (warning,) = backend.warnings
@@ -150,13 +150,24 @@ def test_a_failed_capture_runs_eagerly_and_says_so():
     assert "sync stage could not be captured" in warning
 
 
+def test_only_a_stages_eager_run_leaves_its_layers_uncompiled():
+    compilations = []
+    layer = torch.compile(lambda x: 2 * x, backend=lambda g, _: compilations.append(g) or g)
+    backend = GraphedBackend(TracingRecorder(), "float32")
+    backend._compile = True
+    stage = backend.stage("double", lambda x: layer(x))
+    backend.stages["double"].may_capture = False
+    assert (stage(torch.ones(1)).item(), len(compilations)) == (2, 0)
+    assert (layer(torch.ones(1)).item(), len(compilations)) == (2, 1)
+
+
 def test_the_number_of_graphs_is_bounded():
     backend = GraphedBackend(TracingRecorder(), "float32")
     stage = backend.stage("double", lambda x: 2 * x)
     for size in range(1, graphs.MAX_SHAPES + 5):
         for value in (1.0, 2.0):
             stage(torch.full((size,), value))
-    assert backend.stages["double"].verified_shapes == graphs.MAX_SHAPES
+    assert verified_shapes(backend.stages["double"]) == graphs.MAX_SHAPES
 
 
 @pytest.mark.slow

@@ -55,6 +55,10 @@ class TracingRecorder:
         return tape.replay, outputs
 
 
+def verified_shapes(stage):
+    return sum(graph.verified for graph in stage._graphs.values())
+
+
 def emulate_cuda(monkeypatch):
     """Let the CUDA backend itself run on the CPU. Returns the device's properties, to change."""
     gpu = SimpleNamespace(bfloat16=True, free=2**40, is_integrated=False)

@@ -15,7 +15,7 @@ from vla_ros.models.kernels import Kernels
 
 
 def has_bfloat16_instructions() -> bool:
-    """Whether bfloat16 is native. If not, torch emulates it, several times slower than float32."""
+    """Return whether bfloat16 is native. Emulated, it is several times slower than float32."""
     if not torch.backends.mkldnn.is_available():
         return False
     try:  # these functions are private, so a torch without them gets float32

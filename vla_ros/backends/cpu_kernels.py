@@ -71,7 +71,7 @@ class WidenedLinear:
 
 
 def _quick_tanh_gelu(x: Tensor) -> Tensor:
-    """The same function as `tanh_gelu`, in half the time: torch's tanh is slow on the CPU."""
+    """Compute `tanh_gelu` in half the time: torch's tanh is slow on the CPU."""
     if x.dtype != torch.float32:  # each step would round
         return tanh_gelu(x)
     cubic = torch.addcmul(_GELU_SLOPE, x, x, value=0.044715 * float(_GELU_SLOPE)).mul_(x)
@@ -104,7 +104,7 @@ class CpuKernels(Kernels):
     widened: tuple[torch.dtype, ...] = ()
     """Weights stored in these types are kept in bfloat16 and widened on each call."""
     narrowed: bool = False
-    """Linear layers multiply in bfloat16, and return float32."""
+    """If set, linear layers multiply in bfloat16, and return float32."""
 
     def linear(self, weight: Tensor, bias: Tensor | None) -> Layer:
         bias = None if bias is None else self.place(bias)

@@ -1,5 +1,6 @@
-"""CUDA: pinned input buffers, each stage in a CUDA graph, and optionally torch.compile."""
+"""The CUDA backend runs each stage as a graph with pinned inputs, and may use torch.compile."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from vla_ros.core.errors import PlacementError
 from vla_ros.models.kernels import Function, Kernels
 
 _PROMPT_BUCKET = 64
-# Relative. Fused bfloat16 kernels round at other places than eager ones; a stale value is near 1.
+# Errors are relative. Fused kernels round at other places than eager ones; stale data is near 1.
 _TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 5e-2, torch.float16: 5e-2}
 # Fused attention gives a multiprocessor 64 or more query rows, so this many fill at most 32.
 _FEW_QUERIES = 2048
@@ -28,7 +29,7 @@ _EVERY_GRAPH: list[object] = []
 
 @dataclass(frozen=True)
 class CudaKernels(Kernels):
-    """Plain torch, with an attention that fills the device when there are few queries."""
+    """These are plain torch, except that attention fills the device when there are few queries."""
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
         batch, heads, rows, size = queries.shape
@@ -42,7 +43,7 @@ class CudaKernels(Kernels):
 
 @dataclass(frozen=True)
 class CompiledKernels(CudaKernels):
-    """Kernels that compile one layer and reuse it: seconds, where unrolled steps take minutes."""
+    """Compiles one layer and reuses it. That takes seconds, where unrolled steps take minutes."""
 
     def __post_init__(self) -> None:
         # The default cache is under /tmp, which a robot clears at every boot.
@@ -55,16 +56,6 @@ class CompiledKernels(CudaKernels):
 
     def fuse(self, function: Function) -> Function:
         return cast(Function, torch.compile(function, fullgraph=True, dynamic=False))
-
-
-def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap `function` so that the compiled functions within it run eagerly."""
-
-    def run(*inputs: Any) -> Any:
-        with torch.compiler.set_stance("force_eager"):
-            return function(*inputs)
-
-    return run
 
 
 class CudaRecorder:
@@ -131,13 +122,15 @@ class GraphedBackend(Backend):
     def prompt_length(self, tokens: int, limit: int) -> int:
         if self._is_warm:
             return min((each for each in self._prompt_lengths if each >= tokens), default=limit)
-        bucket = max(1, -(-tokens // _PROMPT_BUCKET)) * _PROMPT_BUCKET
+        bucket = max(1, math.ceil(tokens / _PROMPT_BUCKET)) * _PROMPT_BUCKET
         length = limit if self._pads_to_limit else min(limit, bucket)
         self._prompt_lengths.add(length)
         return length
 
     def stage(self, name: str, function: Function) -> Function:
-        eager, compiled = (_uncompiled(function), function) if self._compile else (function, None)
+        eager, compiled = function, None
+        if self._compile:
+            eager, compiled = torch.compiler.set_stance("force_eager")(function), function
         tolerance = _TOLERANCES[self.kernels.dtype]
         self.stages[name] = graphed = GraphedStage(
             name, eager, compiled, self._recorder, tolerance, self.warnings.append
@@ -180,7 +173,7 @@ class CudaBackend(GraphedBackend):
 
     def warm_up_rounds(self) -> Iterator[None]:
         yield from super().warm_up_rounds()
-        torch.cuda.empty_cache()  # of the eager runs that the graphs were checked against
+        torch.cuda.empty_cache()  # frees what the checks of the graphs against eager runs used
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

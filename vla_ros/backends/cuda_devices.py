@@ -11,7 +11,7 @@ from vla_ros.core.placement import Placement
 if TYPE_CHECKING:  # the Cosmos worker does without it
     from vla_ros.settings.policy import PolicySettings
 
-# What a desktop driver, a Jetson and WSL2 each show, whichever torch is installed.
+# A desktop driver, a Jetson and WSL2 each have one of these, whichever torch is installed.
 _DRIVER_FILES = ("/dev/nvidiactl", "/etc/nv_tegra_release", "/usr/lib/wsl/lib/libcuda.so.1")
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"
@@ -23,19 +23,19 @@ def resolve_placement(settings: "PolicySettings") -> Placement:
     placement = settings.parsed_placement
     if placement.policy != "auto":
         return placement
-    use_cuda = settings.precision != "int8" and not _cuda_fault()
+    use_cuda = settings.precision != "int8" and not _why_cuda_is_unusable()
     return Placement("cuda" if use_cuda else "cpu", placement.cosmos)
 
 
 def unused_gpu_warnings(settings: "PolicySettings") -> list[str]:
     """Return a warning if `auto` has to pass over an NVIDIA device."""
     wants_cuda = settings.parsed_placement.policy == "auto" and settings.precision != "int8"
-    if wants_cuda and _has_nvidia_device() and (fault := _cuda_fault()):
-        return [f"This machine has an NVIDIA device, but the policy runs on the CPU: {fault}"]
+    if wants_cuda and _has_nvidia_device() and (reason := _why_cuda_is_unusable()):
+        return [f"This machine has an NVIDIA device, but the policy runs on the CPU: {reason}"]
     return []
 
 
-def _cuda_fault() -> str:
+def _why_cuda_is_unusable() -> str:
     """Return why the first CUDA device cannot be used, or "" if it can."""
     try:
         open_cuda_device("cuda")
@@ -45,7 +45,7 @@ def _cuda_fault() -> str:
 
 
 def _has_nvidia_device() -> bool:
-    """Whether this machine has one, even without a driver or with a torch that cannot use it."""
+    """Look for an NVIDIA device, even one that has no driver or that this torch cannot use."""
     return (
         torch.cuda.is_available()
         or any(Path(file).exists() for file in _DRIVER_FILES)
@@ -71,7 +71,7 @@ def open_cuda_device(name: str) -> torch.device:
         )
     index = int(name.partition(":")[2] or 0)
     if index >= torch.cuda.device_count():
-        found = listing(f"cuda:{i} ({found})" for i, found in enumerate(cuda_device_names()))
+        found = listing(f"cuda:{i} ({gpu})" for i, gpu in enumerate(cuda_device_names()))
         raise PlacementError(f"There is no {name}. Use one of: {found}.")
     try:
         device = _select(index)

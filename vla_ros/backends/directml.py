@@ -42,10 +42,8 @@ def open_adapter(wanted: str) -> tuple[torch.device, str]:
     names, plugin = adapter_names(), _import_plugin()
     if not wanted:
         matches = [plugin.default_device()] if names else []
-    elif wanted.isdecimal() and int(wanted) < len(names):
-        matches = [int(wanted)]
     elif wanted.isdecimal():
-        matches = []
+        matches = [index for index in range(len(names)) if index == int(wanted)]
     else:
         matches = [index for index, name in enumerate(names) if wanted.lower() in name.lower()]
     if len(matches) != 1:

@@ -55,7 +55,7 @@ class GraphedStage:
 
     A graph is used only after it has matched eager execution on a second input, since one that had
     baked in a value would match on the first. Until then the stage runs eagerly. After a mismatch
-    or a failed capture, it gives up `compiled` if it has that, and otherwise its graphs.
+    or a failed capture, it falls back from `compiled` to graphs of `eager`, and then to no graphs.
     """
 
     def __init__(
@@ -71,12 +71,8 @@ class GraphedStage:
         self._candidates = [compiled, eager] if compiled else [eager]
         self._recorder, self._tolerance, self._warn = recorder, tolerance, warn
         self._graphs: dict[object, _Graph] = {}
-        self._has_met_late_shape = False
+        self._has_warned_of_shape = False
         self.may_capture = True
-
-    @property
-    def verified_shapes(self) -> int:
-        return sum(graph.verified for graph in self._graphs.values())
 
     def __call__(self, *inputs: Tensor | None) -> Outputs:
         key = tuple(None if x is None else (x.shape, x.dtype, x.device) for x in inputs)
@@ -89,7 +85,7 @@ class GraphedStage:
             self._verify(graph, inputs, placed, expected)
         while self._candidates and key not in self._graphs:
             if not self.may_capture or len(self._graphs) == MAX_SHAPES:
-                self._note_late_shape()
+                self._warn_of_shape()
                 break
             self._capture(key, inputs, placed)
         return expected
@@ -114,7 +110,7 @@ class GraphedStage:
         if all(b is not None and torch.equal(a, b) for a, b in pairs):
             return
         if not all(tensor.isfinite().all() for tensor in _as_tuple(expected)):
-            return  # no fault of the graph's, and the caller refuses it
+            return  # the graph is not to blame, and the caller refuses such a result
         for got, wanted in _comparable(graph.run(inputs), expected):
             error = float((got.float() - wanted.float()).norm() / (wanted.float().norm() + 1e-12))
             if not error <= self._tolerance:
@@ -130,9 +126,9 @@ class GraphedStage:
         how = "without `compile`" if self._candidates else "eagerly"
         self._warn(f"The {self._name} stage {reason}, so it runs {how}, which is slower.")
 
-    def _note_late_shape(self) -> None:
-        if not self._has_met_late_shape:
-            self._has_met_late_shape = True
+    def _warn_of_shape(self) -> None:
+        if not self._has_warned_of_shape:
+            self._has_warned_of_shape = True
             self._warn(
                 f"The {self._name} stage got a shape that warm-up did not cover, and runs it "
                 "eagerly, which is slower. Warm up with the cameras that are in use."

@@ -35,7 +35,7 @@ def keep_freed_memory() -> None:
     """Have malloc reuse freed blocks. The kernel would clear each activation's pages anew."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # glibc accepts no more
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)
         mallopt(_M_ARENA_MAX, 1)  # a thread's own arena shrinks whatever the threshold
 

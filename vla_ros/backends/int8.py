@@ -25,7 +25,7 @@ _TINY = 1e-30
 _OFFSET = torch.tensor(ZERO_POINT + 0.5)  # a cast rounds down, so the half makes it the nearest
 
 Span = Callable[[Tensor], Tensor]
-"""The measure of each weight column that must not exceed 127."""
+"""Measures each column of a weight. The column is scaled so that this measure is 127."""
 
 
 def choose_span(products: Products) -> Span:
@@ -74,13 +74,13 @@ def _input_scales(weight: Tensor, channels: int) -> Tensor:
     floats = (weight[tile].float() for tile in tiles(weight))
     squares = torch.stack([(each * each).sum(0) for each in floats]).view(-1, channels).sum(0)
     sizes = (squares / squares.mean().clamp(min=_TINY)).sqrt().clamp(min=1e-4)
-    # Random signs, or the mean of an activation's output would gather in one coefficient.
+    # Without random signs, the mean of an activation's output would gather in one coefficient.
     signs = torch.randint(2, (channels,), generator=torch.Generator().manual_seed(0)) * 2 - 1
     return sizes * signs
 
 
 def quantize_weights(weight: Tensor, span: Span) -> Matrix:
-    """`weight` is [outputs, taps, channels]."""
+    """Quantize a `weight` [outputs, taps, channels], with one scale per output."""
     (_, taps, channels), weight = weight.shape, weight.flatten(1)
     input_scales, hadamard = _input_scales(weight, channels), _hadamard_for(channels)
     # One product divides by the scales, mixes and transposes.
@@ -104,7 +104,7 @@ class Quantized:
     def quantize(
         self, x: Tensor, prepare: Callable[[slice], Tensor] | None = None
     ) -> tuple[Tensor, Tensor]:
-        """From [items, ..., channels] to uint8, and a scale [items, 1] that keeps any NaN.
+        """Return [items, ..., channels] as uint8, and a scale [items, 1] that keeps any NaN.
 
         `prepare` gives the values for a tile of `x`, if they have yet to be computed from it.
         """
@@ -134,7 +134,7 @@ class Int8Linear:
         integers, scales = weights.quantize(x.flatten(0, -2))
         return weights.rescale(weights.product(integers), scales).view(*x.shape[:-1], -1)
 
-    def then(self, activate: Layer, following: "Int8Linear", x: Tensor) -> Tensor:
+    def mlp(self, activate: Layer, following: "Int8Linear", x: Tensor) -> Tensor:
         """Return `following(activate(self(x)))` for [rows, inputs], with one pass between them."""
         first, second = self.weights(), following.weights()
         integers, scales = first.quantize(x)
@@ -147,7 +147,7 @@ class Int8Linear:
 
 @dataclass(frozen=True, eq=False)
 class Int8Convolution:
-    """A convolution as an int8 product (im2col). One scale per frame keeps frames independent."""
+    """Convolves by an int8 product (im2col). One scale per frame keeps frames independent."""
 
     weights: Callable[[], Quantized]
     size: int

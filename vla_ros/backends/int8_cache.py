@@ -23,15 +23,15 @@ from vla_ros.backends.host import cache_folder
 from vla_ros.core.units import GIB
 
 Matrix = tuple[Tensor, Tensor, Tensor]
-"""int8 weights [inputs, outputs], and the float32 scales of the outputs and of the inputs."""
+"""Holds int8 weights [inputs, outputs], then float32 scales of the outputs and of the inputs."""
 
 _LEAST_VALUES = 2**18  # a smaller matrix is quantized about as quickly as it is read
-_DISK_RESERVE = 2 * GIB  # left free, since the robot's recordings may share the disk
+_DISK_RESERVE = 2 * GIB  # this stays free, since the robot's recordings may share the disk
 _CHECKSUM_BYTES = 16
 
 
 class Int8Cache:
-    """The matrices of the model that `key` identifies. All models share `limit` bytes."""
+    """Keeps the matrices of the model that `key` identifies. All models share `limit` bytes."""
 
     def __init__(self, key: str, limit: int, warn: Callable[[str], None]) -> None:
         machine = (platform.machine(), torch.backends.cpu.get_cpu_capability(), torch.__version__)
@@ -41,7 +41,7 @@ class Int8Cache:
         self._sizes: dict[Path, int] | None = None
         self._has_failed = False
         with contextlib.suppress(OSError):
-            os.utime(self._folder)  # the folder that was used longest ago goes first
+            os.utime(self._folder)  # the least recently used folder is deleted first
 
     def get(self, name: str, shape: tuple[int, int], make: Callable[[], Matrix]) -> Matrix:
         """Read the matrix of [outputs, inputs] with this name, or make it and keep it."""

@@ -21,26 +21,25 @@ _MAX_LOADERS = 6  # each holds a matrix that is not yet quantized
 
 
 class Int8Loader:
-    """Makes matrices ready to multiply. Within `loading` it does several at once."""
+    """Makes matrices ready to multiply. It prepares several at once, in the background."""
 
     def __init__(self) -> None:
         self.products = open_products()
         self.span = int8.choose_span(self.products)
         self._cache: Int8Cache | None = None
-        self._jobs: list[Future[Quantized]] | None = None
+        self._jobs: list[Future[Quantized]] = []
 
     @contextmanager
     def loading(self, cache: Int8Cache | None) -> Iterator[None]:
-        jobs: list[Future[Quantized]] = []
-        self._cache, self._jobs = cache, jobs
+        """Use `cache` in the block, and wait at its end until every matrix is ready."""
+        self._cache = cache
         try:
             yield
-            for job in jobs:
+            for job in self._jobs:
                 job.result()
             self.products.finish()
         finally:
-            self._jobs = None
-            for job in jobs:
+            for job in self._jobs:
                 job.cancel()
 
     def stored(self, stored: StoredMatrix, bias: Tensor | None) -> Callable[[], Quantized]:
@@ -51,12 +50,12 @@ class Int8Loader:
             return self._start(make, bias)
         return self._start(partial(self._cache.get, stored.name, stored.shape, make), bias)
 
-    def given(self, weight: Tensor, bias: Tensor | None) -> Callable[[], Quantized]:
-        """`weight` is [outputs, taps, channels]."""
+    def in_memory(self, weight: Tensor, bias: Tensor | None) -> Callable[[], Quantized]:
+        """Start to quantize a `weight` [outputs, taps, channels] that is already in memory."""
         return self._start(partial(int8.quantize_weights, weight, self.span), bias)
 
     def _start(self, make: Callable[[], Matrix], bias: Tensor | None) -> Callable[[], Quantized]:
-        """Return a function that waits for the result."""
+        """Run `make` in the background, and return a function that waits for the matrix."""
 
         def prepare() -> Quantized:
             integers, scales, input_scales = make()
@@ -64,10 +63,7 @@ class Int8Loader:
             return Quantized(product, input_scales, None if bias is None else bias.float())
 
         job = single_threaded_pool(min(torch.get_num_threads(), _MAX_LOADERS)).submit(prepare)
-        if self._jobs is None:
-            job.result()
-        else:
-            self._jobs.append(job)
+        self._jobs.append(job)
         return job.result
 
 
@@ -79,20 +75,20 @@ class Int8Kernels(Kernels):
     native_bfloat16: bool = False
 
     def linear(self, weight: Tensor, bias: Tensor | None) -> Layer:
-        return Int8Linear(self.loader.given(weight[:, None], bias))
+        return Int8Linear(self.loader.in_memory(weight[:, None], bias))
 
     def stored_linear(self, stored: StoredMatrix, bias: Tensor | None) -> Layer:
         return Int8Linear(self.loader.stored(stored, bias))
 
     def convolution(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Layer:
-        weights = self.loader.given(weight.flatten(2).mT.contiguous(), bias)
+        weights = self.loader.in_memory(weight.flatten(2).mT.contiguous(), bias)
         return Int8Convolution(weights, weight.shape[-1], stride, padding)
 
     def mlp(self, plain: Mlp) -> Layer:
         tiled = TiledMlp(plain)
         layer: Layer = tiled
         if isinstance(plain.up, Int8Linear) and isinstance(plain.down, Int8Linear):
-            layer = partial(plain.up.then, tiled.activate, plain.down)
+            layer = partial(plain.up.mlp, tiled.activate, plain.down)
         return lambda x: self.in_slices(layer, x.flatten(0, -2)).view(*x.shape[:-1], -1)
 
     def in_slices(self, function: Layer, x: Tensor) -> Tensor:

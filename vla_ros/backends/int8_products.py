@@ -12,14 +12,14 @@ from torch import Tensor
 ZERO_POINT = 128
 
 Product = Callable[[Tensor], Tensor]
-"""From contiguous uint8 [rows, inputs] around `ZERO_POINT` to float32 [rows, outputs]."""
+"""Maps contiguous uint8 [rows, inputs], offset by `ZERO_POINT`, to float32 [rows, outputs]."""
 
 _FEW_ROWS = 64
 _MAX_WEIGHTS_PER_SESSION = 2**26
 
 
 class _OneDnnProduct:
-    """Its weight is prepacked only if the first product has few rows, as in a flow step.
+    """A product whose weight is prepacked only if its first input has few rows, as in a flow step.
 
     Otherwise oneDNN repacks it for each product, which many rows make up for. Packing a whole
     model would add five seconds a gigabyte to every load on AVX-512.
@@ -88,7 +88,7 @@ class OnnxProducts:
         return multiply
 
     def finish(self) -> None:
-        # Here, so that other workers do without the library.
+        # It is imported here, so that other workers do not need ONNX Runtime.
         from vla_ros.backends.onnx_session import Session
 
         with self._lock:
@@ -101,7 +101,7 @@ Products = OneDnnProducts | OnnxProducts
 
 
 def multiplies_exactly(products: Products, weight: Tensor) -> bool:
-    """Whether the product of the largest inputs with these whole numbers is right."""
+    """Return whether the product of the largest inputs with these whole numbers is right."""
     exact = weight.sum(0) * (255 - ZERO_POINT)
     for rows in (1, _FEW_ROWS, 4 * _FEW_ROWS):  # each may get another kernel
         product = products.add(weight.to(torch.int8), torch.ones(weight.shape[1]))

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from vla_ros.core.observation import Array
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this on import
 
 import onnxruntime
 
@@ -24,7 +24,7 @@ class Session:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 3
-        # Handed over by address: protobuf would copy each of them three times.
+        # The weights are passed by address, since protobuf would copy each three times.
         weights = [onnxruntime.OrtValue.ortvalue_from_numpy(weight) for weight, _ in matrices]
         options.add_external_initializers([f"w{n}" for n in range(len(matrices))], weights)
         self._session = onnxruntime.InferenceSession(

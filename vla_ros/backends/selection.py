@@ -12,10 +12,10 @@ from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.units import GIB
 from vla_ros.settings.policy import PolicySettings
 
-_SCRATCH_RATIO = 0.05  # activations, beside the weights
-# An estimate: graphs keep up to 0.8 GiB per shape, and their eager check needs as much again.
+_SCRATCH_RATIO = 0.05  # activations take this share of the weights' size
+# This is an estimate: graphs keep up to 0.8 GiB per shape, and checking one needs as much again.
 _GRAPH_BYTES = 2 * GIB
-_INT8_RATIO = 0.6  # of the size in bfloat16; some layers are not quantized
+_INT8_RATIO = 0.6  # int8 takes this share of bfloat16's size, as some layers are not quantized
 
 
 def open_backend(settings: PolicySettings, info: PolicyInfo) -> Backend:

@@ -17,7 +17,7 @@ from vla_ros.models.kernels import Layer
 # Every slice reads all the weights, so with fewer rows it is better to divide each operator.
 _LEAST_ROWS = 128
 _MOST_ROWS = 512  # bounds the memory of a slice's intermediate results
-_LEAST_VALUES = 2**16  # less is done before another thread has woken
+_LEAST_VALUES = 2**16  # less work than this is finished before another thread wakes
 _TILE_VALUES = 2**18
 
 
@@ -38,9 +38,9 @@ def single_threaded_pool(threads: int) -> ThreadPoolExecutor:
 
 
 def in_slices(function: Layer, x: Tensor) -> Tensor:
-    """Apply `function` to [rows, width] or [images, rows, width], whose first axis it keeps apart.
+    """Apply `function` to slices of the first axis of [rows, width] or [images, rows, width].
 
-    Within a slice there is only one thread, so a nested call takes its slices in turn.
+    It must treat that axis's entries independently. A nested call runs its slices in turn.
     """
     threads, rows = torch.get_num_threads(), x.numel() // x.shape[-1]
     least_rows = _LEAST_ROWS * threads if threads > 1 else _MOST_ROWS + 1
@@ -50,7 +50,7 @@ def in_slices(function: Layer, x: Tensor) -> Tensor:
     slices, shared = x.tensor_split(count), count - count % threads
     apply = single_threaded_pool(threads).map if threads > 1 else map
     results = list(apply(torch.inference_mode()(function), slices[:shared]))
-    if shared < count:  # too few for a round of their own
+    if shared < count:  # the rest are too few to give every thread one
         results.append(function(torch.cat(slices[shared:])))
     return torch.cat(results)
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _TILE, _WINDOW = 4, 6
-# Where the polynomials are evaluated, besides infinity.
+# The polynomials are evaluated at these points and at infinity.
 _POINTS = torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64)
 
 
@@ -30,7 +30,7 @@ class WinogradConvolution:
         self._bias = bias.float()
 
     def __call__(self, x: Tensor) -> Tensor:
-        # One by one, so that a frame's bits do not depend on which others were cached.
+        # Frames go one by one, so that a frame's bits do not depend on which others were cached.
         return torch.cat([self._convolve(frame) for frame in x.split(1)]).permute(0, 3, 1, 2)
 
     def _convolve(self, x: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class Rotation(NamedTuple):
 
     @classmethod
     def by(cls, angles: Tensor) -> "Rotation":
-        """`angles` is [..., tokens, head size / 2]."""
+        """Return the rotation by `angles` [..., tokens, head size / 2]."""
         sin = angles.sin()
         table = torch.stack([-sin, angles.cos(), sin], dim=-2).unsqueeze(-3)
         return cls(table[..., 1:, :], table[..., :2, :])

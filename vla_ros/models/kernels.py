@@ -36,7 +36,7 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Mlp:
-    """Two layers around an activation. If `gated`, the first half of `up` gates the second."""
+    """Runs two layers around an activation. If `gated`, half of `up` gates its other half."""
 
     up: Layer
     activation: Layer
@@ -55,7 +55,7 @@ class Mlp:
 
 @dataclass(frozen=True)
 class Kernels:
-    """The factory of linear and convolution layers. This one is plain, differentiable torch.
+    """Builds linear and convolution layers. This base class uses plain, differentiable torch.
 
     Only the layers made here compute in `dtype`. Residual streams, norms, time embeddings and
     output heads stay in float32 at every precision.
@@ -68,7 +68,7 @@ class Kernels:
         return Linear(self.place(weight), None if bias is None else self.place(bias))
 
     def stored_linear(self, stored: StoredMatrix, bias: Tensor | None) -> Layer:
-        """Like `linear`, for kernels that may do without reading the weight."""
+        """Build a linear layer from an unread weight, which kernels with a cache need not read."""
         return self.linear(stored.read(), bias)
 
     def mlp(self, plain: Mlp) -> Layer:
@@ -76,7 +76,7 @@ class Kernels:
         return plain
 
     def in_slices(self, function: Layer, x: Tensor) -> Tensor:
-        """Apply a function that keeps the first axis apart, so that threads may share it out."""
+        """Apply a function, perhaps to slices of the first axis, which it must not mix."""
         return function(x)
 
     def convolution(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Layer:
@@ -85,7 +85,7 @@ class Kernels:
         return lambda x: functional.conv2d(x.to(self.dtype), weight, bias, stride, padding)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-        """Attention over [batch, heads, rows, size]. `mask` is added to the scores."""
+        """Compute attention over [batch, heads, rows, size]. `mask` is added to the scores."""
         return functional.scaled_dot_product_attention(queries, keys, values, mask)
 
     def unquantized(self) -> "Kernels":

@@ -20,7 +20,7 @@ from vla_ros.models.weights import Weights
 
 
 class SiglipTower:
-    """SigLIP: from [images, 3, H, W] in -1..1 to [images, tokens, width].
+    """SigLIP encodes [images, 3, H, W] in -1..1 as [images, tokens, width].
 
     The defaults are PaliGemma's. With `position_grid`, the position table has that many patches
     per side whatever the size of the square image, and each patch takes the entry it starts in.
@@ -62,7 +62,7 @@ class SiglipTower:
 
 
 class TimmTower:
-    """OpenVLA's DINOv2 or SigLIP: from normalized [images, 3, H, W] to [images, tokens, width].
+    """OpenVLA's DINOv2 or SigLIP encodes normalized [images, 3, H, W] as [images, tokens, width].
 
     The output is the patch tokens of the second-to-last block, without a final norm.
     """
@@ -74,9 +74,8 @@ class TimmTower:
         self._leading = None
         if dino:
             class_token = weights.float32("cls_token", 1, 1, self.width)
-            self._leading = torch.cat(
-                [class_token, weights.float32("reg_token", 1, 4, self.width)], 1
-            )
+            registers = weights.float32("reg_token", 1, 4, self.width)
+            self._leading = torch.cat([class_token, registers], dim=1)
         scales = ("ls1.scale_factor", "ls2.scale_factor") if dino else ()
         layout = BlockLayout(functional.gelu, branch_scales=scales)
         self._blocks = VisionBlocks(
@@ -98,7 +97,7 @@ class QwenTower:
 
     IMAGE_SIZE = 256
     MERGED_SIDE = 8
-    """Tokens per side of the output."""
+    """The output is a square with this many tokens per side."""
 
     _PATCH = 16
     _SIDE = IMAGE_SIZE // _PATCH

@@ -12,7 +12,7 @@ from vla_ros.models.attention import Rotation
 from vla_ros.models.kernels import Layer, Mlp
 from vla_ros.models.weights import Weights
 
-HEADS = 16  # in most towers; it cannot be read from any tensor's shape
+HEADS = 16  # most towers have this many, and no tensor's shape tells the number
 # In a trained tower, int8's error comes mostly from the first blocks and the last layer.
 _UNQUANTIZED_BLOCKS = 4
 
@@ -54,7 +54,7 @@ def _run_block(block: _Block, x: Tensor, rotation: Rotation | None) -> Tensor:
 
 
 class VisionBlocks:
-    """Pre-norm blocks over [images, tokens, width]. Attention stays within an image."""
+    """Runs pre-norm blocks over [images, tokens, width]. Attention stays within an image."""
 
     def __init__(self, weights: Weights, layout: BlockLayout, width: int, depth: int) -> None:
         first = min(_UNQUANTIZED_BLOCKS, depth // 3)
@@ -94,7 +94,7 @@ def _load_block(weights: Weights, layout: BlockLayout, width: int, *, is_last: b
 
 
 def patchify(images: Tensor, size: int) -> Tensor:
-    """From [images, channels, H, W] to [images, patches, channels * size * size], row by row."""
+    """Cut [images, channels, H, W] into [images, patches, channels * size * size], row by row."""
     grid = images.unflatten(3, (-1, size)).unflatten(2, (-1, size))
     return grid.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
 

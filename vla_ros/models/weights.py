@@ -17,7 +17,7 @@ from vla_ros.models.kernels import Kernels, Layer, Linear, StoredMatrix
 
 
 class WeightSource(Protocol):
-    """Where tensors come from: a checkpoint's files, or trainable parameters."""
+    """Supplies tensors, from a checkpoint's files or from trainable parameters."""
 
     def names(self) -> Iterable[str]: ...
     def shape(self, name: str) -> tuple[int, ...]: ...
@@ -54,14 +54,14 @@ class Weights:
 
     @property
     def unquantized(self) -> "Weights":
-        """These weights, for layers too sensitive to quantize, such as those with no residual."""
+        """Use this view for layers too sensitive to quantize, such as those with no residual."""
         return replace(self, kernels=self.kernels.unquantized())
 
     def has(self, name: str) -> bool:
         return self.prefix + name in self.source.names()
 
     def count(self, name: str) -> int:
-        """Count the numbered children of `name`. None gives 1, so the first is reported missing."""
+        """Count the numbered children of `name`. With none, return 1, so that loading fails."""
         pattern = re.compile(re.escape(f"{self.prefix}{name}.") + r"(\d+)\.")
         matches = filter(None, map(pattern.match, self.source.names()))
         return 1 + max((int(match[1]) for match in matches), default=0)
@@ -101,14 +101,16 @@ class Weights:
         for name, rows in outputs.items():
             self.check(f"{name}.weight", rows, inputs)
         names = [f"{self.prefix}{name}.weight" for name in outputs]
-        biases = [self.stored(f"{name}.bias", rows) for name, rows in outputs.items() if bias]
+        biases = None
+        if bias:
+            biases = torch.cat([self.stored(f"{name}.bias", n) for name, n in outputs.items()])
 
         def read() -> Tensor:
             weights = [self.source.read(name) for name in names]
             return torch.cat(weights) if len(weights) > 1 else weights[0]
 
         stored = StoredMatrix(" ".join(names), (sum(outputs.values()), inputs), read)
-        return self.kernels.stored_linear(stored, torch.cat(biases) if bias else None)
+        return self.kernels.stored_linear(stored, biases)
 
     def float32_linear(self, name: str, inputs: int, outputs: int) -> Linear:
         """Build a small linear layer that stays in float32 at every precision."""

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Service:
-    """The questions that `vla-ros doctor` asks."""
+    """Answers the questions that `vla-ros doctor` asks."""
 
     def interpreter(self) -> dict[str, str]:
         return {"path": sys.executable, "version": platform.python_version()}

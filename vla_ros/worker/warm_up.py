@@ -10,7 +10,7 @@ from vla_ros.families.base import FamilyPolicy
 
 
 def warm_up(policy: FamilyPolicy, cameras: Sequence[str], task: str) -> float:
-    """Return the slowest steady latency (s)."""
+    """Run every shape until it reaches full speed, and return the slowest steady latency (s)."""
     info, runs, slowest = policy.info, policy.warm_up_runs, 0.0
     observations = synthetic_observations(info, cameras, task)
     frames = len(cameras or info.cameras) * info.history
