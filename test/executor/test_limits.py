@@ -53,7 +53,6 @@ def test_limits_from_a_urdf_and_the_tighter_parameter():
         ({"joint.A.max_velocity": 0.1}, "`joint.A` are not used, .* Did you mean `joint.a`"),
         ({"joint.elbow.max_acceleration": 1}, "`joint.elbow` .* The limited joints are: a, b"),
         ({"joint.A.type": "prismatic"}, "Did you mean `joint.a`"),
-        (HAND | {"joint.grip.max_velocity": 1}, "cannot limit the velocity .* of grip"),
         ({"output.arm.max_linear_speed": 1}, "max_linear_speed` is not used by a trajectory"),
         ({"deadman_button": 4}, "`deadman_button` has no effect without `deadman_topic`"),
     ],
@@ -66,6 +65,7 @@ def test_a_safety_setting_without_effect_is_refused(changes, words):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
+        (HAND | {"joint.grip.max_velocity": 1}, "cannot limit the velocity .* of grip"),
         ({"output.arm.stamped": True}, "stamped` is not used by a trajectory"),
         ({"joint.b.min_position": -0.31, "joint.b.max_position": 0}, "joint.b.type: prismatic"),
     ],

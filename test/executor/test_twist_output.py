@@ -136,12 +136,20 @@ def test_a_servo_that_has_halted_is_a_fault_however_short_the_chunks(halted, joi
     assert (rig.report.mode == Mode.FAULT) == halted
 
 
-@pytest.mark.parametrize("controller", ["", "none"])
-def test_it_waits_for_joint_states_unless_told_to_go_without(controller):
-    rig = TwistRig(**{"output.arm.controller": controller})
-    rig.sensing, rig.feedback.all_joints = False, {"finger": 0.0}
+@pytest.mark.parametrize("is_servo", [True, False])
+def test_it_waits_for_joint_states_if_its_receiver_is_servo(is_servo):
+    rig = TwistRig()
+    rig.sensing, rig.feedback.all_joints, rig.status.is_servo = False, {"finger": 0.0}, is_servo
     rig.activate()
     rig.enable().offer([[1, 0, 0]] * 30)
     rig.run(1.5)
-    assert ("Waiting for the arm's joint states" in rig.report.reason) == (controller == "")
-    assert rig.position[0] == pytest.approx(1 if controller else 0, abs=0.02)
+    assert ("Waiting for the arm's joint states" in rig.report.reason) == is_servo
+    assert rig.position[0] == pytest.approx(0 if is_servo else 1, abs=0.02)
+
+
+def test_an_unchecked_controller_never_counts_as_halted():
+    rig = TwistRig(**{"output.arm.controller": "none"}).enable()
+    rig.blocked = True
+    rig.offer([[1, 0, 0]] * 60)
+    rig.run(1.5)
+    assert rig.report.mode == Mode.PLAYING

@@ -25,6 +25,7 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.units import message_ns
 from vla_ros.demo import reach, table
 from vla_ros.executor.preview import Preview
+from vla_ros.robot.robot import Robot
 from vla_ros.ros.executor import preview as executor_preview
 from vla_ros.ros.policy.preview import topic_tokens
 from vla_ros.sensing.resize import as_the_model_sees
@@ -137,7 +138,7 @@ def test_it_works_only_for_a_subscriber_and_in_the_time_that_commands_leave(monk
         return publishers.setdefault(kind, Mock(**{"get_subscription_count.return_value": 0}))
 
     preview = executor_preview.ExecutorPreview(SimpleNamespace(create_publisher=create_publisher))
-    preview.set_robot(build_settings(ExecutorSettings, ARM), None)
+    preview.set_robot(Robot.from_settings(build_settings(ExecutorSettings, ARM)))
 
     def command(spare_ms, after=0.01):
         now[0] = began = now[0] + after

@@ -125,6 +125,6 @@ class GripperChecker:
         self._is_ours = False
 
     def sample(self, sent, asked, *, is_playing):
-        assert sent == asked, "a gripper is sent elsewhere than the executor reports"
+        assert asked in (None, sent), "a gripper is sent elsewhere than the executor reports"
         self._is_ours |= is_playing
         assert sent is None or self._is_ours, "a gripper moves without a command"

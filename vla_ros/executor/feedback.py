@@ -56,6 +56,8 @@ class ControllerStatus:
     """Whether it is known not to be active."""
     unreadable: bool = False
     """Whether it publishes a state that we lack the message type for."""
+    is_servo: bool = False
+    """Whether it publishes `~/status`, as MoveIt Servo does, which needs joint states to run."""
     guarded: bool = True
     """Whether the watchdog can reach it, where its output needs that."""
     restarts: int = 0

@@ -78,7 +78,7 @@ def limited_joints(robot: Robot) -> list[str]:
 
 
 def unused_settings(robot: Robot) -> Iterator[Finding]:
-    """Find the parameters of joints and outputs that have no effect. A limit is an error."""
+    """Find the parameters of joints and outputs that have no effect. An arm's limit is an error."""
     limited = {Source.named(name).part.lower(): name for name in limited_joints(robot)}
     used = {each for name in limited_joints(robot) for each in spellings(name)}
     in_state = {each for name in robot.state_names for each in spellings(name)}
@@ -93,7 +93,7 @@ def unused_settings(robot: Robot) -> Iterator[Finding]:
         kind = output_kind(name, robot)
         for column in output.joints if "threshold" in kind.required else ():
             if robot.entry(column).max_velocity or robot.entry(column).max_acceleration:
-                yield Finding.error(
+                yield Finding.warning(
                     "",
                     f"A {kind.name} output cannot limit the velocity or acceleration of {column}. "
                     "Set them in its controller, and remove them here.",

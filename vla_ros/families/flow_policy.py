@@ -41,7 +41,7 @@ class FlowPolicy(NativePolicy[CheckpointT]):
     def _letterbox(self, frame: Array) -> Tensor:
         scaled = letterboxed_size(self.info, *frame.shape[:2])
         centered = self.info.image_border != "top_left"
-        return letterbox(frame, scaled, self._checkpoint.flow.image_size, centred=centered)
+        return letterbox(frame, scaled, self._checkpoint.flow.image_size, centered=centered)
 
     def _newest_images(self, request: Request) -> Tensor:
         """Return each camera's newest frame, letterboxed, as [1, cameras, 3, H, W]."""

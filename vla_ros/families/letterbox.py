@@ -15,11 +15,11 @@ def letterbox(
     size: tuple[int, int],
     border: float = 0.0,
     *,
-    centred: bool = True,
+    centered: bool = True,
 ) -> Tensor:
     """Resize uint8 [H, W, 3] to `scaled`, and pad it with `border` to float32 [3, *size] in 0..1.
 
-    Unless `centred`, all the padding is on the top and left. There is no antialiasing, because
+    Unless `centered`, all the padding is on the top and left. There is no antialiasing, because
     training used none and it changes the actions.
     """
     height, width = scaled
@@ -30,7 +30,7 @@ def letterbox(
     before, after, fraction = _taps(frame.shape[1], width, 3)
     lines = lines.index_select(1, before).lerp_(lines.index_select(1, after), fraction).div_(255)
     pixels = lines.view(height, 3, width).transpose(0, 1)
-    top, left = (spare // 2 if centred else spare for spare in (size[0] - height, size[1] - width))
+    top, left = (spare // 2 if centered else spare for spare in (size[0] - height, size[1] - width))
     padding = (left, size[1] - width - left, top, size[0] - height - top)
     return functional.pad(pixels, padding, value=border)
 

@@ -51,7 +51,7 @@ class TwistOutput(VelocityStream):
         super().observe(tick)
 
     def wait_reason(self, tick: Tick) -> str | None:
-        if self._is_checked and not self._rest_positions:
+        if self.controller.is_servo and not self._rest_positions:
             return (
                 "Waiting for the arm's joint states, which show whether Servo follows. Check "
                 "`joint_topics`, or set `output.NAME.controller: none` to go without."
@@ -95,7 +95,7 @@ class TwistOutput(VelocityStream):
         return self._due_values(playback, tick).reshape(2, 3) * playback.rows_per_second
 
     def _integrate(self, seconds: float) -> None:
-        if self._live and self._is_checked:
+        if self._live and self._is_checked and self._rest_positions:
             self._shortfall += self._velocity * seconds
 
     def _command_for(self, velocity: Array, tick: Tick) -> TwistCommand:

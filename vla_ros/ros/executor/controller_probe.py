@@ -74,6 +74,7 @@ class ControllerProbe:
         """Look at the graph, and ask the services. Call it about ten times a second."""
         status, now = self._status, time.monotonic()
         self._events.follow()
+        status.is_servo = bool(self._node.count_publishers(f"{self._controller}/status"))
         is_lifecycle_node = bool(self._node.count_publishers(self._events_topic))
         # A gripper's controller has no action server until it is first activated.
         if not status.listening and not is_lifecycle_node:
