@@ -260,3 +260,11 @@ def test_the_zeros_give_way_to_another_node_that_goes_on_moving_the_arm(kind):
     rig.run(0.7)
     rig.move_by_hand([-0.9, 0, 0], seconds=3)
     assert rig.sent[-1][0] < rig.now - 2 * 10**9
+
+
+def test_late_ticks_count_in_full_toward_a_following_error():
+    rig = VelocityRig().enable()
+    rig.blocked = True
+    rig.offer([[0.4, 0]] * 120)
+    rig.run(1.6, tick=4 * 10**7)
+    assert rig.report.mode == Mode.FAULT

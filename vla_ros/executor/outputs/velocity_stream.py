@@ -18,6 +18,7 @@ WATCHDOG_TIMEOUT = 0.5
 """How long the executor may be silent before the watchdog sends zeros (s)."""
 
 _LONGEST_REPETITION = 0.8  # s of zeros to a ready controller that other nodes command too
+_USUAL_LATENESS = 0.1  # s; a longer stall is no measure of how a joint follows
 # How long ROS time may stand still before the velocity is set to 0 (s).
 _FROZEN_WHILE_PLAYING, _FROZEN_WHILE_BRAKING = 0.5, 0.1
 
@@ -102,6 +103,8 @@ class VelocityStream(Output, ABC):
             self.clamps.update(velocity=too_fast, acceleration=too_sudden)
         if not is_needed and self._shares_the_robot:
             return None
+        if not self.robot_waits:  # it has kept its velocity while this message was late
+            seconds += min(self._timer.lateness, _USUAL_LATENESS)
         self._integrate(seconds)
         return self._command_for(self._velocity, tick)
 
