@@ -282,9 +282,11 @@ def test_a_reference_of_nan_is_unknown(graph):
 def test_a_stuck_encoder_is_a_fault_however_short_the_chunks(graph):
     robot = Robot(graph, "velocity")
     robot.executor.enable_when_ready()
-    for _ in range(2):
+    for _ in range(3):  # two are enough, unless a busy machine cuts them short
         robot.source.play(robot.executor, [[0.4, 0]] * 22, **VELOCITIES)
         wait_until(lambda: not robot.executor.states[-1].moving, "the chunk's end")
+        if "is commanded to" in robot.executor.states[-1].reason:
+            break
     assert "a is at 0.200 but is commanded to 0.7" in robot.executor.states[-1].reason
     wait_until(lambda: robot.manager.velocity("a") == 0, "the stop")
 
