@@ -312,6 +312,7 @@ def test_a_latched_task_from_before_a_goal_never_starts_after_it(demo):
     listen_on(usual)
 
 
+@pytest.mark.slow
 def test_the_enable_command_starts_no_task_but_the_service_does(demo):
     def disable_with_a_task():
         assert demo.executor.enable(False).success
@@ -329,6 +330,7 @@ def test_the_enable_command_starts_no_task_but_the_service_does(demo):
     demo.wait_until_moving()
 
 
+@pytest.mark.slow
 def test_each_command_says_that_it_is_a_dry_run(demo):
     assert demo.executor.set("dry_run", True).successful
     try:

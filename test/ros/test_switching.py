@@ -20,13 +20,12 @@ def parameters(packs):
     return example_parameters(packs, PACK, cameras=["image0"], inference_period=0.5, **SMALL)
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.slow
-def test_twenty_switches(graph, packs, parameters):
+def test_repeated_switches(graph, packs, parameters):
     node, sensors = graph.policy_node(parameters), Sensors(graph, parameters)
     node.next_chunk()
     descriptors = psutil.Process(node.process.popen.pid).num_fds()
-    order = ["cpu+cpu", "cpu"] * 10
+    order = ["cpu+cpu", "cpu"] * 3  # the endurance trials make 200
     for placement in order:
         old = node.process.descendants()
         assert node.set("placement", placement).successful
