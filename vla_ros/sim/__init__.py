@@ -1,0 +1,1 @@
+"""Closed-loop episodes in other projects' simulators, through our own pipeline and executor."""
