@@ -155,11 +155,24 @@ def test_a_person_may_switch_controllers_and_move_the_arm(kind):
     rig.switch_controller(active=True)
     rig.run(0.4)
     assert (len(rig.sent), rig.report.reason) == (seen, "A person has taken over.")
+    assert rig.report.extras["taken_over"] is True
     rig.feedback.taken_over = False
     rig.run(0.1)
+    assert rig.report.extras["taken_over"] is False
     assert (rig.report.mode, rig.commanded.tolist()) == (Mode.WAITING, [-0.9, 1.4])
     rig.offer([[-0.8, 1.3]])
     assert rig.report.mode == Mode.PLAYING
+
+
+@pytest.mark.parametrize("cause", ["blocked", "taken_over", "silence"])
+def test_a_result_tells_a_collision_and_a_take_over_from_other_trouble(cause):
+    rig = Rig(position=(0, 0)).enable()
+    goal = task(rig, seconds=3)
+    rig.offer(ramp((0, 0), speed=1))
+    rig.blocked, rig.feedback.taken_over = cause == "blocked", cause == "taken_over"
+    rig.heartbeat = None if cause == "silence" else ""
+    assert pursue(rig, goal, 4).outcome == ("timeout" if cause == "taken_over" else "fault")
+    assert {key for key, value in goal.extras.items() if value} == {cause} - {"silence"}
 
 
 def test_a_base_is_left_at_zero_for_the_person():

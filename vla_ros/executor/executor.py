@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.report import DRY_RUN, ExecutorReport, Mode
+from vla_ros.core.report import DRY_RUN, TAKEN_OVER, ExecutorReport, Mode
 from vla_ros.core.units import to_ns
 from vla_ros.executor.admission import Admission, check_targets, check_time
 from vla_ros.executor.clock import Clock, ClockReading
@@ -58,6 +58,8 @@ class Executor:
         self._pose: str | None = None
         self.reached_pose: str | None = None
         """The named pose that the command has just arrived at."""
+        self.is_blocked = False
+        """Whether the FAULT is that the robot did not follow its commands, as in a collision."""
         for history in feedback.histories.values():
             history.jump = 0.0
         if self.dry_run:
@@ -225,6 +227,7 @@ class Executor:
         extras: dict[str, object] = {f"{kind}_clamps": clamps[kind] for kind in CLAMPS}
         extras |= {f"refused_{kind}": count for kind, count in self._admission.refusals.items()}
         extras["seam"] = max(output.seam for output in self.outputs)
+        extras[TAKEN_OVER] = self.feedback.taken_over
         tick, playback, (mode, moving, received) = self.tick, self._playback, self.state_key()
         return ExecutorReport(
             stamp=tick.ros,
@@ -267,6 +270,7 @@ class Executor:
             self._brake(State.RESTARTING, "Something else is moving the arm.")
         if self.state.is_enabled and (problem := self._following_problem()):
             self._fault(problem)
+            self.is_blocked = True
         if self.state is State.STANDBY:
             self._take_command()
 
@@ -375,7 +379,7 @@ class Executor:
         elif state is State.STANDBY or (self.state.is_enabled and not state.is_enabled):
             logger.info(self.with_dry_run_note(reason))
         if state is State.STANDBY:
-            self._observed_after = self.tick.now
+            self._observed_after, self.is_blocked = self.tick.now, False
         self.feedback.heartbeat.note_stopped()
         self.state, self.reason = state, reason
         self._playback = self._queued = self._rested_at = self._pose = self.reached_pose = None

@@ -9,7 +9,7 @@ import numpy as np
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.input_limits import check_task
 from vla_ros.core.observation import Array
-from vla_ros.core.report import DRY_RUN, Mode
+from vla_ros.core.report import DRY_RUN, TAKEN_OVER, Mode
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.state import State
@@ -36,6 +36,16 @@ class Goal(ABC):
         self.id = uuid.uuid4().hex
         self.was_dry_run = executor.dry_run
         """Whether any part of it has been a dry run."""
+        self._was_taken_over = self._was_blocked = False
+
+    @property
+    def extras(self) -> dict[str, bool]:
+        """What the result's `extras` say of the whole goal."""
+        return {
+            "dry_run": self.was_dry_run,
+            TAKEN_OVER: self._was_taken_over,
+            "blocked": self._was_blocked,
+        }
 
     @property
     def elapsed(self) -> int:
@@ -53,6 +63,8 @@ class Goal(ABC):
     def update(self) -> Ending | None:
         """Call after each tick of the executor."""
         self.was_dry_run |= self._executor.dry_run
+        self._was_taken_over |= self._executor.feedback.taken_over
+        self._was_blocked |= self._executor.is_blocked
         if (mode := self._executor.state.mode) == Mode.FAULT:
             return Ending("fault", self._executor.reason)
         if mode == Mode.DISABLED:

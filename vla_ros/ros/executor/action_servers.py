@@ -145,7 +145,7 @@ class ActionServers:
         else:
             handle.abort()
         elapsed, self._running = duration_message(running.elapsed), None
-        extras = key_values({"dry_run": running.goal.was_dry_run})
+        extras = key_values(running.goal.extras)
         running.done.set_result(
             running.action.Result(outcome=outcome, reason=reason, elapsed=elapsed, extras=extras)
         )

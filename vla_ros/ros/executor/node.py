@@ -265,7 +265,7 @@ class ExecutorNode(ManagedNode):
 
     def _publish_state(self, executor: Executor) -> None:
         """Publish twenty times a second, and at once on a change."""
-        key, steady = executor.state_key(), time.monotonic()
+        key, steady = (executor.state_key(), executor.feedback.taken_over), time.monotonic()
         # A tick that comes a little early must not put it off for another.
         if key != self._last_state[0] or steady - self._last_state[1] >= 0.9 * _STATE_PERIOD:
             self._last_state = (key, steady)
