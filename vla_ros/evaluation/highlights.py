@@ -7,8 +7,8 @@ import numpy as np
 
 from vla_ros.core.observation import Array
 from vla_ros.evaluation.metrics import Json, short_way
-from vla_ros.evaluation.pages import inline_jpeg
 from vla_ros.evaluation.predicted_chunk import PredictedChunk
+from vla_ros.pages.rendering import inline_jpeg
 
 MAX_CHUNKS = 48
 MAX_WORST = 5

@@ -5,10 +5,9 @@ Frames of one recording are not independent, so a recording counts as one sample
 
 import numpy as np
 
+from vla_ros.core.intervals import mean_interval
 from vla_ros.core.observation import Array
 from vla_ros.evaluation.metrics import Json
-
-_STUDENT_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}
 
 
 def rank_policies(errors: Array, cells: Array) -> list[Json]:
@@ -18,8 +17,8 @@ def rank_policies(errors: Array, cells: Array) -> list[Json]:
     ranking = []
     for index in order:
         # Paired by recording, which removes the spread between easy and hard ones.
-        behind = _interval(errors[:, index] - errors[:, order[0]], cells)
-        interval = _interval(errors[:, index], cells)
+        behind = mean_interval(errors[:, index] - errors[:, order[0]], cells)
+        interval = mean_interval(errors[:, index], cells)
         ranking.append(
             {
                 "policy": index,
@@ -30,15 +29,3 @@ def rank_policies(errors: Array, cells: Array) -> list[Json]:
             }
         )
     return ranking
-
-
-def _interval(values: Array, weights: Array) -> list[float] | None:
-    """Return Student's t interval of a weighted mean, or None for a single value."""
-    if not (freedom := len(values) - 1):
-        return None
-    mean = float(np.average(values, weights=weights))
-    residuals = weights * (values - mean) / weights.sum()
-    deviation = float(np.sqrt(len(values) / freedom * np.sum(residuals**2)))
-    series = 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3  # within 0.1%
-    t = _STUDENT_T.get(freedom, series)
-    return [mean - t * deviation, mean + t * deviation]

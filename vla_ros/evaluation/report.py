@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vla_ros.core.errors import listing
-from vla_ros.evaluation.charts import Chart, Line, line_chart
 from vla_ros.evaluation.highlights import MAX_WORST
 from vla_ros.evaluation.metrics import Json
-from vla_ros.evaluation.pages import figure, render_page
 from vla_ros.evaluation.results import RESULT_FILE
+from vla_ros.pages.charts import Chart, Line, line_chart
+from vla_ros.pages.rendering import figure, render_page
 
 _MAX_DRAWN = 6
 _COLOURS = 8
@@ -55,7 +55,8 @@ def describe_gate(gate: Json) -> str:
 
 def render_report(summary: Json, folder: Path) -> str:
     details = _details(summary, folder) if summary["scores"] else {}
-    return render_page("report.html", describe_gate=describe_gate, **summary, **details)
+    template = Path(__file__).with_name("report.html")
+    return render_page(template, describe_gate=describe_gate, **summary, **details)
 
 
 def problem_lines(summary: Json) -> Iterator[str]:

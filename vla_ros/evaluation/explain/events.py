@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vla_ros.core.status import Level
-from vla_ros.evaluation.charts import Line
 from vla_ros.evaluation.metrics import Latencies
+from vla_ros.pages.charts import Line
 
 _MAX_PER_SUBJECT = 200
 _REPEAT_WITHIN = 1.5  # s; diagnostics repeat once a second

@@ -1,6 +1,7 @@
 """The page of `vla-ros explain`."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -8,12 +9,12 @@ import cv2
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import ObservationError
 from vla_ros.core.status import Level
-from vla_ros.evaluation.charts import Chart, Line, axis, line_chart
 from vla_ros.evaluation.explain.events import Event
 from vla_ros.evaluation.explain.run_log import CLAMPS, EVENT_LANES, EXECUTOR, SENSORS, TASK, RunLog
 from vla_ros.evaluation.explain.story import describe_event, overview, story, without_echoes
 from vla_ros.evaluation.metrics import Json
-from vla_ros.evaluation.pages import inline_jpeg, render_page
+from vla_ros.pages.charts import Chart, Line, axis, line_chart
+from vla_ros.pages.rendering import inline_jpeg, render_page
 from vla_ros.recordings.stream import Arrival
 from vla_ros.robot.codecs.image import decode_image
 
@@ -39,7 +40,7 @@ def render_explanation(log: RunLog) -> str:
     events = log.events.in_order()
     scenes = list(_scenes(log, without_echoes(events)))
     return render_page(
-        "explain/explain.html",
+        Path(__file__).with_name("explain.html"),
         name=log.bag.path.name,
         overview=list(overview(log)),
         story=list(story(log)),

@@ -6,7 +6,7 @@ from vla_ros.core.errors import listing
 from vla_ros.core.status import Level
 from vla_ros.evaluation.explain.events import Event
 from vla_ros.evaluation.explain.run_log import REPORTS, SENSORS, TASK, RunLog
-from vla_ros.evaluation.pages import figure
+from vla_ros.pages.rendering import figure
 
 _MAX_LINES = 16
 

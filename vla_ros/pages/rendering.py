@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from vla_ros.core.observation import Array
-from vla_ros.evaluation import charts
+from vla_ros.pages import charts
 from vla_ros.robot.codecs.image import encode_image
 
 
@@ -22,10 +22,10 @@ def inline_jpeg(rgb: Array) -> str:
     return base64.b64encode(encode_image(rgb, ".jpg")).decode()
 
 
-def render_page(template: str, /, **values: Any) -> str:
-    """Fill in a template of this package. All text is escaped."""
+def render_page(template: Path, /, **values: Any) -> str:
+    """Fill in a template, which may extend page.html and import chart.html. All text is escaped."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -33,4 +33,4 @@ def render_page(template: str, /, **values: Any) -> str:
     )
     environment.filters.update(figure=figure)
     environment.globals.update(box=charts)
-    return environment.get_template(template).render(**values)
+    return environment.get_template(template.name).render(**values)
