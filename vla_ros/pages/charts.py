@@ -40,10 +40,11 @@ def line_chart(
     *,
     from_zero: bool,
     x_range: Sequence[float] = (),
+    y_range: Sequence[float] = (),
     bands: Sequence[tuple[str, float, float]] = (),
 ) -> Chart:
-    """The x axis covers the lines and `x_range`. A band is a kind, and its first and last x."""
-    heights = [y for line in lines for y in line.y if y is not None]
+    """Each axis covers the lines and its range. A band is a kind, and its first and last x."""
+    heights = [*y_range, *(y for line in lines for y in line.y if y is not None)]
     to_x, x_ticks = axis([*x_range, *(x for line in lines for x in line.x)], LEFT, RIGHT)
     to_y, y_ticks = axis([*heights, 0.0] if from_zero else heights, BOTTOM, TOP)
 

@@ -1,19 +1,10 @@
 """Success rates with their confidence intervals."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from vla_ros.rollouts.log import Trial
-
-_Z = 1.959964  # 95%, two-sided
-
-
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """Return the 95% interval. It also holds for few trials, and for rates of 0 or 1."""
-    center = (successes + _Z**2 / 2) / (trials + _Z**2)
-    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
-    return max(0.0, center - half), min(1.0, center + half)
+from vla_ros.rollouts.statistics import wilson_interval
 
 
 def summarize(trials: Sequence[Trial]) -> dict[str, Any]:
