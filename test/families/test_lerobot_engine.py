@@ -68,8 +68,8 @@ def test_act_needs_every_camera_and_gets_them_unshrunk(act):
             for name in ("pi0_fast", "groot", "wall_x")
         ],
         (
-            {"input_features": {"observation.environment_state": {"type": "ENV", "shape": [4]}}},
-            "also takes observation.environment_state",
+            {"input_features": {"observation.effort": {"type": "STATE", "shape": [4]}}},
+            "also takes observation.effort",
         ),
     ],
 )

@@ -15,13 +15,17 @@ class Observation:
     """The input of one inference: images, state and task."""
 
     images: Mapping[str, Sequence[Array] | Array]
-    """Each camera's frames, oldest first. A frame is RGB uint8 [H, W, 3] of any size."""
+    """Each camera's frames, oldest first. A frame is RGB uint8 [H, W, 3] of any size. It is empty
+    for a policy without cameras."""
     state: ArrayLike | None = None
     """The state [width], in the checkpoint's order and units. If `state_history` is over 1, it
     may be [history, width], oldest first; the oldest row stands in for any that are missing."""
     task: str = ""
     stamp_ns: int = 0
     """Capture time in nanoseconds. With `seed`, it determines the noise."""
+    environment_state: ArrayLike | None = None
+    """What is known of the objects, [environment_width], for a policy that takes it. It may have
+    a history, as `state` may."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,3 +77,5 @@ class Request:
     normalized_state: Array | None = None
     """A caller that does its own preprocessing gives this to a flow model in place of `state`.
     That caller's frames may be float32, from 0 to 255."""
+    environment_state: Array | None = None
+    """It is shaped like `state`, with `environment_width` columns; None if that is 0."""

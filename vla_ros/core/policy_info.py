@@ -69,7 +69,7 @@ class PolicyInfo:
     image_rounding: str = "down"
     """How the sides of a letterboxed frame are rounded to pixels: down or nearest."""
     state_history: int = 1
-    """The number of rows of the state, which are `history_gap` control steps apart."""
+    """The rows of the state and of the environment's, `history_gap` control steps apart."""
     image_border: str = "centred"
     """Where a letterboxed frame is padded: centred (on both sides) or top_left."""
     engine: str = "native"
@@ -78,6 +78,8 @@ class PolicyInfo:
     """Whether every camera must be given. Otherwise one is enough."""
     noise_rows: int = 0
     """The rows of the noise, if they are not `horizon`; else 0."""
+    environment_width: int = 0
+    """The length of `observation.environment_state`; 0 for a policy that takes none."""
     _training: TrainingRecord = field(default_factory=TrainingRecord, compare=False, repr=False)
     """This field is not public. `training_record` reads it."""
 
@@ -147,11 +149,13 @@ def camera_keys(info: PolicyInfo, names: Iterable[str]) -> list[str]:
                 f"Camera '{name}' is {'ambiguous' if matches else 'unknown'} to this "
                 f"{info.family} checkpoint. Use one of: {listing(info.cameras)} (or its last "
                 "part)."
+                if info.cameras
+                else f"This {info.family} checkpoint takes no camera. Leave out '{name}'."
             )
         if matches[0] in keys:
             raise ObservationError(f"Camera '{matches[0]}' is given twice. Give it once.")
         keys.append(matches[0])
-    if not keys:
+    if not keys and info.cameras:
         raise ObservationError(f"No camera is given. Use some of: {listing(info.cameras)}.")
     return keys
 

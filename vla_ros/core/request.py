@@ -53,7 +53,8 @@ def make_request(
     if noise.shape != shape:
         raise ObservationError(f"`noise` must be {list(shape)}, not {list(noise.shape)}.")
     guidance = _guidance(info, guidance)
-    return Request(images, _state(info, observation.state), observation.task, noise, guidance)
+    state, objects = _state(info, observation.state), _environment_state(info, observation)
+    return Request(images, state, observation.task, noise, guidance, environment_state=objects)
 
 
 def still_state_warnings(info: PolicyInfo, state: Array) -> list[str]:
@@ -106,7 +107,8 @@ def synthetic_observations(
             new = random.integers(0, 256, (info.history - len(kept), *shape), np.uint8)
             images[camera] = [*kept, *new]
         state = center + deviation * random.normal(0, 0.1, info.state_width)
-        yield Observation(dict(images), state, task, stamp)
+        objects = np.zeros(info.environment_width) if info.environment_width else None
+        yield Observation(dict(images), state, task, stamp, objects)
 
 
 def _history(camera: str, given: Sequence[Array] | Array, length: int) -> list[Array]:
@@ -135,17 +137,29 @@ def _state(info: PolicyInfo, given: ArrayLike | None) -> Array:
     if not info.state_width:
         return np.zeros(0, np.float32)
     state = np.zeros(0) if given is None else _finite("state", given)
-    is_history = state.ndim == 2 and 1 <= len(state) <= info.state_history
-    if not (state.ndim == 1 or is_history) or not accepts_state_width(info, state.shape[-1]):
-        found = f"{len(state)} values" if state.ndim == 1 else f"the shape {list(state.shape)}"
-        takes = describe_state_width(info)
+    fits = state.ndim > 0 and accepts_state_width(info, state.shape[-1])
+    fix = "Give one value per joint that it was trained with, grippers included."
+    return _rows(info, "state", state, fits, describe_state_width(info), fix)
+
+
+def _environment_state(info: PolicyInfo, observation: Observation) -> Array | None:
+    if not (width := info.environment_width):
+        return None
+    name, given = "environment_state", observation.environment_state
+    values = np.zeros(0) if given is None else _finite(name, given)
+    fix = f"Give the values that its data set has as observation.{name}."
+    return _rows(info, name, values, values.shape[-1:] == (width,), str(width), fix)
+
+
+def _rows(info: PolicyInfo, name: str, values: Array, fits: bool, takes: str, fix: str) -> Array:
+    """Return the whole history of a vector. `fits` says whether its width is that of `takes`."""
+    is_history = values.ndim == 2 and 1 <= len(values) <= info.state_history
+    if not (values.ndim == 1 or is_history) or not fits:
+        found = f"{len(values)} values" if values.ndim == 1 else f"the shape {list(values.shape)}"
         if info.state_history > 1:
             takes += f" values, or up to {info.state_history} rows of them"
-        raise ObservationError(
-            f"`state` has {found}, but this checkpoint takes {takes}. Give "
-            "one value per joint that it was trained with, grippers included."
-        )
-    rows = np.atleast_2d(state)
+        raise ObservationError(f"`{name}` has {found}, but this checkpoint takes {takes}. {fix}")
+    rows = np.atleast_2d(values)
     rows = np.concatenate([rows[:1]] * (info.state_history - len(rows)) + [rows])
     return rows if info.state_history > 1 else rows[0]
 

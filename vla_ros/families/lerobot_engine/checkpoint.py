@@ -17,6 +17,7 @@ from vla_ros.checkpoints.formats.lerobot.interface import image_normalization, r
 from vla_ros.checkpoints.formats.lerobot.processors import (
     ACTION,
     BUFFERS,
+    ENVIRONMENT,
     STATE,
     Processors,
     StatisticsFile,
@@ -50,6 +51,7 @@ class LeRobotCheckpoint(Checkpoint):
     is_old: bool
     """Whether it predates LeRobot 0.4, and has no processor files."""
     scaling: RobotScaling
+    environment: Normalizer
     statistics: Mapping[str, Statistics]
     """What the processors are given in place of their own files. Usually nothing."""
     frame_sizes: Mapping[str, tuple[int, int]]
@@ -61,7 +63,8 @@ class LeRobotCheckpoint(Checkpoint):
 
     @property
     def normalizers(self) -> list[Normalizer]:
-        return [self.scaling.state, self.scaling.action]
+        environment = [self.environment] if self.environment.width else []
+        return [self.scaling.state, self.scaling.action, *environment]
 
     def locate_companions(self) -> dict[str, Path]:
         found = super().locate_companions()
@@ -96,7 +99,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
             config, "n_action_steps" if "n_action_steps" in config else kind.rows, 1
         ),
         needs_all_cameras=not kind.flow,
-        image_size=tuple(map(max, zip(*sizes.values(), strict=True))),
+        image_size=tuple(map(max, zip(*sizes.values(), strict=True))) or PolicyInfo.image_size,
         image_fit="stretch" if kind.resnet and len(set(sizes.values())) == 1 else "own",
         float32_bytes=4 * values,
         bfloat16_bytes=2 * values,
@@ -116,7 +119,8 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
         processors=processors,
         is_old=is_old,
         scaling=robot.scaling,
-        statistics=_replacement_statistics(processors, is_old, settings),
+        environment=robot.environment,
+        statistics=_replacement_statistics(processors, is_old, ENVIRONMENT in features, settings),
         frame_sizes=sizes if kind.resnet else {},
         backbone=(settings.tokenizer or config["vlm_model_name"])
         if "vlm_model_name" in config and kind.flow
@@ -132,9 +136,11 @@ def _refuse_unrunnable(folder: Path, config: dict[str, Any], kind: PolicyType) -
             "gives a chunk from its observations alone can be run."
         )
     inputs = config["input_features"].items()
-    if others := [key for key, spec in inputs if spec["type"] != "VISUAL" and key != STATE]:
+    vectors = (STATE,) if kind.flow else (STATE, ENVIRONMENT)
+    if others := [key for key, spec in inputs if spec["type"] != "VISUAL" and key not in vectors]:
         raise CheckpointError(
-            f"{folder} also takes {listing(others)}. Only cameras, {STATE} and a task can be given."
+            f"{folder} also takes {listing(others)}. Only cameras, {listing(vectors)} and a task "
+            "can be given."
         )
 
 
@@ -192,7 +198,7 @@ def _chunk_fields(config: dict[str, Any], kind: PolicyType, joints: int) -> dict
     steps = next((config[key] for key in STEP_COUNT_KEYS if key in config), 10)
     return {
         "history": history,
-        "state_history": history if STATE in config["input_features"] else 1,
+        "state_history": history if config["input_features"].keys() & {STATE, ENVIRONMENT} else 1,
         "history_gap": int(history > 1),
         "horizon": positive_int(
             config, "n_action_steps" if kind.rows == "horizon" else kind.rows, 0
@@ -204,7 +210,7 @@ def _chunk_fields(config: dict[str, Any], kind: PolicyType, joints: int) -> dict
 
 
 def _replacement_statistics(
-    processors: Processors, is_old: bool, settings: PolicySettings
+    processors: Processors, is_old: bool, has_environment: bool, settings: PolicySettings
 ) -> Mapping[str, Statistics]:
     if not settings.stats:
         return processors.before.statistics() if is_old else {}
@@ -212,8 +218,8 @@ def _replacement_statistics(
     if given.from_openpi:
         raise SettingsError("Only the native engine takes openpi's statistics as `stats`.")
     has_images = image_normalization(processors.before) != "IDENTITY"
-    images = processors.before.statistics() if has_images else {}
-    return {**images, STATE: given.state, ACTION: given.action}
+    others = processors.before.statistics() if has_images or has_environment else {}
+    return {**others, STATE: given.state, ACTION: given.action}
 
 
 def _warnings(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vla_ros.backends import host
 from vla_ros.backends.cuda_devices import open_cuda_device, resolve_placement, unused_gpu_warnings
-from vla_ros.checkpoints.formats.lerobot.processors import ACTION, STATE
+from vla_ros.checkpoints.formats.lerobot.processors import ACTION, ENVIRONMENT, STATE
 from vla_ros.core.errors import NotEnoughMemoryError, PlacementError
 from vla_ros.core.observation import Array, Prediction, Request
 from vla_ros.core.units import GIB
@@ -106,6 +106,8 @@ class LeRobotPolicy(FamilyPolicy):
                 inputs[camera] = _pixels(frames[step], self._checkpoint.frame_sizes.get(camera))
             if self.info.state_width:
                 inputs[STATE] = torch.tensor(states[step])
+            if request.environment_state is not None:
+                inputs[ENVIRONMENT] = torch.tensor(np.atleast_2d(request.environment_state)[step])
             yield inputs
 
     def _join_history(self, batches: list[dict[str, Any]]) -> dict[str, Any]:
@@ -122,8 +124,8 @@ class LeRobotPolicy(FamilyPolicy):
         # These types read their history from queues, which only `select_action` would fill.
         for batch in batches:
             batch.pop(ACTION, None)
-            cameras = [batch[key] for key in config.image_features]
-            batch["observation.images"] = torch.stack(cameras, dim=-4)
+            if cameras := [batch[key] for key in config.image_features]:
+                batch["observation.images"] = torch.stack(cameras, dim=-4)
             populate_queues(queues, batch)
         return batches[-1]
 

@@ -15,10 +15,13 @@ from vla_ros.checkpoints.checkpoint import (
 )
 from vla_ros.checkpoints.files import positive_int, read_json
 from vla_ros.checkpoints.folders import tokenizer_source
-from vla_ros.checkpoints.formats.lerobot.normalization import read_normalization
+from vla_ros.checkpoints.formats.lerobot.normalization import (
+    read_environment_normalizer,
+    read_normalization,
+)
 from vla_ros.checkpoints.formats.lerobot.processors import NORMALIZER, Pipeline, Processors
 from vla_ros.checkpoints.formats.openpi import AlohaScaling
-from vla_ros.checkpoints.normalization import RobotScaling
+from vla_ros.checkpoints.normalization import Normalizer, RobotScaling
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, UnsetParameterError
 from vla_ros.core.policy_info import short_camera_name
@@ -51,6 +54,8 @@ class RobotInterface:
     """Maps the data set's image keys to the model's, in the model's order."""
     info_fields: dict[str, Any]
     """The fields of `PolicyInfo` that follow from the processor files."""
+    environment: Normalizer
+    """It normalizes `Request.environment_state`, and has the width 0 if there is none."""
 
 
 def read_interface(
@@ -67,6 +72,9 @@ def read_interface(
     names = config.get("action_feature_names") or relative.get("action_names") or ()
     named = preprocessor.config("tokenizer_processor").get("tokenizer_name") or default_tokenizer
     cameras = _cameras(config, preprocessor)
+    environment = read_environment_normalizer(config, processors)
+    if not cameras and not environment.width:
+        raise CheckpointError("config.json lists no VISUAL entry in `input_features`.")
     kind = AlohaScaling if settings.openpi_conventions == "aloha" else RobotScaling
     scaling = kind(normalization.state, normalization.action, mask, as_trained)
     return RobotInterface(
@@ -76,6 +84,7 @@ def read_interface(
             **scaling_fields(scaling, **_trained_cameras(cameras, config, preprocessor)),
             "family": config["type"],
             "cameras": tuple(cameras),
+            "environment_width": environment.width,
             "state_width_known": normalization.state_width_known,
             "robot_units": normalization.robot_units,
             "statistics": normalization.origin,
@@ -85,6 +94,7 @@ def read_interface(
             "untold": UNRECORDED_BY_JOINT_POLICIES[1:] if names else UNRECORDED_BY_JOINT_POLICIES,
             "warnings": normalization.warnings + delta_mask_warnings(recorded, settings),
         },
+        environment,
     )
 
 
@@ -104,7 +114,10 @@ def read_flow_checkpoint(
         _refuse_foreign_steps(pipeline)
     padded = {"max_state_dim": flow.state_width, "max_action_dim": flow.action_width}
     robot = read_interface({**config, **padded}, processors, settings, default_tokenizer)
-    info = flow_info(flow, resident_values, **robot.info_fields)
+    if not robot.cameras:
+        raise CheckpointError("config.json lists no VISUAL entry in `input_features`.")
+    # These models have no input for the environment's state, even if their data set had one.
+    info = flow_info(flow, resident_values, **robot.info_fields | {"environment_width": 0})
     tokenizer = processors.before.config("tokenizer_processor")
     max_tokens = positive_int(tokenizer, "max_length", config.get("tokenizer_max_length", 48))
     return FlowCheckpoint(info, tensors, flow, robot.scaling, max_tokens)
@@ -166,15 +179,12 @@ def _refuse_foreign_steps(pipeline: Pipeline) -> None:
 def _cameras(config: dict[str, Any], preprocessor: Pipeline) -> dict[str, str]:
     """Map the image keys from before the rename map to the model's, in the model's order."""
     robot_names = {model: robot for robot, model in preprocessor.renames.items()}
-    cameras = {
+    return {
         robot_names.get(key, key): key
         for key, spec in config["input_features"].items()
         if spec["type"] == "VISUAL"
         and not short_camera_name(robot_names.get(key, key)).startswith("empty_camera_")
     }
-    if not cameras:
-        raise CheckpointError("config.json lists no VISUAL entry in `input_features`.")
-    return cameras
 
 
 def _relative_columns(step: dict[str, Any], width: int) -> tuple[bool, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from vla_ros.checkpoints.formats.lerobot.processors import (
     ACTION,
+    ENVIRONMENT,
     NORMALIZER,
     STATE,
     UNNORMALIZER,
@@ -81,6 +82,22 @@ class _Feature:
                 "the training data's as `stats`."
             )
         return built
+
+
+def read_environment_normalizer(config: dict[str, Any], processors: Processors) -> Normalizer:
+    """Build the normalizer of the environment's state. Its width is 0 if the policy takes none."""
+    if not (spec := config["input_features"].get(ENVIRONMENT)):
+        return Normalizer.identity(0)
+    step = processors.before.config(NORMALIZER)
+    mode = step.get("norm_map", {}).get(spec["type"], "IDENTITY")
+    statistics = None if mode == "IDENTITY" else processors.before.statistics().get(ENVIRONMENT)
+    if mode != "IDENTITY" and not statistics:
+        raise CheckpointError(
+            f"The checkpoint normalizes {ENVIRONMENT} by {mode}, but has no statistics under that "
+            "name. Load the checkpoint as `lerobot-train` saved it."
+        )
+    feature = _Feature(ENVIRONMENT, mode, step.get("eps", 1e-8), spec["shape"][0], 0)
+    return feature.normalizer(statistics, from_openpi=False)
 
 
 def read_normalization(
