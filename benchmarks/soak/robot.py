@@ -12,8 +12,8 @@ from sensor_msgs.msg import Image, JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from vla_ros.demo.switching_scene import JOINTS
-from vla_ros.demo.trajectory_controller import TrajectoryController
 from vla_ros.ros.messages import image_message, time_message
+from vla_ros.sim.trajectory_controller import TrajectoryController
 
 ARM_TOPIC = "/arm/joint_trajectory"
 

@@ -19,9 +19,9 @@ from support.robots import PLANAR_URDF
 from support.sensors import CONFIG, Sensors
 from support.servers import OtherServer
 from support.waiting import wait_until
-from vla_ros.demo.trajectory_controller import TrajectoryController
 from vla_ros.ros.messages import message_class
 from vla_ros.settings.parameter_file import read_parameter_file
+from vla_ros.sim.trajectory_controller import TrajectoryController
 
 # Patient, since a test machine may be busy with much else.
 TIMES = {

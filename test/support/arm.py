@@ -9,7 +9,7 @@ from trajectory_msgs.msg import JointTrajectory
 from support import messages
 from support.waiting import wait_until
 from vla_ros.core.units import message_ns, to_ns
-from vla_ros.demo.trajectory_controller import TrajectoryController
+from vla_ros.sim.trajectory_controller import TrajectoryController
 
 _STALL = to_ns(0.15)
 

@@ -9,7 +9,6 @@ from trajectory_msgs.msg import JointTrajectory
 
 from support.chunks import ACCELERATION, LOWER, UPPER, VELOCITY, arm_of, make_chunk
 from support.messages import START
-from vla_ros.demo.trajectory_controller import TrajectoryController
 from vla_ros.executor.clock import ClockReading
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.feedback import Feedback
@@ -18,6 +17,7 @@ from vla_ros.robot.codecs.trajectory import TrajectoryCommand
 from vla_ros.robot.robot import Robot
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
+from vla_ros.sim.trajectory_controller import TrajectoryController
 
 TICK = 10**7
 SLACK = 1e-6

@@ -4,8 +4,13 @@ import errno
 import os
 from pathlib import Path
 
+_PACKAGE = "package://vla_ros/"
+
 
 def user_path(text: str | os.PathLike[str]) -> Path:
+    """Expand `~`, and `package://vla_ros/`, which names the files that are installed with us."""
+    if (text := os.fspath(text)).startswith(_PACKAGE):
+        return Path(__file__).parents[1] / text.removeprefix(_PACKAGE)
     # Path.expanduser would raise for ~models, which is then simply a path that does not exist.
     return Path(os.path.expanduser(text))  # noqa: PTH111
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -87,6 +87,19 @@ class Pipeline:
     @property
     def active(self) -> bool:
         return self._stream is not None
+
+    @property
+    def topics(self) -> Collection[str]:
+        """The topics that must be fed."""
+        return self._observer.topics
+
+    def may_use_frame(self, stamp: int) -> bool:
+        """Whether the next observation may need a frame of this time."""
+        history = (self._info.history - 1) * self._info.history_gap * self.layout.step
+        not_before = self._scheduler.not_before(self._steady())
+        if not_before is None or not self.supervisor.idle:
+            return history > 0
+        return stamp + history >= not_before
 
     def activate(self) -> None:
         self._stream = Stream()

@@ -1,7 +1,7 @@
 """Where each column is measured, and the conversion between those messages and the columns."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from vla_ros.core.errors import SettingsError, listing
@@ -164,6 +164,20 @@ class Sensors:
                 if self.topics.setdefault(topic, sensor.message_type) != sensor.message_type:
                     raise topic_named_twice(topic)
         self._last = {sensor: dict.fromkeys(sensor.signals, math.nan) for sensor in self.all}
+
+    def messages(
+        self, stamp: int, values: Mapping[str, float], empty: Callable[[str], Any]
+    ) -> Iterator[tuple[str, Any]]:
+        """Return each topic with the message that gives these values. `empty` makes one by type.
+
+        A column is published on the first of its topics. Raise MessageError.
+        """
+        for sensor in self.all:
+            left = {name: values[name] for name in sensor.signals if name in values}
+            for topic, names in sensor.topics.items():
+                if here := {name: left.pop(name) for name in names if name in left}:
+                    sensor.fill(message := empty(sensor.message_type), stamp, here)
+                    yield topic, message
 
     def values_in(self, topic: str, message: Any) -> dict[str, float]:
         """Return the columns that a message updates, whatever its stamp. Some may be NaN."""

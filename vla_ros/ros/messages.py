@@ -7,6 +7,7 @@ import array
 import importlib
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ from vla_ros.core.status import Status
 from vla_ros.core.units import message_ns
 from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.robot.codecs.action_chunk import build_chunk
-from vla_ros.robot.codecs.executor_state import ExecutorCommands
+from vla_ros.robot.codecs.codec import spell
+from vla_ros.robot.codecs.executor_state import fill_report
 from vla_ros.robot.codecs.image import fill_image
 
 
@@ -68,20 +70,8 @@ def chunk_message(chunk: Chunk) -> ActionChunk:
 
 def state_message(report: ExecutorReport, outputs: Mapping[str, str]) -> ExecutorState:
     """`outputs` are the `extras` with which a bag's commands can be decoded."""
-    message = ExecutorState(
-        mode=int(report.mode),
-        reason=report.reason,
-        stream_id=report.stream_id,
-        sequence=report.sequence,
-        row=float(report.row),
-        received_stream_id=report.received[0],
-        received_sequence=report.received[1],
-        moving=report.moving,
-        speed_scale=report.speed_scale,
-        dry_run=report.dry_run,
-        extras=key_values({**report.extras, **outputs}),
-    )
-    ExecutorCommands(report.stamp, report.command).fill(message)
+    report = replace(report, extras={**report.extras, **outputs})
+    fill_report(message := ExecutorState(), report, KeyValue)
     return message
 
 
@@ -116,10 +106,4 @@ def status_message(name: str, hardware: str, status: Status) -> DiagnosticStatus
 
 
 def key_values(values: Mapping[str, object]) -> list[KeyValue]:
-    return [KeyValue(key=key, value=_spell(value)) for key, value in values.items()]
-
-
-def _spell(value: object) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    return [KeyValue(key=key, value=spell(value)) for key, value in values.items()]

@@ -41,6 +41,12 @@ def read_parameters(path: str | None, overrides: Sequence[str]) -> dict[str, Any
     return parameters | dict(map(parse_override, overrides))
 
 
+def read_executor_parameters(path: str | None, overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the same for the executor, where it has its usual name."""
+    parameters = read_parameter_file(user_path(path), "vla_executor") if path else {}
+    return parameters | dict(map(parse_override, overrides))
+
+
 def read_outputs(path: str | None, overrides: Sequence[str]) -> Mapping[str, OutputSettings]:
     """Return the executor's `output` group, from whichever of the file's sections has it."""
     sections = read_sections(user_path(path)).values() if path else ()
@@ -80,15 +86,15 @@ def parse_override(override: str) -> tuple[str, Any]:
     return name, text if keys else value
 
 
-def read_parameter_file(path: Path) -> dict[str, Any]:
-    """Return the parameters that the policy node would get from this file, by dotted name."""
+def read_parameter_file(path: Path, name: str = NODE_NAME) -> dict[str, Any]:
+    """Return the parameters that the node of this name would get from this file, by dotted name."""
     sections = read_sections(path)
-    ours = [node for node in sections if node.split("/")[-1] in ("**", "*", NODE_NAME)]
+    ours = [node for node in sections if node.split("/")[-1] in ("**", "*", name)]
     if not ours and len(sections) == 1:
         ours = list(sections)  # a renamed node
     if not ours:
         raise SettingsError(
-            f"{path} has no parameters for {NODE_NAME} (nodes in it: {listing(sections)}). "
+            f"{path} has no parameters for {name} (nodes in it: {listing(sections)}). "
             f"Start it with the lines `/**:` and `  {_PARAMETERS}:`."
         )
     if len(named := [node for node in ours if "*" not in node]) > 1:

@@ -9,6 +9,7 @@ from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.policy import PolicySettings
 from vla_ros.settings.robot import RobotSettings
+from vla_ros.settings.simulator import SimulatorSettings
 
 _INTRODUCTION = """\
 # Parameters
@@ -38,6 +39,7 @@ def render() -> str:
         "The policy node": own(PolicyNodeSettings, PolicySettings, RobotSettings) + group("camera"),
         "The policy node, per action column": group("action"),
         "The executor": own(ExecutorSettings, RobotSettings) + group("output") + group("pose"),
+        "The section `vla_simulator`, for `vla-ros simulate`": own(SimulatorSettings),
     }
     return "\n".join([_INTRODUCTION, *(_table(*table) for table in tables.items())])
 

@@ -69,7 +69,8 @@ class Simulator:
     def step(self, action: Array) -> Step:
         """Apply one row of actions, float32 [action_width], for one control step."""
         self._observation, reward, terminated, truncated, info = self.environment.step(action)
-        return Step(float(reward), bool(info.get("is_success")), bool(terminated or truncated))
+        ended = terminated or (truncated and not self.max_steps)  # the caller counts the steps
+        return Step(float(reward), bool(info.get("is_success")), bool(ended))
 
     def state(self) -> Array:
         """Return `agent_pos`, as [width]."""

@@ -15,11 +15,11 @@ from vla_ros.core.observation import Array
 from vla_ros.demo import cameras, table
 from vla_ros.demo.reach import NAMESPACE, URDF
 from vla_ros.demo.referee import Episode
-from vla_ros.demo.trajectory_controller import TrajectoryController
 from vla_ros.robot.codecs.joint_state import JointValues
 from vla_ros.ros.clients.trial_robot import LATCHED
 from vla_ros.ros.messages import image_message
 from vla_ros.ros.process import ros_context
+from vla_ros.sim.trajectory_controller import TrajectoryController
 
 _CAMERA_RATE, _JOINT_RATE = 15.0, 50.0
 _HOME = (0.5, 2.1)

@@ -72,3 +72,10 @@ def set_vector(field: Any, values: ArrayLike) -> None:
 def vector(field: Any) -> list[float]:
     """Read a Vector3 or a Point."""
     return [field.x, field.y, field.z]
+
+
+def spell(value: object) -> str:
+    """Return the text of a value in a KeyValue."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-from vla_ros.robot.codecs.codec import MessageError, header_stamp, set_header, set_numbers
+from vla_ros.core.report import ExecutorReport
+from vla_ros.robot.codecs.codec import MessageError, header_stamp, set_header, set_numbers, spell
 from vla_ros.settings.executor import OutputSettings
 
 EXECUTOR_STATE = "vla_ros/msg/ExecutorState"
@@ -33,6 +34,17 @@ class ExecutorCommands:
         if len(message.command) != len(message.names):
             raise MessageError("`names` and `command` differ in length.")
         return cls(header_stamp(message), dict(zip(message.names, message.command, strict=True)))
+
+
+def fill_report(message: Any, report: ExecutorReport, new_pair: Callable[..., Any]) -> None:
+    """Write a report into an empty message. `new_pair` makes a KeyValue for it."""
+    ExecutorCommands(report.stamp, report.command).fill(message)
+    message.mode, message.reason, message.moving = int(report.mode), report.reason, report.moving
+    message.stream_id, message.sequence = report.stream_id, report.sequence
+    message.received_stream_id, message.received_sequence = report.received
+    message.row, message.speed_scale = float(report.row), report.speed_scale
+    message.dry_run = report.dry_run
+    message.extras = [new_pair(key=key, value=spell(x)) for key, x in report.extras.items()]
 
 
 def encode_output(name: str, output: OutputSettings) -> dict[str, str]:

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
-from vla_ros.demo.trajectory_controller import TrajectoryController
 from vla_ros.ros.messages import duration_message, time_message
+from vla_ros.sim.trajectory_controller import TrajectoryController
 
 TRACE = json.loads((Path(__file__).parent / "data" / "jtc_trace.json").read_text())
 
