@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import dataclasses
+import json
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from support import messages
 from support.robots import picture
 from support.servers import OtherServer
 from support.waiting import wait_until
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.checks import training_monitor
 from vla_ros.checks.training import Distribution, Training
 from vla_ros.pipeline.pipeline import Pipeline
@@ -88,6 +91,19 @@ def test_the_clock_is_the_callers(start):
     rig = start()
     assert len(rig.run(11)) == 11
     assert rig.pipeline.policy_status().values["chunk_rate_hz"] == pytest.approx(10)
+
+
+def test_it_publishes_what_it_really_runs(start):
+    rig = start(seed=3)
+    supervisor = rig.pipeline.supervisor
+    identity = {"fingerprint": "0123", "_hashes": ("weights=45",)}
+    supervisor.policy.info = dataclasses.replace(supervisor.info, **identity)
+    assert rig.run(1)[0].extras["fingerprint"] == "0123"
+    values = rig.pipeline.policy_status().values
+    record = RunRecord.from_json(json.loads(values["record"]))
+    assert (values["fingerprint"], record.contents) == ("0123", {"weights": "45"})
+    assert (record.parameters["seed"], record.parameters["joints"]) == (3, PARAMETERS["joints"])
+    assert "task" not in record.parameters
 
 
 def test_a_contradiction_with_training_withholds_control_ready(start, monkeypatch):

@@ -44,7 +44,7 @@ def keys(content, path="", named_freely=()):
         yield f"{path}: {_TYPES.get(type(content)) or f'{content.dtype} array'}"
     if isinstance(content, dict):
         for key, value in content.items():
-            if key == "_training":  # between our own server and client, and not public
+            if key in ("_training", "_hashes"):  # between our own server and client, and not public
                 continue
             name = "*" if path.endswith(named_freely) else key
             inner = f"{path}.{name}" if path else name

@@ -114,9 +114,11 @@ def test_the_states_of_a_switch_and_a_crash(weightless, packs):
 def test_they_refuse_weights_that_were_replaced(weightless, variant):
     settings = variant("pi05/tiny").settings()
     supervisor = weightless(settings)
-    os.utime(Path(settings["checkpoint"], "model.safetensors"), ns=(1, 1))
+    with Path(settings["checkpoint"], "model.safetensors").open("r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(b"1234")
     switch(supervisor, "cuda")
-    assert "stays. The checkpoint has changed on disk: it differs in files" in supervisor.fault
+    assert "stays. The checkpoint has changed on disk: it differs in weights" in supervisor.fault
     psutil.Process(supervisor.policy.pid).kill()
     poll_until(supervisor, lambda: not supervisor.policy)
     poll_until(supervisor, lambda: "has changed on disk" in supervisor.fault)

@@ -16,7 +16,7 @@ from support.robots import picture, robot_parameters
 from support.servers import OtherServer, Server, silent_address
 from support.waiting import wait_until
 from vla_ros import Guidance, Observation, VlaError, load_policy
-from vla_ros.checkpoints.identity import differences
+from vla_ros.checkpoints.run_record import model_differences
 from vla_ros.core.observation import seeded_noise
 from vla_ros.core.policy_info import letterboxed_size
 from vla_ros.runtime.doctor import Report, _examine_server
@@ -139,7 +139,7 @@ def test_the_server_says_how_its_family_rounds_frames(packs):
     greeting = {"version": wire.EXTENSION_VERSION, "info": fields}
     found = OwnServer(greeting, policy_settings({})).describe(ask=None)
     assert letterboxed_size(found, 499, 700) == (160, 224)  # 159.68
-    assert not differences(info, found)
+    assert not model_differences(info, found)
 
 
 def test_a_server_that_is_too_old_to_say_so_is_refused(replica):

@@ -14,8 +14,8 @@ from torch import Tensor
 from vla_ros.backends.backend import Backend
 from vla_ros.backends.cuda_devices import open_cuda_device
 from vla_ros.backends.graphs import GraphedStage, Inputs, Outputs, Recorder
-from vla_ros.backends.host import cache_folder
 from vla_ros.core.errors import PlacementError
+from vla_ros.core.user_files import cache_folder
 from vla_ros.models.kernels import Function, Kernels
 
 _PROMPT_BUCKET = 64

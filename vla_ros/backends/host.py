@@ -45,11 +45,6 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def cache_folder(name: str) -> Path:
-    """Return a folder for results that can be made again. It may not exist yet."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vla_ros", name)
-
-
 def _read_words(name: str) -> list[str]:
     try:
         return (_CGROUP / name).read_text().split()

@@ -19,8 +19,8 @@ import torch
 import xxhash
 from torch import Tensor
 
-from vla_ros.backends.host import cache_folder
 from vla_ros.core.units import GIB
+from vla_ros.core.user_files import cache_folder
 
 Matrix = tuple[Tensor, Tensor, Tensor]
 """Holds int8 weights [inputs, outputs], then float32 scales of the outputs and of the inputs."""

@@ -49,10 +49,6 @@ class StoredWeights:
             except (SafetensorError, OSError) as error:
                 raise CheckpointError(f"Cannot read {path} ({error}). Download it again.") from None
 
-    def versions(self) -> list[tuple[int, int]]:
-        """Return the size and modification time (ns) of each file, as it was opened."""
-        return sorted(opened.version for opened in self._open_files.values())
-
     def names(self) -> Iterable[str]:
         return self._files
 

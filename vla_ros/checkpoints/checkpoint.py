@@ -37,6 +37,10 @@ class Checkpoint:
         """The normalization statistics, which the fingerprint covers together with the weights."""
         return []
 
+    def optional_files(self) -> set[Path]:
+        """Return the weight files that hold only optional tensors."""
+        return self.tensors.paths() - self.tensors.without(self.optional_tensors).paths()
+
     def locate_companions(self) -> dict[str, Path]:
         """Return, by role, the other folders that loading needs. A hub id is downloaded."""
         return {"tokenizer": locate_tokenizer(self.info.tokenizer)} if self.info.tokenizer else {}

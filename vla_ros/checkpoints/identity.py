@@ -1,28 +1,89 @@
-"""Tell one model from another without reading all of its weights."""
+"""Hash the content of each part of a checkpoint. A copy elsewhere gives the same hashes."""
 
-import dataclasses
 import hashlib
 import itertools
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 
 from vla_ros.checkpoints.checkpoint import Checkpoint
+from vla_ros.checkpoints.file_hashes import hash_bytes, hash_file
+from vla_ros.checkpoints.files import read_json
+from vla_ros.checkpoints.folders import TOKENIZER_FILES
 from vla_ros.checkpoints.tensor_files import TensorFiles
-from vla_ros.core.policy_info import Origin, PolicyInfo
+from vla_ros.core.errors import CheckpointError
+from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.user_files import exists, user_path
 
-_SAMPLE_BYTES = 256
-# What a running node relies on, and all that another project's server can be checked for.
-_SHAPES = ("history", "horizon", "action_width", "robot_units")
-_MEMORY = ("float32_bytes", "bfloat16_bytes")
-_MACHINE_SPECIFIC = ("statistics", "tokenizer", "files", "warnings", "untold", *_MEMORY)
+_CONFIGURATION = ("config.json", "*processor.json", "*processor_config.json")
 
 
-def file_stamps(tensors: TensorFiles) -> tuple[str, ...]:
+def identified(checkpoint: Checkpoint, folder: Path) -> PolicyInfo:
+    """Return the checkpoint's description with its `fingerprint`, `files` and parts' hashes."""
+    stamps = _file_stamps(checkpoint.tensors)  # first, so that a write during hashing is noticed
+    tensors = checkpoint.tensors.without(checkpoint.optional_tensors)
+    adapter = {path for path in tensors.paths() if path.name.startswith("adapter_")}
+    scales = sorted({tensor.update.scale for tensor in tensors.values() if tensor.update})
+    parts = {
+        "weights": _hash(hash_files(tensors.paths() - adapter)),
+        "adapter": _hash([hash_files(adapter), scales]) if adapter else "",
+        "statistics": _hash(
+            [(n.origin.tolist(), n.spread.tolist(), n.bottom) for n in checkpoint.normalizers]
+        ),
+        "configuration": _hash([read_json(file) for file in _files(folder, _CONFIGURATION)]),
+    }
+    fingerprint = _hash(parts)
+    # One machine may have the tokenizer in a folder and another from the hub, for the same model.
+    parts["tokenizer"] = _tokenizer_hash(checkpoint.info.tokenizer)
+    parts["sample"] = _sample(checkpoint)
+    hashes = tuple(f"{name}={digest}" for name, digest in parts.items() if digest)
+    return replace(checkpoint.info, fingerprint=fingerprint, files=stamps, _hashes=hashes)
+
+
+def hash_files(paths: Iterable[Path]) -> list[str]:
+    """Return the files' hashes, in an order that does not depend on where they are."""
+    return sorted(map(hash_file, paths))
+
+
+def verify_unchanged(checkpoint: Checkpoint) -> None:
+    """Refuse weights that were replaced since they were hashed, which may mix two models."""
+    try:
+        unchanged = _file_stamps(checkpoint.tensors) == checkpoint.info.files
+    except OSError:
+        unchanged = False
+    if not unchanged:
+        raise CheckpointError(
+            f"The weights in {checkpoint.tensors.origin} changed while they were being loaded. "
+            "Try again when they are complete."
+        )
+
+
+def _file_stamps(tensors: TensorFiles) -> tuple[str, ...]:
     """Return each weight file's resolved path, size and modification time (ns), as text."""
     paths = sorted({path.resolve() for path in tensors.paths()})
     return tuple(f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in paths)
 
 
-def fingerprint(checkpoint: Checkpoint) -> str:
-    """Hash the statistics and a sample of every tensor. A copy elsewhere gives the same hash."""
+def _tokenizer_hash(source: str) -> str:
+    """A tokenizer on the hub is known by its id, since describing a policy downloads none."""
+    if source and exists(folder := user_path(source)):
+        return _hash(hash_files(_files(folder, TOKENIZER_FILES)))
+    return source and _hash(source)
+
+
+def _files(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    """List the matching files, but no hidden ones such as those that macOS adds to a copy."""
+    found = {file for pattern in patterns for file in folder.glob(pattern)}
+    return sorted(file for file in found if file.is_file() and not file.name.startswith("."))
+
+
+def _hash(value: object) -> str:
+    return hash_bytes(json.dumps(value).encode())[:16]
+
+
+def _sample(checkpoint: Checkpoint) -> str:
+    """Return the fingerprint by which evaluations know their policies."""
     digest = hashlib.sha256()
     for each in checkpoint.normalizers:
         digest.update(repr((each.origin.tolist(), each.spread.tolist(), each.bottom)).encode())
@@ -34,17 +95,5 @@ def fingerprint(checkpoint: Checkpoint) -> str:
             for tensor in group:
                 middle = file.seek((tensor.start + tensor.end) // 2)
                 digest.update(repr((tensor.dtype, tensor.shape)).encode())
-                digest.update(file.read(min(_SAMPLE_BYTES, tensor.end - middle)))
+                digest.update(file.read(min(256, tensor.end - middle)))
     return digest.hexdigest()[:16]
-
-
-def differences(known: PolicyInfo, found: PolicyInfo) -> list[str]:
-    """Return the fields that show `found` to be another model, of those that both sides report."""
-    names = [field.name for field in dataclasses.fields(PolicyInfo) if field.compare]
-    origins = {Origin.of(known), Origin.of(found)}
-    if Origin.OTHER_SERVER in origins and len(origins) > 1:
-        both_known = known.state_width_known and found.state_width_known
-        names = [*_SHAPES, *(["state_width"] if both_known else [])]
-    elif origins != {Origin.CHECKPOINT}:
-        names = [name for name in names if name not in _MACHINE_SPECIFIC]
-    return [name for name in names if getattr(known, name) != getattr(found, name)]

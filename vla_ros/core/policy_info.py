@@ -63,7 +63,7 @@ class PolicyInfo:
     state_deviation: tuple[float, ...] = ()
     """Each state value's standard deviation in training, or else a quarter of its range."""
     fingerprint: str = ""
-    """A hash of the weights and statistics; empty for another project's server."""
+    """A hash of the weights, statistics and configuration; empty for another project's server."""
     files: tuple[str, ...] = ()
     """The path, size and modification time of each weight file; empty for a server."""
     image_rounding: str = "down"
@@ -82,6 +82,8 @@ class PolicyInfo:
     """The length of `observation.environment_state`; 0 for a policy that takes none."""
     _training: TrainingRecord = field(default_factory=TrainingRecord, compare=False, repr=False)
     """This field is not public. `training_record` reads it."""
+    _hashes: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """This field is not public. `part_hashes` reads it."""
 
     @property
     def action_mode(self) -> str:
@@ -119,6 +121,11 @@ def info_from_json(fields: Mapping[str, Any]) -> PolicyInfo:
 def training_record(info: PolicyInfo) -> TrainingRecord:
     """Return what the checkpoint records about its training data."""
     return info._training
+
+
+def part_hashes(info: PolicyInfo) -> dict[str, str]:
+    """Return a hash of each part of the checkpoint, such as `weights` or `statistics`."""
+    return {name: digest for name, _, digest in (each.partition("=") for each in info._hashes)}
 
 
 def with_training(info: PolicyInfo, **fields: Any) -> PolicyInfo:

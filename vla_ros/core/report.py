@@ -8,6 +8,8 @@ GOAL = "goal"
 """The key in a chunk's `extras` that names the goal whose task it was made for."""
 TAKEN_OVER = "taken_over"
 """The key in the `extras` of ExecutorState that is true while a person moves the robot."""
+FINGERPRINT = "fingerprint"
+"""The key in a chunk's `extras` that names the model which made it."""
 DRY_RUN = "This is a dry run, so nothing is sent to the robot."
 
 

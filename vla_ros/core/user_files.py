@@ -20,6 +20,11 @@ def exists(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110
 
 
+def cache_folder(name: str) -> Path:
+    """Return a folder for results that can be made again. It may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or user_path("~/.cache"), "vla_ros", name)
+
+
 def read_small_file(path: Path, most_bytes: int) -> bytes:
     """Return the file's bytes. Raise OSError if it is unreadable or exceeds `most_bytes`."""
     with path.open("rb") as file:

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import PolicyInfo, part_hashes
 from vla_ros.evaluation.bag_predictor import BagPredictor
 from vla_ros.evaluation.episode_predictor import DatasetPolicy, EpisodePredictor
 from vla_ros.evaluation.plan import Plan, PlannedPolicy
@@ -66,6 +66,7 @@ class Evaluation:
         ]
         used = self.plan.outputs.values() if self.plan.actions else ()
         outputs = [(o.type, o.topic, o.joints, o.axes) for o in used]
-        model = (info.fingerprint, info.horizon, info.flow_steps, info.delta_mask, info.cameras)
+        sample = part_hashes(info).get("sample", "")
+        model = (sample, info.horizon, info.flow_steps, info.delta_mask, info.cameras)
         facts = (own, model, columns, outputs, self.horizon, self.period)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

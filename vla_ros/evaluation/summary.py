@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from vla_ros.core.policy_info import part_hashes
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.metrics import Json, Scores
 from vla_ros.evaluation.ranking import rank_policies
@@ -82,7 +83,7 @@ def _describe_run(evaluation: Evaluation, as_run: Sequence[Json]) -> Json:
             {
                 **facts,
                 "name": policy.name,
-                "fingerprint": policy.info.fingerprint,
+                "fingerprint": part_hashes(policy.info).get("sample", ""),
                 "training_step": policy.training_step,
             }
             for policy, facts in zip(evaluation.policies, as_run, strict=True)

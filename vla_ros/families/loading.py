@@ -10,7 +10,7 @@ from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.checkpoints.formats.lerobot.interface import training_dataset
 from vla_ros.checkpoints.formats.pretrained import is_adapter
 from vla_ros.checkpoints.hub import may_be_partial
-from vla_ros.checkpoints.identity import file_stamps, fingerprint
+from vla_ros.checkpoints.identity import identified
 from vla_ros.checkpoints.locate import format_of, locate_checkpoint
 from vla_ros.core.errors import CheckpointError, SettingsError, listing
 from vla_ros.core.policy_info import with_training
@@ -73,26 +73,11 @@ def _read(settings: PolicySettings) -> Checkpoint:
     _refuse_unused_settings(settings, family)
     unlisted = may_be_partial(folder) and not exists(user_path(settings.checkpoint))
     info = replace(
-        with_training(checkpoint.info, **training_dataset(folder)),
+        with_training(identified(checkpoint, folder), **training_dataset(folder)),
         engine=family.engine,
         warnings=checkpoint.info.warnings + ((_UNLISTED,) if unlisted else ()),
-        fingerprint=fingerprint(checkpoint),
-        files=file_stamps(checkpoint.tensors),
     )
     return replace(checkpoint, info=info, read_by=family.name)
-
-
-def verify_unchanged(checkpoint: Checkpoint) -> None:
-    """Refuse weights that were replaced during loading, which may be a mixture of two models."""
-    try:
-        unchanged = file_stamps(checkpoint.tensors) == checkpoint.info.files
-    except OSError:
-        unchanged = False
-    if not unchanged:
-        raise CheckpointError(
-            f"The weights in {checkpoint.tensors.origin} changed while they were being loaded. "
-            "Try again when they are complete."
-        )
 
 
 def verify_digest(checkpoint: Checkpoint, expected: str) -> None:

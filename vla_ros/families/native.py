@@ -12,6 +12,7 @@ from vla_ros.backends.cuda_devices import resolve_placement
 from vla_ros.backends.selection import open_backend
 from vla_ros.backends.stored_weights import StoredWeights
 from vla_ros.checkpoints.checkpoint import Checkpoint
+from vla_ros.checkpoints.identity import hash_files, verify_unchanged
 from vla_ros.core.observation import Prediction, Request
 from vla_ros.families.base import FamilyPolicy
 from vla_ros.models.weights import Weights
@@ -36,8 +37,9 @@ class NativePolicy(FamilyPolicy, Generic[CheckpointT]):
         self.device, self.warnings = backend.description, backend.warnings
         self.warm_up_runs = backend.warm_up_runs
         stored = StoredWeights(checkpoint.tensors)
-        identity = repr((self.info.fingerprint, self.info.files, stored.versions()))
         try:
+            verify_unchanged(checkpoint)  # or a cache would keep other weights under this identity
+            identity = repr((self.info.fingerprint, hash_files(checkpoint.optional_files())))
             with torch.no_grad(), backend.loading(identity):
                 self._build(Weights(stored, backend.kernels))
         except BaseException:

@@ -1,9 +1,11 @@
 """What the policy node says about itself, in its log and in its diagnostics."""
 
+import json
 import logging
 from collections import deque
 from collections.abc import Callable, Mapping
 
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.checks.training_monitor import TrainingMonitor
 from vla_ros.core.finding import Finding
 from vla_ros.core.placement import Placement
@@ -67,6 +69,7 @@ class Reporter:
     def policy_status(
         self,
         monitor: TrainingMonitor,
+        record: RunRecord,
         *,
         stream_id: int | None,
         paused: bool,
@@ -95,6 +98,8 @@ class Reporter:
             "state": "active" if active else "inactive",
             "policy": (policy or supervisor).info.family,
             "checkpoint": "" if is_remote else running.checkpoint,
+            "fingerprint": (policy or supervisor).info.fingerprint,
+            "record": json.dumps(record.to_json()),
             "switching": supervisor.switching,
             "placement": policy.placement if policy else "",
             "precision": policy.precision if policy else "",

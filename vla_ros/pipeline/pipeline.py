@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.checks.same_robot import check_same_robot
 from vla_ros.checks.training_monitor import TrainingMonitor
 from vla_ros.core.chunk import Chunk, Stream
 from vla_ros.core.errors import SettingsError, VlaError
 from vla_ros.core.observation import Observation
-from vla_ros.core.report import ExecutorReport
+from vla_ros.core.report import FINGERPRINT, ExecutorReport
 from vla_ros.core.status import Level, Status
 from vla_ros.core.units import to_seconds
 from vla_ros.pipeline.diagnostics import Reporter
@@ -22,7 +23,9 @@ from vla_ros.robot.chunk_layout import ChunkLayout, Inference
 from vla_ros.robot.robot import Robot
 from vla_ros.runtime.supervisor import Result, Supervisor
 from vla_ros.sensing.observer import CLOCK_JUMP, Observed, Observer
+from vla_ros.settings.declaration import declarations
 from vla_ros.settings.node import PolicyNodeSettings
+from vla_ros.settings.policy import PolicySettings
 
 _LOOK_PERIOD = 0.2  # seconds between the looks that a blind policy takes at its cameras
 
@@ -57,6 +60,10 @@ class Pipeline:
         self.robot, self.supervisor, self._resolve = robot, supervisor, resolve
         self._robot_description = ""
         self._fit_to_policy(settings)
+        # The URDF is read now, since a later edit of the file does not reach the robot.
+        self._own_record = RunRecord.of_settings(settings).without(
+            ["task", *declarations(PolicySettings)]
+        )
         supervisor.cameras, supervisor.task = robot.camera_names, settings.task
         self.paused = False
         """Whether inference is suspended, whatever the task is."""
@@ -172,10 +179,20 @@ class Pipeline:
         """Return the sensors' diagnostics. This also logs their problems, so call it regularly."""
         return self._reporter.sensor_status(self._observer, self._monitor, now, active=self.active)
 
+    def record(self) -> RunRecord:
+        """Return the record of the model and the parameters that are in use, without the task."""
+        supervisor = self.supervisor
+        running, info = supervisor.accepted, supervisor.info
+        if policy := supervisor.policy:  # after a fallback, or with `auto`, only it knows
+            running = replace(running, placement=policy.placement, precision=policy.precision)
+            info = policy.info
+        return RunRecord.of_model(info) | RunRecord.of_settings(running) | self._own_record
+
     def policy_status(self) -> Status:
         """Return the policy's diagnostics: its faults, placement and latency per stage."""
         return self._reporter.policy_status(
             self._monitor,
+            self.record(),
             stream_id=self._stream.id if self._stream else None,
             paused=self.paused,
             has_task=self._observer.has_task,
@@ -245,6 +262,7 @@ class Pipeline:
         timings = {"observe": pending.observe_seconds, **prediction.timings}
         self._reporter.note_chunk(timings, warnings)
         extras = {
+            FINGERPRINT: result.fingerprint,
             "guided": str(pending.guided).lower(),
             **{name: f"{seconds:.4f}" for name, seconds in pending.observed.timing.items()},
         }

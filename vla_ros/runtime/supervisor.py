@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from vla_ros.checkpoints.identity import differences
+from vla_ros.checkpoints.run_record import model_differences
 from vla_ros.core.errors import (
     CheckpointError,
     NotEnoughMemoryError,
@@ -44,6 +44,7 @@ class Result:
     placement: str
     precision: str
     family: str
+    fingerprint: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,9 +192,14 @@ class Supervisor:
             self._backoff.reset()
         if not observation:
             return None
-        policy = self.policy
+        policy, info = self.policy, self.policy.info
         return Result(
-            observation, prediction, policy.placement, policy.precision, policy.info.family
+            observation,
+            prediction,
+            policy.placement,
+            policy.precision,
+            info.family,
+            info.fingerprint,
         )
 
     def _begin_loading(self, settings: PolicySettings, check: Check | None = None) -> _Loading:
@@ -221,7 +227,7 @@ class Supervisor:
     def _check_unchanged(self, placement: str, info: PolicyInfo) -> None:
         """Refuse a model that differs from the one that the node was configured for."""
         for known in self._known_models:
-            if not (changed := differences(known, info)):
+            if not (changed := model_differences(known, info)):
                 continue
             fix = "To use it, clean up and configure again, or restart."
             cause = f"it differs in {listing(changed)}. {fix}"

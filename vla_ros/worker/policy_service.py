@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any
 
+from vla_ros.checkpoints.identity import verify_unchanged
 from vla_ros.core.garbage_collection import lasting_objects
 from vla_ros.core.observation import Guidance, Request
-from vla_ros.families.loading import policy_class, read_checkpoint, verify_digest, verify_unchanged
+from vla_ros.families.loading import policy_class, read_checkpoint, verify_digest
 from vla_ros.ipc.service import extend_timeout, peak_memory
 from vla_ros.settings.policy import policy_settings
 from vla_ros.worker.inspection import Inspection

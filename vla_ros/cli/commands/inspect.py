@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         mode = "unknown" if "delta_mask" in unset else info.action_mode
         report = {**dataclasses.asdict(info), "action_mode": mode, "unset": unset, **digest}
-        del report["_training"]
+        del report["_training"], report["_hashes"]
         options.print_json(report)
     else:
         options.print_table([*_rows(info, unset), *digest.items()])

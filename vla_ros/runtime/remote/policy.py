@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from vla_ros.checkpoints.identity import differences
+from vla_ros.checkpoints.run_record import model_differences
 from vla_ros.core.errors import MessageError, ObservationError, RemoteError, listing
 from vla_ros.core.observation import Prediction, Request
 from vla_ros.core.policy_info import PolicyInfo
@@ -126,7 +126,7 @@ class RemotePolicy(ManagedPolicy):
         if self._greeting is None:
             self._dialect = dialect
         info = dialect.describe(lambda message: self._ask(message, settings.load_timeout))
-        if self._greeting is not None and (changed := differences(self.info, info)):
+        if self._greeting is not None and (changed := model_differences(self.info, info)):
             raise RemoteError(
                 f"{self.placement} now serves another model: it differs in {listing(changed)}. "
                 "To use it, load the policy again."
