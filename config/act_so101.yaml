@@ -3,7 +3,6 @@
 /**:
   ros__parameters:
     checkpoint: ~/outputs/train/act_so101     # a training run, a checkpoint's folder or a hub id
-    python: ~/.local/share/vla_ros/lerobot    # made by `vla-ros setup-lerobot`
     autostart: true
 
     # What the checkpoint does not record. All of it must be as in the training data.

@@ -114,8 +114,10 @@ def test_inspect_describes_what_needs_the_library_or_an_opt_in(cli, variant):
     assert list(report["unset"]) == ["engine", "trust_remote_code"]
 
 
-def test_verify_needs_two_engines(cli, packs):
-    assert "nothing to compare" in cli("verify", packs.settings("act/tiny")["checkpoint"]).err
+def test_verify_needs_two_engines(cli, packs, variant):
+    pack = variant("act/tiny")
+    pack.edit("config.json", lambda config: config.update(type="vqbet", action_chunk_size=5))
+    assert "nothing to compare" in cli("verify", pack.settings()["checkpoint"]).err
     assert "cannot run openvla" in cli("verify", packs.settings("openvla/tiny")["checkpoint"]).err
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from vla_ros.families.internvla_a1 import frame_latents
-from vla_ros.families.internvla_a1.frame_latents import FrameLatents, encode_later
+from vla_ros.families import frame_latents
+from vla_ros.families.frame_latents import FrameLatents, encode_later
 
 
 def test_a_full_cache_gives_each_frame_its_own_latent(monkeypatch):

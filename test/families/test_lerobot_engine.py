@@ -1,5 +1,6 @@
 """What the `lerobot` engine says about a checkpoint before the library is needed."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,10 @@ ACT, BEFORE = "act/tiny", "policy_preprocessor.json"
 
 @pytest.fixture
 def act(variant):
-    """ACT without its large tensors."""
+    """ACT without its large tensors, for the `lerobot` engine."""
     pack = variant(ACT)
     pack.rename_tensors(lambda name: None if "backbone" in name else name)
+    pack.settings = functools.partial(pack.settings, engine="lerobot")
     return pack
 
 
@@ -27,15 +29,17 @@ def test_engine_selection(packs, act):
     assert describe(smolvla).info.engine == "native"
     info = describe({**smolvla, "engine": "lerobot"}).info
     assert (info.family, info.engine, info.flow_steps) == ("smolvla", "lerobot", 10)
-    assert describe(act.settings()).info.engine == "lerobot"
-    with pytest.raises(VlaError, match="native engine cannot run act"):
+    act.edit("config.json", lambda config: config.update(type="vqbet", action_chunk_size=5))
+    assert describe(act.settings(engine="auto")).info.engine == "lerobot"
+    with pytest.raises(VlaError, match="native engine cannot run vqbet"):
         describe(act.settings(engine="native"))
     with pytest.raises(VlaError, match="lerobot engine cannot run openvla"):
         describe(packs.settings("openvla/tiny", engine="lerobot"))
 
 
-def test_diffusion_policy_takes_a_history_of_states(packs):
-    info = describe(packs.settings("diffusion/tiny")).info
+@pytest.mark.parametrize("engine", ["native", "lerobot"])
+def test_diffusion_policy_takes_a_history_of_states(packs, engine):
+    info = describe(packs.settings("diffusion/tiny", engine=engine)).info
     assert (info.history, info.state_history, info.history_gap) == (2, 2, 1)
     assert (info.horizon, info.rows_to_play, info.flow_steps) == (15, 8, 0)
     request = make_request(info, first_case("diffusion/tiny").observation)
@@ -68,7 +72,10 @@ def test_act_needs_every_camera_and_gets_them_unshrunk(act):
             for name in ("pi0_fast", "groot", "wall_x")
         ],
         (
-            {"input_features": {"observation.effort": {"type": "STATE", "shape": [4]}}},
+            {
+                "type": "mine",
+                "input_features": {"observation.effort": {"type": "STATE", "shape": [4]}},
+            },
             "also takes observation.effort",
         ),
     ],
@@ -110,13 +117,9 @@ def test_a_setting_without_effect(act, setting):
         describe(act.settings(**setting))
 
 
-@pytest.mark.parametrize(
-    ("change", "warning"),
-    [({"type": "xvla"}, "has not been tested"), ({"temporal_ensemble_coeff": 0.01}, "ensembling")],
-)
-def test_warning(act, change, warning):
-    act.edit("config.json", lambda config: config.update(change))
-    assert warning in describe(act.settings()).info.warnings[0]
+def test_a_type_that_has_not_been_run_is_warned_of(act):
+    act.edit("config.json", lambda config: config.update(type="eo1"))
+    assert "has not been tested" in describe(act.settings()).info.warnings[0]
 
 
 def test_an_old_checkpoint_has_its_statistics_among_the_weights(act):

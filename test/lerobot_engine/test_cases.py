@@ -4,15 +4,13 @@ import dataclasses
 import functools
 import json
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
-from support.packs import TOLERANCE, Case, LocalPolicy, case_names, distance
+from support.packs import TOLERANCE, Case, LocalPolicy, case_names, distance, in_the_old_format
 from vla_ros import Guidance, VlaError
 
 ACT, DIFFUSION, DDPM = "act/tiny", "diffusion/tiny", "diffusion/tiny_ddpm"
@@ -26,7 +24,11 @@ def no_download(monkeypatch):
 
 @pytest.fixture(scope="module")
 def act(packs):
-    return LocalPolicy(packs.settings(ACT))
+    return through_lerobot(packs.settings(ACT))
+
+
+def through_lerobot(settings):
+    return LocalPolicy({**settings, "engine": "lerobot"})
 
 
 def smolvla_settings(packs, pack, **changes):
@@ -41,17 +43,6 @@ def test_act(act, name):
     case.check(act.predict(case.observation), ACT)
 
 
-def test_act_gets_frames_of_its_training_size(act):
-    observation = Case.read(ACT, "undeclared_size").observation
-    (frame,) = observation.images[key := "observation.images.front"]
-    resized = {**observation.images, key: np.asarray(Image.fromarray(frame).resize((160, 120)))}
-    prediction = act.predict(observation)
-    expected = act.predict(dataclasses.replace(observation, images=resized))
-    assert np.array_equal(prediction.actions, expected.actions)
-    assert "213 x 141, and is stretched to the 160 x 120" in prediction.warnings[0]
-    assert not expected.warnings
-
-
 def check_diffusion(policy, case):
     prediction = policy.predict(case.observation, case.noise)
     assert prediction.actions.shape == (15, 6)
@@ -60,10 +51,10 @@ def check_diffusion(policy, case):
 
 
 def test_diffusion_keeps_nothing_from_one_chunk_to_the_next(packs):
-    policy = LocalPolicy(packs.settings(DIFFUSION))
+    policy = through_lerobot(packs.settings(DIFFUSION))
     for name in ("history", "first_frame", "history"):
         check_diffusion(policy, case := Case.read(DIFFUSION, name))
-    fewer = LocalPolicy(packs.settings(DIFFUSION, num_steps=2))
+    fewer = through_lerobot(packs.settings(DIFFUSION, num_steps=2))
     assert (
         distance(fewer.predict(case.observation, case.noise).actions[:8], case.tensors["actions"])
         > 1e-3
@@ -75,7 +66,7 @@ def test_diffusion_keeps_nothing_from_one_chunk_to_the_next(packs):
 def test_ddpm_draws_from_the_seed_and_the_noise(packs):
     case = Case.read(DDPM, "history")
     seed = (case.fields["torch_seed"] - zlib.crc32(case.noise.tobytes())) % 2**32
-    policy = LocalPolicy(packs.settings(DDPM, seed=seed))
+    policy = through_lerobot(packs.settings(DDPM, seed=seed))
     for _ in range(2):
         check_diffusion(policy, case)
 
@@ -83,7 +74,7 @@ def test_ddpm_draws_from_the_seed_and_the_noise(packs):
 @pytest.mark.parametrize("pack", ["smolvla/tiny", "smolvla/tiny_scratch"])
 def test_smolvla(packs, pack):
     load = functools.cache(
-        lambda steps: LocalPolicy(smolvla_settings(packs, pack, num_steps=steps))
+        lambda steps: through_lerobot(smolvla_settings(packs, pack, num_steps=steps))
     )
     for name in case_names(pack):  # some follow `rtc`, whose guidance must not linger
         case = Case.read(pack, name)
@@ -124,34 +115,13 @@ def test_stats_replace_those_of_state_and_actions_only(packs, tmp_path):
         for name, shift in (("observation.state", 0), ("action", 1))
     }
     (tmp_path / "stats.json").write_text(json.dumps(stats))
-    policy = LocalPolicy(packs.settings(ACT, stats=tmp_path / "stats.json"))
+    policy = through_lerobot(packs.settings(ACT, stats=tmp_path / "stats.json"))
     actions = policy.predict(ACT_CASE.observation).actions
     assert distance(actions - 1, ACT_CASE.tensors["actions"]) <= TOLERANCE
 
 
-def in_the_old_format(settings):
-    """Move the statistics among the weights, and give a camera an underscore in its name."""
-    folder = Path(settings["checkpoint"])
-    weights = load_file(folder / "model.safetensors")
-    for key, value in load_file(next(folder.glob("policy_pre*.safetensors"))).items():
-        feature, _, statistic = key.replace("wrist", "left_wrist").rpartition(".")
-        modules = (
-            ["normalize_targets", "unnormalize_outputs"]
-            if feature == "action"
-            else ["normalize_inputs"]
-        )
-        for module in modules:
-            weights[f"{module}.buffer_{feature.replace('.', '_')}.{statistic}"] = value.clone()
-    save_file(weights, folder / "model.safetensors")
-    config = folder / "config.json"
-    config.write_text(config.read_text().replace("wrist", "left_wrist"))
-    for path in folder.glob("policy_*"):
-        path.unlink()
-    return settings
-
-
 def test_a_checkpoint_from_before_the_processor_files(variant):
-    policy = LocalPolicy(in_the_old_format(variant(ACT).settings()))
+    policy = through_lerobot(in_the_old_format(variant(ACT).settings()))
     images = {k.replace("wrist", "left_wrist"): v for k, v in ACT_CASE.observation.images.items()}
     ACT_CASE.check(policy.predict(dataclasses.replace(ACT_CASE.observation, images=images)), ACT)
 
@@ -161,7 +131,7 @@ def test_a_missing_tensor_is_named(variant, save):
     pack = variant(ACT)
     pack.rename_tensors(lambda name: None if name == "model.action_head.weight" else name)
     with pytest.raises(VlaError, match=r"model\.action_head\.weight"):
-        LocalPolicy(save(pack.settings()))
+        through_lerobot(save(pack.settings()))
 
 
 def test_a_checkpoint_saved_on_a_gpu_runs_on_the_cpu(variant):
@@ -170,17 +140,17 @@ def test_a_checkpoint_saved_on_a_gpu_runs_on_the_cpu(variant):
     pack.edit_step(
         "policy_preprocessor.json", "device_processor", lambda s: s["config"].update(device="cuda")
     )
-    ACT_CASE.check(LocalPolicy(pack.settings()).predict(ACT_CASE.observation), ACT)
+    ACT_CASE.check(through_lerobot(pack.settings()).predict(ACT_CASE.observation), ACT)
 
 
 def test_a_field_of_a_newer_lerobot_is_named(variant):
     pack = variant(ACT)
     pack.edit("config.json", lambda config: config.update(added_later=1))
     with pytest.raises(VlaError, match=r"added_later.*Use the version that saved it"):
-        LocalPolicy(pack.settings())
+        through_lerobot(pack.settings())
 
 
 @pytest.mark.parametrize("precision", ["int8", "bfloat16"])
 def test_a_precision_that_act_lacks(packs, precision):
     with pytest.raises(VlaError, match="`precision`"):
-        LocalPolicy(packs.settings(ACT, precision=precision))
+        through_lerobot(packs.settings(ACT, precision=precision))

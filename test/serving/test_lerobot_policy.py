@@ -1,25 +1,21 @@
-"""Diffusion Policy behind `vla-ros serve`, with the real library in the worker."""
+"""Diffusion Policy behind `vla-ros serve`."""
 
 from contextlib import closing
 
 import pytest
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 
-from support.interpreters import LEROBOT_PYTHON
 from support.packs import TOLERANCE, Case, distance
 from support.servers import Server
 from vla_ros import load_policy
 
-pytestmark = [
-    pytest.mark.skipif(not LEROBOT_PYTHON, reason="VLA_ROS_LEROBOT_PYTHON is not set"),
-    pytest.mark.slow,
-]
+pytestmark = pytest.mark.slow
 
 
 def test_a_history_of_frames_and_states_is_taken_whole_or_kept(packs, tmp_path):
     case = Case.read("diffusion/tiny", "history")
     observation, expected = case.observation, case.tensors["actions"]
-    parameters = packs.settings("diffusion/tiny", python=LEROBOT_PYTHON, control_rate=10)
+    parameters = packs.settings("diffusion/tiny", control_rate=10)
     with Server(tmp_path, parameters) as server:
         with load_policy(placement=server.address) as remote:
             actions = remote.predict(observation, noise=case.noise).actions

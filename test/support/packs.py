@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 from vla_ros import Guidance, Observation
 from vla_ros.core.request import make_request
@@ -181,6 +181,27 @@ class Variant:
     def settings(self, **changes):
         materialize(self.template, self.folder)
         return {**pack_settings(self.folder), **self._key, **changes}
+
+
+def in_the_old_format(settings):
+    """Move the statistics among the weights, and give a camera an underscore in its name."""
+    folder = Path(settings["checkpoint"])
+    weights = load_file(folder / "model.safetensors")
+    for key, value in load_file(next(folder.glob("policy_pre*.safetensors"))).items():
+        feature, _, statistic = key.replace("wrist", "left_wrist").rpartition(".")
+        modules = (
+            ["normalize_targets", "unnormalize_outputs"]
+            if feature == "action"
+            else ["normalize_inputs"]
+        )
+        for module in modules:
+            weights[f"{module}.buffer_{feature.replace('.', '_')}.{statistic}"] = value
+    save_file(weights, folder / "model.safetensors")
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace("wrist", "left_wrist"))
+    for path in folder.glob("policy_*"):
+        path.unlink()
+    return settings
 
 
 def describe(keywords):

@@ -18,7 +18,7 @@ EXAMPLES = {
     "pi05/tiny": "pi05_so101",
     "smolvla/tiny": "smolvla_so101",
     "act/tiny": "act_so101",
-    "diffusion/tiny": "act_so101",
+    "diffusion/tiny": "diffusion_so101",
     "openvla/tiny": "openvla_widowx",
 }
 

@@ -15,6 +15,8 @@ from vla_ros.models.kernels import Kernels, Layer, Linear, Mlp, tanh_gelu
 _PACKED_FOR_ROWS = 256
 # Widened rows should still be in the cache when they are multiplied.
 _WIDENED_BYTES = 8 * 2**20
+# With fewer channels its transforms cost too much, and with fewer pixels its larger weights do.
+_LEAST_FOR_WINOGRAD = 128
 _GELU_SLOPE = torch.tensor(2 * math.sqrt(2 / math.pi))
 
 
@@ -117,8 +119,11 @@ class CpuKernels(Kernels):
             return PackedLinear.of(self.place(weight), bias)
         return Linear(self.place(weight), bias)
 
-    def convolution(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Layer:
-        if (self.dtype, weight.shape[-1], stride, padding) == (torch.float32, 3, 1, 1):
+    def convolution(
+        self, weight: Tensor, bias: Tensor, stride: int, padding: int, pixels: int | None = None
+    ) -> Layer:
+        pays = pixels is None or min(pixels, weight.shape[1]) >= _LEAST_FOR_WINOGRAD
+        if pays and (self.dtype, weight.shape[-1], stride, padding) == (torch.float32, 3, 1, 1):
             return WinogradConvolution(weight, bias)
         return super().convolution(weight, bias, stride, padding)
 

@@ -80,7 +80,9 @@ class Int8Kernels(Kernels):
     def stored_linear(self, stored: StoredMatrix, bias: Tensor | None) -> Layer:
         return Int8Linear(self.loader.stored(stored, bias))
 
-    def convolution(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Layer:
+    def convolution(
+        self, weight: Tensor, bias: Tensor, stride: int, padding: int, pixels: int | None = None
+    ) -> Layer:
         weights = self.loader.in_memory(weight.flatten(2).mT.contiguous(), bias)
         return Int8Convolution(weights, weight.shape[-1], stride, padding)
 

@@ -22,7 +22,7 @@ _OUTPUT_TRANSFORM = _evaluation(_TILE).T.float()
 
 
 class WinogradConvolution:
-    """A float32 convolution with stride 1 and padding 1, for sides that are multiples of 4."""
+    """A float32 convolution with stride 1 and padding 1."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         taps = weight.float().permute(2, 3, 1, 0).reshape(9, -1)
@@ -35,10 +35,12 @@ class WinogradConvolution:
 
     def _convolve(self, x: Tensor) -> Tensor:
         frames, _, height, width = x.shape
-        padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)).contiguous()
+        below, right = -height % _TILE, -width % _TILE  # these fill the last tiles
+        padding = (0, 0, 1, 1 + right, 1, 1 + below)
+        padded = functional.pad(x.permute(0, 2, 3, 1), padding).contiguous()
         windows = padded.unfold(1, _WINDOW, _TILE).unfold(2, _WINDOW, _TILE)
         values = _INPUT_TRANSFORM @ windows.permute(4, 5, 0, 1, 2, 3).reshape(_WINDOW**2, -1)
         products = values.view(_WINDOW**2, -1, x.shape[1]) @ self._kernels
         tiles = (_OUTPUT_TRANSFORM @ products.flatten(1)).view(_TILE, _TILE, *windows.shape[:3], -1)
-        pixels = tiles.permute(2, 3, 0, 4, 1, 5).reshape(frames, height, width, -1)
-        return pixels.add_(self._bias)
+        pixels = tiles.permute(2, 3, 0, 4, 1, 5).reshape(frames, height + below, width + right, -1)
+        return pixels[:, :height, :width].add_(self._bias)

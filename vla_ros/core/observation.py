@@ -1,5 +1,6 @@
 """What goes into a policy and what comes out."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -79,3 +80,8 @@ class Request:
     That caller's frames may be float32, from 0 to 255."""
     environment_state: Array | None = None
     """It is shaped like `state`, with `environment_width` columns; None if that is 0."""
+
+
+def generator_seed(seed: int, request: Request) -> int:
+    """Return the seed for a model that draws further noise, as DDPM does at each step."""
+    return (seed + zlib.crc32(request.noise.tobytes())) % 2**32

@@ -80,6 +80,9 @@ class PolicyInfo:
     """The rows of the noise, if they are not `horizon`; else 0."""
     environment_width: int = 0
     """The length of `observation.environment_state`; 0 for a policy that takes none."""
+    ensemble_coefficient: float | None = None
+    """ACT's temporal ensembling, if the checkpoint asks for it: each step's action is the mean of
+    the chunks that cover it, with the weight exp(-coefficient * i) for the i-th oldest."""
     _training: TrainingRecord = field(default_factory=TrainingRecord, compare=False, repr=False)
     """This field is not public. `training_record` reads it."""
     _hashes: tuple[str, ...] = field(default=(), compare=False, repr=False)

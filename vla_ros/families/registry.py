@@ -6,10 +6,18 @@ from collections.abc import Iterator
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.placement import Placement
 from vla_ros.core.plugins import registered
-from vla_ros.families import internvla_a1, lerobot_engine, openvla, pi0, smolvla
+from vla_ros.families import act, diffusion, internvla_a1, lerobot_engine, openvla, pi0, smolvla
 from vla_ros.families.family import Family
 
-BUILT_IN = (internvla_a1.FAMILY, pi0.PI0, pi0.PI05, smolvla.FAMILY, openvla.FAMILY)
+BUILT_IN = (
+    internvla_a1.FAMILY,
+    pi0.PI0,
+    pi0.PI05,
+    smolvla.FAMILY,
+    openvla.FAMILY,
+    act.FAMILY,
+    diffusion.FAMILY,
+)
 
 logger = logging.getLogger(__name__)
 

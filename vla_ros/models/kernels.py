@@ -79,8 +79,13 @@ class Kernels:
         """Apply a function, perhaps to slices of the first axis, which it must not mix."""
         return function(x)
 
-    def convolution(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Layer:
-        """Build a 2-D convolution from `weight` [outputs, inputs, size, size]."""
+    def convolution(
+        self, weight: Tensor, bias: Tensor, stride: int, padding: int, pixels: int | None = None
+    ) -> Layer:
+        """Build a 2-D convolution from `weight` [outputs, inputs, size, size].
+
+        `pixels` is the area of its output, if that is known. It helps to choose an algorithm.
+        """
         weight, bias = self.place(weight), self.place(bias)
         return lambda x: functional.conv2d(x.to(self.dtype), weight, bias, stride, padding)
 

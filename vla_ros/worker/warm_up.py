@@ -15,7 +15,7 @@ def warm_up(policy: FamilyPolicy, cameras: Sequence[str], task: str) -> float:
     observations = synthetic_observations(info, cameras, task)
     frames = len(cameras or info.cameras) * info.history
     # Each number of frames that are not cached is another shape for a CUDA graph.
-    counts = range(frames, 0, -1) if runs > 1 and info.history > 1 else [frames]
+    counts = range(frames, 0, -1) if runs > 1 and info.history > 1 and frames else [frames]
     for _ in policy.warm_up_rounds():
         for distinct in counts:
             for _ in range(runs):

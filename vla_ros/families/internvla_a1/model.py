@@ -11,10 +11,10 @@ from torch import Tensor
 from vla_ros.core.observation import Prediction, Request
 from vla_ros.core.placement import Placement
 from vla_ros.families.flow_policy import FlowPolicy
+from vla_ros.families.frame_latents import FrameEncoder, FrameLatents, encode_later
 from vla_ros.families.internvla_a1.checkpoint import COSMOS_PREFIXES, InternVlaCheckpoint
 from vla_ros.families.internvla_a1.cosmos import CosmosDecoder, CosmosEncoder
 from vla_ros.families.internvla_a1.cosmos_offload import CosmosOffload
-from vla_ros.families.internvla_a1.frame_latents import FrameEncoder, FrameLatents, encode_later
 from vla_ros.families.internvla_a1.latent_tokens import (
     TOKENS_PER_FRAME,
     LatentEmbedding,

@@ -7,13 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vla_ros.checkpoints.adapters import read_tensors, weights_folder
 from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.checkpoints.files import positive_int
 from vla_ros.checkpoints.folders import TOKENIZER_FILES, locate_folder
-from vla_ros.checkpoints.formats.lerobot.interface import image_normalization, read_interface
+from vla_ros.checkpoints.formats.lerobot.frames import frame_sizes, image_normalizers, size_fields
+from vla_ros.checkpoints.formats.lerobot.interface import (
+    UNRECORDED_PERIOD,
+    ensemble_coefficient,
+    read_interface,
+)
 from vla_ros.checkpoints.formats.lerobot.processors import (
     ACTION,
     BUFFERS,
@@ -36,7 +39,6 @@ NO_LIBRARY = (
     f"This checkpoint runs through the lerobot library, which {sys.executable} lacks. Run "
     "`vla-ros setup-lerobot`, and set `python` to the environment that it makes."
 )
-_PERIOD = "the time between the observations of its history, taken to be 1 / `control_rate`"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,31 +85,33 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
     processors = Processors.read_old(folder, config) if is_old else Processors.read(folder)
     if not settings.trust_remote_code:
         _refuse_code(config["type"], kind, processors)
+    if mismatch := processors.delta_mismatch():
+        raise CheckpointError(f"{mismatch} Set both as in training, in {folder}.")
     robot = read_interface(config, processors, settings, default_tokenizer="")
     if settings.tokenizer and not robot.info_fields["tokenizer"]:
         raise SettingsError(f"`tokenizer` does not apply to {config['type']}. Remove it.")
-    _require_image_statistics(processors, list(robot.cameras.values()))
+    images = image_normalizers(processors.before, robot.cameras)
+    has_others = any(not each.is_identity for each in (*images.values(), robot.environment))
 
-    features = config["input_features"]
-    sizes = {name: tuple(features[key]["shape"][1:]) for name, key in robot.cameras.items()}
+    sizes = frame_sizes(config, robot.cameras)
     changes = _config_changes(config, kind, settings)
     values = tensors.count_values()
     info = PolicyInfo(
-        **robot.info_fields,
+        **robot.info_fields | ({"environment_width": 0} if kind.flow else {}),
         **_chunk_fields({**config, **changes}, kind, robot.scaling.action.width),
         rows_to_play=positive_int(
             config, "n_action_steps" if "n_action_steps" in config else kind.rows, 1
         ),
         needs_all_cameras=not kind.flow,
-        image_size=tuple(map(max, zip(*sizes.values(), strict=True))) or PolicyInfo.image_size,
-        image_fit="stretch" if kind.resnet and len(set(sizes.values())) == 1 else "own",
+        **size_fields(sizes, stretched=kind.resnet),
+        ensemble_coefficient=ensemble_coefficient(config),
         float32_bytes=4 * values,
         bfloat16_bytes=2 * values,
     )
     info = replace(
         info,
         rows_to_play=min(info.rows_to_play, info.horizon),
-        untold=info.untold + ((_PERIOD,) if info.history > 1 else ()),
+        untold=info.untold + ((UNRECORDED_PERIOD,) if info.history > 1 else ()),
         warnings=(*info.warnings, *_warnings(folder, config, kind, tensors, settings)),
     )
     return LeRobotCheckpoint(
@@ -120,7 +124,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
         is_old=is_old,
         scaling=robot.scaling,
         environment=robot.environment,
-        statistics=_replacement_statistics(processors, is_old, ENVIRONMENT in features, settings),
+        statistics=_replacement_statistics(processors, is_old, has_others, settings),
         frame_sizes=sizes if kind.resnet else {},
         backbone=(settings.tokenizer or config["vlm_model_name"])
         if "vlm_model_name" in config and kind.flow
@@ -135,8 +139,10 @@ def _refuse_unrunnable(folder: Path, config: dict[str, Any], kind: PolicyType) -
             f"{folder} holds a {config['type']} policy, which {kind.refusal}. Only a policy that "
             "gives a chunk from its observations alone can be run."
         )
+    if kind.has_been_run:  # none of these reads any other feature that its data set had
+        return
     inputs = config["input_features"].items()
-    vectors = (STATE,) if kind.flow else (STATE, ENVIRONMENT)
+    vectors = (STATE, ENVIRONMENT)
     if others := [key for key, spec in inputs if spec["type"] != "VISUAL" and key not in vectors]:
         raise CheckpointError(
             f"{folder} also takes {listing(others)}. Only cameras, {listing(vectors)} and a task "
@@ -161,20 +167,6 @@ def _refuse_code(name: str, kind: PolicyType, processors: Processors) -> None:
             "`trust_remote_code: true`.",
             {"trust_remote_code": True},  # reading a checkpoint runs none of that code
         )
-
-
-def _require_image_statistics(processors: Processors, keys: list[str]) -> None:
-    """Refuse a camera that the library would leave unnormalized for lack of statistics."""
-    if (mode := image_normalization(processors.before)) == "IDENTITY":
-        return
-    found = processors.before.statistics()
-    for key in keys:
-        if key not in found or not all(np.isfinite(x).all() for x in found[key].values.values()):
-            raise CheckpointError(
-                f"The checkpoint normalizes images by {mode}, but has no statistics for {key}, "
-                f"only for: {listing(found)}. LeRobot's migration script loses those of a name "
-                "with an underscore: if it was used, load the original checkpoint instead."
-            )
 
 
 def _config_changes(
@@ -210,15 +202,15 @@ def _chunk_fields(config: dict[str, Any], kind: PolicyType, joints: int) -> dict
 
 
 def _replacement_statistics(
-    processors: Processors, is_old: bool, has_environment: bool, settings: PolicySettings
+    processors: Processors, is_old: bool, has_others: bool, settings: PolicySettings
 ) -> Mapping[str, Statistics]:
+    """`has_others` says whether more than the state and the actions is normalized."""
     if not settings.stats:
         return processors.before.statistics() if is_old else {}
     given = StatisticsFile.read(user_path(settings.stats), settings.stats_key)
     if given.from_openpi:
         raise SettingsError("Only the native engine takes openpi's statistics as `stats`.")
-    has_images = image_normalization(processors.before) != "IDENTITY"
-    others = processors.before.statistics() if has_images or has_environment else {}
+    others = processors.before.statistics() if has_others else {}
     return {**others, STATE: given.state, ACTION: given.action}
 
 
@@ -233,11 +225,6 @@ def _warnings(
         yield (
             f"{config['type']} has not been tested through the `lerobot` engine. Score it with "
             "`vla-ros eval` before it moves a robot."
-        )
-    if config.get("temporal_ensemble_coeff") is not None:
-        yield (
-            "Temporal ensembling is not applied: the executor blends whole chunks instead. The "
-            "checkpoint suggests playing one row of each, so consider `rows_to_play`."
         )
     if looks_like_v04(folder, config, tensors):
         yield (

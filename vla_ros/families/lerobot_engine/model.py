@@ -1,27 +1,24 @@
 """Predict a chunk through the `lerobot` library, keeping no state from one chunk to the next."""
 
 import time
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from vla_ros.backends import host
 from vla_ros.backends.cuda_devices import open_cuda_device, resolve_placement, unused_gpu_warnings
 from vla_ros.checkpoints.formats.lerobot.processors import ACTION, ENVIRONMENT, STATE
 from vla_ros.core.errors import NotEnoughMemoryError, PlacementError
-from vla_ros.core.observation import Array, Prediction, Request
+from vla_ros.core.observation import Array, Prediction, Request, generator_seed
 from vla_ros.core.units import GIB
 from vla_ros.families.base import FamilyPolicy
 from vla_ros.families.lerobot_engine import library
 from vla_ros.families.lerobot_engine.checkpoint import LeRobotCheckpoint
+from vla_ros.families.stretch import distortions, stretch
 from vla_ros.settings.policy import PolicySettings
-
-_ASPECT_TOLERANCE = 0.02
 
 
 class LeRobotPolicy(FamilyPolicy):
@@ -69,12 +66,13 @@ class LeRobotPolicy(FamilyPolicy):
             options = self._sampling_options(request)
             prepared = time.monotonic()
             # DDPM, and the types that take no noise, draw from torch's global generator.
-            torch.manual_seed((self._seed + zlib.crc32(request.noise.tobytes())) % 2**32)
+            torch.manual_seed(generator_seed(self._seed, request))
             chunk = self._model.predict_action_chunk(batch, **options)[:, : self.info.horizon]
             normalized = _to_host(chunk)
             actions = _to_host(self._postprocess(chunk))
         timings = {"preprocess": prepared - start, "model": time.monotonic() - prepared}
-        return Prediction(actions, normalized, timings, warnings=tuple(self._distortions(request)))
+        warnings = distortions(request, self._checkpoint.frame_sizes)
+        return Prediction(actions, normalized, timings, warnings=warnings)
 
     def details(self) -> dict[str, Any]:
         import lerobot
@@ -149,21 +147,13 @@ class LeRobotPolicy(FamilyPolicy):
             options |= {"inference_delay": guidance.delay, "execution_horizon": guidance.horizon}
         return options
 
-    def _distortions(self, request: Request) -> Iterator[str]:
-        for camera, (height, width) in self._checkpoint.frame_sizes.items():
-            rows, columns = request.images[camera][-1].shape[:2]
-            if abs(columns * height / (rows * width) - 1) > _ASPECT_TOLERANCE:
-                yield (
-                    f"{camera} is {columns} x {rows}, and is stretched to the {width} x {height} "
-                    "of training. Set the camera to that aspect ratio."
-                )
-
 
 def _pixels(frame: Array, size: tuple[int, int] | None) -> Tensor:
     """Convert RGB uint8 [H, W, 3] to float32 [3, *size] in 0..1."""
-    if size and frame.shape[:2] != size:
-        frame = np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BICUBIC))
-    return torch.tensor(frame).permute(2, 0, 1).contiguous().float() / 255
+    return (
+        torch.tensor(stretch(frame, size) if size else frame).permute(2, 0, 1).contiguous().float()
+        / 255
+    )
 
 
 def _to_host(chunk: Tensor) -> Array:

@@ -8,8 +8,9 @@ from vla_ros.checkpoints.adapters import read_tensors
 from vla_ros.checkpoints.checkpoint import FlowCheckpoint, FlowConfig
 from vla_ros.checkpoints.files import positive_int, read_json
 from vla_ros.checkpoints.folders import locate_folder
-from vla_ros.checkpoints.formats.lerobot.interface import needs_library, read_flow_checkpoint
+from vla_ros.checkpoints.formats.lerobot.interface import read_flow_checkpoint
 from vla_ros.checkpoints.formats.lerobot.processors import PREPROCESSOR
+from vla_ros.checkpoints.formats.lerobot.steps import needs_library
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
 from vla_ros.settings.policy import PolicySettings

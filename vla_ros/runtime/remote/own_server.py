@@ -135,9 +135,10 @@ def _checked_info(fields: Any) -> PolicyInfo:
         raise MessageError("Its description of the model is invalid.") from None
     del hints["_training"]  # which `info_from_json` has validated
     for name, hint in hints.items():
-        value, (kind, *is_tuple) = getattr(info, name), typing.get_args(hint) or (hint,)
+        value, kinds = getattr(info, name), typing.get_args(hint) or (hint,)
+        is_tuple = typing.get_origin(hint) is tuple
         items = value if is_tuple and isinstance(value, tuple) else [value]
-        if isinstance(value, tuple) != bool(is_tuple) or any(type(x) is not kind for x in items):
+        if isinstance(value, tuple) != is_tuple or any(type(x) not in kinds for x in items):
             raise MessageError(f"Its description of the model has an invalid `{name}`.")
     counts = (info.history, info.horizon, info.action_width, info.rows_to_play, len(info.cameras))
     widths = (info.state_width, *noise_shape(info), info.history_gap, info.flow_steps)

@@ -1,5 +1,6 @@
 """LeRobot's checkpoint folder: what its processor files say about the robot."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,29 +20,22 @@ from vla_ros.checkpoints.formats.lerobot.normalization import (
     read_environment_normalizer,
     read_normalization,
 )
-from vla_ros.checkpoints.formats.lerobot.processors import NORMALIZER, Pipeline, Processors
+from vla_ros.checkpoints.formats.lerobot.processors import RELATIVE, Pipeline, Processors
+from vla_ros.checkpoints.formats.lerobot.steps import (
+    PROMPT_STEPS,
+    needs_library,
+    refuse_foreign_steps,
+)
 from vla_ros.checkpoints.formats.openpi import AlohaScaling
 from vla_ros.checkpoints.normalization import Normalizer, RobotScaling
 from vla_ros.checkpoints.tensor_files import TensorFiles
-from vla_ros.core.errors import CheckpointError, UnsetParameterError
+from vla_ros.core.errors import CheckpointError
 from vla_ros.core.policy_info import short_camera_name
 from vla_ros.settings.policy import PolicySettings
 
-_NATIVE_STEPS = {
-    "absolute_actions_processor",
-    "delta_actions_processor",
-    "device_processor",
-    "normalizer_processor",
-    "pi05_prepare_state_tokenizer_processor_step",
-    "pi0_new_line_processor",
-    "relative_actions_processor",
-    "rename_observations_processor",
-    "smolvla_new_line_processor",
-    "to_batch_processor",
-    "tokenizer_processor",
-    "unnormalizer_processor",
-}
-
+UNRECORDED_PERIOD = (
+    "the time between the observations of its history, taken to be 1 / `control_rate`"
+)
 _LARGEST_INHERITED_SIDE = 256  # pixels, of a base model's camera slots
 
 
@@ -65,7 +59,7 @@ def read_interface(
     preprocessor = processors.before
     normalization = read_normalization(config, processors, settings)
     width = normalization.action.width
-    relative = preprocessor.config("relative_actions_processor", "delta_actions_processor")
+    relative = preprocessor.config(*RELATIVE)
     recorded = _relative_columns(relative, width)
     mask = settings.delta_mask or recorded
     as_trained = mask == recorded and not settings.stats
@@ -77,6 +71,9 @@ def read_interface(
         raise CheckpointError("config.json lists no VISUAL entry in `input_features`.")
     kind = AlohaScaling if settings.openpi_conventions == "aloha" else RobotScaling
     scaling = kind(normalization.state, normalization.action, mask, as_trained)
+    warnings = normalization.warnings + delta_mask_warnings(recorded, settings)
+    if mismatch := processors.delta_mismatch():
+        warnings += (f"{mismatch} The first counts, since it decided what the model learned.",)
     return RobotInterface(
         scaling,
         cameras,
@@ -92,7 +89,7 @@ def read_interface(
             and tokenizer_source(settings.tokenizer, preprocessor.path.parent, named),
             "action_names": tuple(names) if len(names) == width else (),
             "untold": UNRECORDED_BY_JOINT_POLICIES[1:] if names else UNRECORDED_BY_JOINT_POLICIES,
-            "warnings": normalization.warnings + delta_mask_warnings(recorded, settings),
+            "warnings": warnings,
         },
         environment,
     )
@@ -110,12 +107,14 @@ def read_flow_checkpoint(
 ) -> FlowCheckpoint:
     """Read a checkpoint for a native model that keeps `resident_values` weights in memory."""
     processors = Processors.read(folder)
-    for pipeline in (processors.before, processors.after):
-        _refuse_foreign_steps(pipeline)
+    refuse_foreign_steps(processors, PROMPT_STEPS)
     padded = {"max_state_dim": flow.state_width, "max_action_dim": flow.action_width}
     robot = read_interface({**config, **padded}, processors, settings, default_tokenizer)
     if not robot.cameras:
         raise CheckpointError("config.json lists no VISUAL entry in `input_features`.")
+    for key in robot.cameras.values():
+        if (mode := processors.before.mode(key, "VISUAL")) != "IDENTITY":
+            raise needs_library(f"{processors.before.path} normalizes images by {mode}")
     # These models have no input for the environment's state, even if their data set had one.
     info = flow_info(flow, resident_values, **robot.info_fields | {"environment_width": 0})
     tokenizer = processors.before.config("tokenizer_processor")
@@ -153,27 +152,13 @@ def training_dataset(folder: Path) -> dict[str, str]:
     return {name: value for name, value in found.items() if isinstance(value, str)}
 
 
-def image_normalization(preprocessor: Pipeline) -> str:
-    """Return the mode by which images are normalized, such as MEAN_STD or IDENTITY."""
-    return preprocessor.config(NORMALIZER).get("norm_map", {}).get("VISUAL", "IDENTITY")
-
-
-def needs_library(cause: str) -> UnsetParameterError:
-    """Return the error for a checkpoint with an option that only the library implements."""
-    return UnsetParameterError(
-        f"{cause}, which the native engine does not support. Set `engine: lerobot` to run it "
-        "through LeRobot.",
-        {"engine": "lerobot"},
-    )
-
-
-def _refuse_foreign_steps(pipeline: Pipeline) -> None:
-    """Refuse processing that the native models lack, since actions would be wrong without it."""
-    for name in pipeline.names:
-        if name not in _NATIVE_STEPS and pipeline.config(name).get("enabled", True):
-            raise needs_library(f"{pipeline.path} has the step {name}")
-    if (mode := image_normalization(pipeline)) != "IDENTITY":
-        raise needs_library(f"{pipeline.path} normalizes images by {mode}")
+def ensemble_coefficient(config: dict[str, Any]) -> float | None:
+    """Return the coefficient of ACT's temporal ensembling, or None if that is off."""
+    if (value := config.get("temporal_ensemble_coeff")) is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise CheckpointError(f"`temporal_ensemble_coeff` must be a number, not {value!r}.")
+    return float(value)
 
 
 def _cameras(config: dict[str, Any], preprocessor: Pipeline) -> dict[str, str]:

@@ -8,9 +8,8 @@ import numpy as np
 from vla_ros.checkpoints.formats.lerobot.processors import (
     ACTION,
     ENVIRONMENT,
-    NORMALIZER,
     STATE,
-    UNNORMALIZER,
+    Pipeline,
     Processors,
     StatisticsFile,
 )
@@ -88,15 +87,14 @@ def read_environment_normalizer(config: dict[str, Any], processors: Processors) 
     """Build the normalizer of the environment's state. Its width is 0 if the policy takes none."""
     if not (spec := config["input_features"].get(ENVIRONMENT)):
         return Normalizer.identity(0)
-    step = processors.before.config(NORMALIZER)
-    mode = step.get("norm_map", {}).get(spec["type"], "IDENTITY")
+    mode = processors.before.mode(ENVIRONMENT, spec["type"])
     statistics = None if mode == "IDENTITY" else processors.before.statistics().get(ENVIRONMENT)
     if mode != "IDENTITY" and not statistics:
         raise CheckpointError(
             f"The checkpoint normalizes {ENVIRONMENT} by {mode}, but has no statistics under that "
             "name. Load the checkpoint as `lerobot-train` saved it."
         )
-    feature = _Feature(ENVIRONMENT, mode, step.get("eps", 1e-8), spec["shape"][0], 0)
+    feature = _Feature(ENVIRONMENT, mode, processors.before.epsilon, spec["shape"][0], 0)
     return feature.normalizer(statistics, from_openpi=False)
 
 
@@ -105,15 +103,15 @@ def read_normalization(
 ) -> Normalization:
     """Build the normalizers from the processor files, or from the file that `stats` names."""
 
-    def feature(name: str, kind: str, step: dict[str, Any], padded: int) -> _Feature:
+    def feature(name: str, kind: str, pipeline: Pipeline, padded: int) -> _Feature:
         declared = {**config["input_features"], **config["output_features"]}
         width = declared[name]["shape"][0] if name in declared else padded
-        mode = step.get("norm_map", {}).get(kind, "IDENTITY") if width else "IDENTITY"
-        return _Feature(name, mode, step.get("eps", 1e-8), width, padded)
+        mode = pipeline.mode(name, kind) if width else "IDENTITY"
+        return _Feature(name, mode, pipeline.epsilon, width, padded)
 
     before, after = processors.before, processors.after
-    state = feature(STATE, "STATE", before.config(NORMALIZER), config.get("max_state_dim", 0))
-    action = feature(ACTION, "ACTION", after.config(UNNORMALIZER), config.get("max_action_dim", 0))
+    state = feature(STATE, "STATE", before, config.get("max_state_dim", 0))
+    action = feature(ACTION, "ACTION", after, config.get("max_action_dim", 0))
     normalizes = {state.mode, action.mode} != {"IDENTITY"}
 
     found: tuple[Statistics | None, Statistics | None]

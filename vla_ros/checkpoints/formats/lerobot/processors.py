@@ -16,6 +16,8 @@ STATE, ACTION = "observation.state", "action"
 ENVIRONMENT = "observation.environment_state"
 PREPROCESSOR, POSTPROCESSOR = "policy_preprocessor.json", "policy_postprocessor.json"
 NORMALIZER, UNNORMALIZER = "normalizer_processor", "unnormalizer_processor"
+RELATIVE = ("relative_actions_processor", "delta_actions_processor")  # the second is its old name
+ABSOLUTE = "absolute_actions_processor"
 BUFFERS = ("normalize_inputs.buffer_", "normalize_targets.buffer_", "unnormalize_outputs.buffer_")
 
 
@@ -35,6 +37,22 @@ class Pipeline:
         """Return the configuration of the step with one of these names; empty if there is none."""
         found = (self._by_name[name].get("config") for name in names if name in self._by_name)
         return next(found, None) or {}
+
+    @property
+    def epsilon(self) -> float:
+        """What the (un)normalizer step adds to a spread, so as not to divide by zero."""
+        return self.config(NORMALIZER, UNNORMALIZER).get("eps", 1e-8)
+
+    def mode(self, key: str, kind: str) -> str:
+        """Return how the (un)normalizer step scales a feature of this kind, such as MEAN_STD."""
+        step = self.config(NORMALIZER, UNNORMALIZER)
+        if key != ACTION:
+            # A base model lists no features, and gets them with its statistics.
+            features, chosen = step.get("features"), step.get("normalize_observation_keys")
+            if (features and key not in features) or (chosen is not None and key not in chosen):
+                return "IDENTITY"
+            kind = features[key]["type"] if features else kind
+        return step.get("norm_map", {}).get(kind, "IDENTITY")
 
     def statistics(self) -> Mapping[str, Statistics]:
         """Return the statistics of the (un)normalizer step, by feature."""
@@ -70,6 +88,13 @@ class Processors:
 
     before: Pipeline
     after: Pipeline
+
+    def delta_mismatch(self) -> str:
+        """Return a sentence if actions become deltas but not positions again, or the reverse."""
+        steps = (self.before.config(*RELATIVE), self.after.config(ABSOLUTE))
+        if len({bool(step.get("enabled")) for step in steps}) == 1:
+            return ""
+        return f"Only one of the steps {RELATIVE[0]} and {ABSOLUTE} is `enabled`."
 
     @classmethod
     def read_old(cls, folder: Path, config: dict[str, Any]) -> "Processors":

@@ -1,4 +1,4 @@
-"""A cache of Cosmos latents, so that each frame is encoded once."""
+"""A cache of what an encoder made of recent frames, so that each frame is encoded once."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence

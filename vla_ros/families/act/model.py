@@ -1,0 +1,63 @@
+"""ACT: a ResNet makes tokens of each frame, and a transformer predicts a chunk in one pass."""
+
+import torch
+from torch import Tensor
+
+from vla_ros.core.observation import Request
+from vla_ros.families.act.checkpoint import ActCheckpoint
+from vla_ros.families.act.transformer import Transformer, grid_positions
+from vla_ros.families.resnet_policy import ResNetPolicy
+from vla_ros.models.resnet import ResNet
+from vla_ros.models.weights import Weights
+
+
+class ActPolicy(ResNetPolicy[ActCheckpoint]):
+    """Runs the stages vision, if it has cameras, and transformer."""
+
+    def _build(self, weights: Weights) -> None:
+        checkpoint, info, weights = self._checkpoint, self.info, weights / "model"
+        width = checkpoint.width
+        # Outside training the latent is zero, so only the bias of its projection is left.
+        self._latent = weights.float32("encoder_latent_input_proj.bias", width)[None]
+        self._states_in = [
+            weights.float32_linear(f"encoder_{name}_input_proj", inputs, width) if inputs else None
+            for name, inputs in (
+                ("robot_state", info.state_width),
+                ("env_state", info.environment_width),
+            )
+        ]
+        leading = 1 + sum(map(bool, self._states_in))
+        positions = [weights.stored("encoder_1d_feature_pos_embed.weight", leading, width).float()]
+        for size in checkpoint.sizes.values():
+            positions.append(grid_positions(ResNet.feature_size(size), width))
+        self._positions = weights.to_device(torch.cat(positions))
+        if info.cameras:
+            self._normalizers = [self._image_normalizer(name, weights) for name in info.cameras]
+            self._backbone = ResNet(weights / "backbone", info.image_size)
+            self._features_in = weights.convolution(
+                "encoder_img_feat_input_proj", self._backbone.width, width, 1
+            )
+            self._vision = self.backend.stage("vision", self._run_vision)
+        self._model = Transformer(weights, checkpoint)
+        self._head = weights.float32_linear("action_head", width, info.action_width)
+        self._transformer = self.backend.stage("transformer", self._run_transformer)
+
+    def _run_vision(self, *frames: Tensor) -> Tensor:
+        """Return the tokens of all the cameras' frames, [tokens, width]."""
+        maps = (
+            self._features_in(self._backbone(normalize(frame)))
+            for normalize, frame in zip(self._normalizers, frames, strict=True)
+        )
+        return torch.cat([each[0].flatten(1).T for each in maps]).float()
+
+    def _run_transformer(self, images: Tensor | None, *states: Tensor) -> Tensor:
+        tokens = [self._latent]
+        tokens += [layer(x) for layer, x in zip(self._states_in, states, strict=True) if layer]
+        if images is not None:
+            tokens.append(images)
+        return self._head(self._model(torch.cat(tokens), self._positions))
+
+    def _chunk(self, request: Request, state: Tensor, environment: Tensor) -> Tensor:
+        with self.backend.timed("preprocess"):
+            frames = [self._frame(name, history[-1]) for name, history in request.images.items()]
+        return self._transformer(self._vision(*frames) if frames else None, state, environment)
