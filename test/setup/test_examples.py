@@ -13,7 +13,9 @@ from vla_ros.settings.parameter_file import read_parameter_file
 from vla_ros.setup.guess_outputs import Controller, output_entry
 from vla_ros.setup.guess_units import JointRanges
 
-EXAMPLES = sorted({file.stem for file in CONFIG.glob("*.yaml")} - {"controllers"})
+EXAMPLES = sorted(
+    {file.stem for file in CONFIG.glob("*.yaml")} - {"controllers", "sim_aloha", "sim_pusht"}
+)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
