@@ -50,10 +50,12 @@ class DatasetFit:
             for name in names
             if Source.named(name).space == Space.JOINT_VELOCITY
         }
+        unnamed = "environment_state" if info and info.environment_width else ""
         self.robot = replace(
             given,
             control_rate=meta.rate,
             camera_names=tuple(self.cameras),
+            environment_state_topic=given.environment_state_topic or unnamed,
             state_names=joints,
             action_names=names,
             action_space=space,
@@ -114,7 +116,7 @@ class DatasetFit:
         unmatched = [name for name in wanted if name not in found]
         unused = [key for key in keys if key not in found.values()]
         fix = "Choose with `camera.NAME.topic:=KEY`."
-        if not keys or (given.camera_names and len(unmatched) > len(unused)):
+        if (wanted and not keys) or (given.camera_names and len(unmatched) > len(unused)):
             raise SettingsError(
                 f"The data set has no camera for {listing(unmatched)}. Its cameras: "
                 f"{listing(keys)}. Correct `cameras`. {fix}"

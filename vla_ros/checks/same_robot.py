@@ -25,6 +25,11 @@ def check_same_robot(
     contradictions = TrainingMonitor(layout, info, ignored).contradictions
     if running.control_ready and contradictions:
         raise SettingsError(f"Its chunks would not be control_ready. {contradictions[0]}")
+    if layout.environment_width != running.environment_width:
+        raise SettingsError(
+            f"Its environment state has {layout.environment_width} values, and the running "
+            f"policy's {running.environment_width}. Deactivate the node to load it."
+        )
     for what, before, after in (
         ("state", running.state, layout.state),
         ("action", running.actions, layout.actions),

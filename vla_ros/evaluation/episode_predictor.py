@@ -120,17 +120,17 @@ class EpisodePredictor(Predictor):
             return Finding(
                 "task", "no_task", "there is none. Pass `-p task:=...`, or set `allow_empty_task`."
             )
-        state = None
-        if info.state_width:
-            state = self._states[history(info.state_history) if info.state_history > 1 else row]
-            if not np.isfinite(state).all():
-                return Finding("state", "not_finite", f"a value at frame {row} is not finite.")
+        rows = history(info.state_history) if info.state_history > 1 else row
+        state = self._states[rows] if info.state_width else None
+        objects = episode.environment_states[rows] if info.environment_width else None
+        if not all(np.isfinite(each).all() for each in (state, objects) if each is not None):
+            return Finding("state", "not_finite", f"a value at frame {row} is not finite.")
         images = {
             name: [episode.frame(key, earlier) for earlier in history(info.history)]
             for name, key in self._planned.cameras.items()
         }
         stamp = (episode.index + 1) * EPISODE_SPACING + to_ns(row * self._planned.robot.step)
-        return Observation(images, state, task, stamp)
+        return Observation(images, state, task, stamp, objects)
 
     def _holding_still(self, row: int) -> Array:
         """Return the baseline [columns]. A column of unknown meaning repeats its last action."""
@@ -159,6 +159,11 @@ def _fit_dataset(meta: DatasetMeta, robot: Robot, info: PolicyInfo) -> DatasetFi
     if not meta.action.key or (info.state_width and not meta.state.key):
         missing = "observation.state" if meta.action.key else "action"
         raise SettingsError(f"The data set has no feature `{missing}`. Join its parts into one.")
+    if info.environment_width not in (0, meta.environment.width):
+        raise SettingsError(
+            f"The data set's observation.environment_state has {meta.environment.width} values, "
+            f"and the checkpoint's has {info.environment_width}. Give a data set of its task."
+        )
     fit = DatasetFit(meta, robot, info)
     widths = {
         "state": (len(fit.state_columns), info.state_width if info.state_width_known else 0),

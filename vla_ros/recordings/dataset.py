@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from vla_ros.core.errors import BagError
 from vla_ros.core.observation import Array
 from vla_ros.recordings.dataset_meta import DatasetMeta
@@ -31,6 +33,8 @@ class Episode:
     tasks: list[str]
     frame: Callable[[str, int], Array]
     """Decodes a camera's row to RGB uint8 [H, W, 3]. Raises BagError if it is damaged."""
+    environment_states: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    """They are [rows, width] too, if the data set has them."""
 
     def __len__(self) -> int:
         return len(self.tasks)

@@ -21,11 +21,12 @@ EPISODE_SPACING = 1000 * 10**9
 
 # LeRobot's names of the two features, and then openpi's.
 _STATE_KEYS, _ACTION_KEYS = ("observation.state", "state"), ("action", "actions")
+_ENVIRONMENT_KEYS = ("observation.environment_state",)
 
 
 @dataclass(frozen=True)
 class Feature:
-    """The state or the action of a data set. The defaults mean that it has none."""
+    """A state or the action of a data set. The defaults mean that it has none."""
 
     key: str = ""
     width: int = 0
@@ -45,6 +46,7 @@ class DatasetMeta:
     cameras: tuple[str, ...] = ()
     frame_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, compare=False)
     """Each camera's frames have this height and width (pixels), where the data set records them."""
+    environment: Feature = Feature()
 
     @property
     def in_percent(self) -> bool:
@@ -98,10 +100,10 @@ def read_meta(path: str | Path) -> DatasetMeta:
             raise ValueError(f"fps is {rate:g}")
         keys = [
             next((key for key in candidates if key in features), "")
-            for candidates in (_STATE_KEYS, _ACTION_KEYS)
+            for candidates in (_STATE_KEYS, _ACTION_KEYS, _ENVIRONMENT_KEYS)
         ]
         statistics = _read_statistics(file.parent, keys)
-        state, action = (
+        state, action, environment = (
             _feature(key, features[key], statistics.get(key, {})) if key else Feature()
             for key in keys
         )
@@ -109,7 +111,7 @@ def read_meta(path: str | Path) -> DatasetMeta:
         shapes = {key: features[key].get("shape") or () for key in cameras}
         sides = {key: tuple(x for x in shape if x > 4) for key, shape in shapes.items()}
         sizes = {key: size for key, size in sides.items() if len(size) == 2}  # without channels
-        return DatasetMeta(rate, state, action, cameras, sizes)
+        return DatasetMeta(rate, state, action, cameras, sizes, environment)
 
 
 @contextmanager

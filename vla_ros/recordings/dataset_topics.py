@@ -62,7 +62,10 @@ class DatasetTopics(AbstractContextManager["DatasetTopics"]):
         self.warnings = list(dict.fromkeys(self.warnings))
         self._sensors: dict[str, tuple[Sensor, list[str]]] = {}
         """Each topic has a sensor and columns. A column is published on the first of its topics."""
-        for sensor in Sensors(robot, published, resolve_topic).all:
+        width = dataset.meta.environment.width if robot.environment_state_topic else 0
+        sensors = Sensors(robot, published, resolve_topic, width).all
+        self._environment = list(sensors[-1].signals) if width else []
+        for sensor in sensors:
             for name in sensor.signals:
                 topic = next(topic for topic, names in sensor.topics.items() if name in names)
                 self._sensors.setdefault(topic, (sensor, []))[1].append(name)
@@ -100,6 +103,8 @@ class DatasetTopics(AbstractContextManager["DatasetTopics"]):
         if self._task_topic in topics and task and (not row or task != episode.tasks[row - 1]):
             yield self._task_topic, new_message(STRING, task)
         state = _in_ros_units(robot.state, episode.states[row, fit.state_columns])
+        if self._environment:
+            state |= zip(self._environment, episode.environment_states[row], strict=True)
         for topic, (sensor, names) in self._sensors.items():
             if topic in topics:
                 values = {name: state[name] for name in names}

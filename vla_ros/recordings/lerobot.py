@@ -65,7 +65,8 @@ class LeRobotDataset(Dataset):
             if not cursor or cursor.path != path or cursor.last_read >= index:
                 check_downloaded(path)
                 in_table = [key for key in self.meta.cameras if key not in self._in_videos]
-                wanted = [self.meta.state.key, self.meta.action.key, "timestamp", "task_index"]
+                vectors = (self.meta.state, self.meta.action, self.meta.environment)
+                wanted = [*(each.key for each in vectors), "timestamp", "task_index"]
                 cursor = _TableCursor(path, [*filter(None, wanted), *in_table], index)
             episode = self._episode_of(index, cursor.read(index))
         self._cursor = cursor
@@ -123,7 +124,8 @@ class LeRobotDataset(Dataset):
                 f"{self.path / 'meta'} lack. Add it, or download that folder again."
             )
         tasks = [self.tasks[number] for number in numbers]
-        return Episode(index, matrix(self.meta.state), matrix(self.meta.action), tasks, frame)
+        states, actions = matrix(self.meta.state), matrix(self.meta.action)
+        return Episode(index, states, actions, tasks, frame, matrix(self.meta.environment))
 
     def _list_v2(self, meta: Path, info: dict[str, Any]) -> Iterator[tuple[int, EpisodeFiles]]:
         for row in json_lines(meta / "episodes.jsonl"):

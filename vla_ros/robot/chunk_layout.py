@@ -41,9 +41,10 @@ class ChunkLayout:
         self.state = trained_state(robot, info)
         self.actions = _trained_actions(robot, info, self.names, self.state)
         self.spaces = tuple(column.space for column in self.actions)
+        self.environment_width = info.environment_width
         self.is_delta = info.delta_mask
         """Whether the policy has added the state to each action column."""
-        self.state_topics = Sensors(robot, self.state).topics
+        self.state_topics = Sensors(robot, self.state, str, info.environment_width).topics
         """The message type of each topic that the state comes from, by its unresolved name."""
         self.described = robot
         """The robot with its own URDF, or else with the one from robot_description."""

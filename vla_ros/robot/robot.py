@@ -53,6 +53,7 @@ class Robot(Parts):
     control_rate: float
     camera_names: tuple[str, ...]
     camera_entries: Mapping[str, CameraSettings]
+    environment_state_topic: str
     task_topic: str
     timing: Timing
     outputs: Mapping[str, OutputSettings]
@@ -85,6 +86,7 @@ class Robot(Parts):
             control_rate=policy.control_rate,
             camera_names=policy.cameras,
             camera_entries=policy.camera,
+            environment_state_topic=policy.environment_state_topic,
             task_topic=policy.task_topic,
             timing=Timing(*(getattr(policy, name) for name in Timing._fields)),
             outputs=executor.output,
@@ -124,6 +126,10 @@ class Robot(Parts):
     def state_joints(self) -> tuple[str, ...]:
         """The names of the state's columns that come from JointState messages."""
         return tuple(name for name in self.state_names if Source.named(name).kind == JOINT)
+
+    @property
+    def all_state_topics(self) -> tuple[str, ...]:
+        return tuple(filter(None, [*super().all_state_topics, self.environment_state_topic]))
 
     @functools.cached_property
     def actions(self) -> tuple[Column, ...]:

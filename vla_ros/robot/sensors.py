@@ -4,8 +4,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.robot.codecs import SENSORS
+from vla_ros.robot.codecs.array import FLOAT_ARRAY, ArrayCommand
 from vla_ros.robot.codecs.codec import MessageError, set_header
 from vla_ros.robot.codecs.joint_state import JOINT_STATE, JointValues
 from vla_ros.robot.codecs.pose import pose_quantities
@@ -23,6 +26,7 @@ class Sensor:
     """
 
     message_type: str
+    has_header = True
 
     def __init__(self, robot: Robot, signals: Mapping[str, Source], resolve: Resolve) -> None:
         self.signals = signals
@@ -139,13 +143,43 @@ class KinematicsSensor(JointSensor):
         return {name: values[quantity] for name, quantity in self._quantities.items()}
 
 
+class EnvironmentSensor(Sensor):
+    """Gives the `width` values of `observation.environment_state`, as they are published."""
+
+    message_type, has_header = FLOAT_ARRAY, False
+
+    def __init__(self, robot: Robot, width: int, resolve: Resolve = str) -> None:
+        kind = "environment_state"
+        self.signals = {f"{kind}[{index}]": Source(kind, kind, "value") for index in range(width)}
+        self.ros_names, self.grippers, self.topic_parameter = {}, [], f"{kind}_topic"
+        self.topics = {resolve(robot.environment_state_topic): list(self.signals)}
+
+    def read(self, topic: str, message: Any) -> dict[str, float]:
+        if len(values := ArrayCommand.read(message).values) != len(self.signals):
+            raise MessageError(
+                f"it has {len(values)} values, but the checkpoint takes {len(self.signals)}. "
+                "Publish those of its data set's observation.environment_state."
+            )
+        return dict(zip(self.signals, values.tolist(), strict=True))
+
+    def fill(self, message: Any, stamp: int, values: Mapping[str, float]) -> None:
+        ArrayCommand(np.array([values[name] for name in self.signals])).fill(message)
+
+
 class Sensors:
     """The sensors of those columns that have a source. Values are by column, in ROS units.
 
-    `resolve` gives the name under which a topic's messages will be passed in.
+    `resolve` gives the name under which a topic's messages will be passed in. With an
+    `environment_width`, the last sensor is that of the environment's state.
     """
 
-    def __init__(self, robot: Robot, columns: Iterable[Column], resolve: Resolve = str) -> None:
+    def __init__(
+        self,
+        robot: Robot,
+        columns: Iterable[Column],
+        resolve: Resolve = str,
+        environment_width: int = 0,
+    ) -> None:
         groups: dict[tuple[type[Sensor], str], dict[str, Source]] = {}
         for column in columns:
             if not (source := column.source):
@@ -157,6 +191,8 @@ class Sensors:
                 group = (KinematicsSensor, source.part)
             groups.setdefault(group, {})[column.name] = source
         self.all = [build(robot, sources, resolve) for (build, _), sources in groups.items()]
+        if environment_width:
+            self.all.append(EnvironmentSensor(robot, environment_width, resolve))
         self.topics: dict[str, str] = {}
         """The message type of each topic that the columns come from."""
         for sensor in self.all:

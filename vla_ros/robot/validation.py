@@ -35,6 +35,12 @@ def check_inputs(robot: Robot, info: PolicyInfo) -> None:
             camera_keys(info, [name])
     except ObservationError as error:
         raise SettingsError(f"`cameras`: {error}") from None
+    if info.environment_width and not robot.environment_state_topic:
+        raise SettingsError(
+            f"The checkpoint takes {info.environment_width} values as "
+            "observation.environment_state. Set `environment_state_topic` to a "
+            "std_msgs/Float64MultiArray topic that has them."
+        )
     if info.action_space and robot.action_space not in ("", info.action_space):
         raise SettingsError(f"{info.family}'s `action_space` is {info.action_space}. Remove it.")
     if info.state_width and not accepts_state_width(info, len(robot.state_names)):

@@ -47,6 +47,8 @@ class Observed(NamedTuple):
 class Observer:
     """Buffers sensor messages and synchronizes them. Only frames that are used get decoded.
 
+    The cameras' stamps say when there is something new. Without cameras, the state's do.
+
     All times are ROS time in nanoseconds. `resolve` gives the name under which a topic will be
     fed. `on_restart` is called with the reason and the time when a new stream must start.
     """
@@ -74,7 +76,8 @@ class Observer:
             history=(info.state_history - 1) * gap,
             by_header=timing.by_header,
         )
-        self._state = StateReader(self._columns, robot, resolve, sampling)
+        self._state = StateReader(self._columns, robot, resolve, sampling, info.environment_width)
+        self._environment = self._state.sources[-1].names if info.environment_width else []
         self._cameras: dict[str, Camera] = {}
         self._cameras_by_topic: dict[str, Camera] = {}
         for name, given in robot.cameras.items():
@@ -89,7 +92,10 @@ class Observer:
         self.topics |= {topic: (kind,) for topic, kind in self._state.topics.items()}
         self._last_timing: dict[str, float] = {}
         self._now: int | None = None
-        self._used_stamps = [-1] * len(self._cameras)
+        self._leading = [camera.frames for camera in self._cameras.values()] or [
+            self._state.sources[0].timeline
+        ]
+        self._used_stamps = [-1] * len(self._leading)
 
     @property
     def has_task(self) -> bool:
@@ -110,7 +116,7 @@ class Observer:
 
     def clear(self) -> None:
         """Empty the buffers."""
-        self._used_stamps = [-1] * len(self._cameras)
+        self._used_stamps = [-1] * len(self._leading)
         for camera in self._cameras.values():
             camera.reset()
         self._state.reset()
@@ -143,10 +149,9 @@ class Observer:
     def observe(self, now: int, not_before: int = 0) -> Observed | None:
         """Return the newest observation, if it is valid and none of its frames was used before."""
         self.advance(now)
-        cameras = list(self._cameras.values())
         # This runs after every message, and mostly there is nothing new.
-        for camera, used in zip(cameras, self._used_stamps, strict=True):
-            if not camera.frames or camera.frames.stamps[-1] < max(used + 1, not_before):
+        for timeline, used in zip(self._leading, self._used_stamps, strict=True):
+            if not timeline or timeline.stamps[-1] < max(used + 1, not_before):
                 return None
         if self._stream_problems(now) or isinstance(match := self._match(now), Finding):
             return None
@@ -157,7 +162,7 @@ class Observer:
             return None
 
         images, gaps = {}, []
-        for (name, camera), newest in zip(self._cameras.items(), match.frame_stamps, strict=True):
+        for (name, camera), newest in zip(self._cameras.items(), match.frame_stamps, strict=False):
             # Early on, the nearest frame is the oldest there is, as at an episode's start.
             indices = [camera.frames.nearest(newest - lookback) for lookback in self._lookbacks]
             gaps.append(newest - camera.frames.stamps[indices[0]])
@@ -169,9 +174,10 @@ class Observer:
             images[name] = [decoded[index] for index in indices]
         self._used_stamps = match.frame_stamps
         self._last_timing = {"camera_skew_s": to_seconds(max(match.frame_stamps) - match.stamp)}
-        if len(self._lookbacks) > 1:
+        if len(self._lookbacks) > 1 and gaps:
             self._last_timing["history_gap_s"] = to_seconds(min(gaps))
-        observation = Observation(images, self._policy_state(match), self.task, match.stamp)
+        state, environment = self._policy_states(match)
+        observation = Observation(images, state, self.task, match.stamp, environment)
         measured = {c.source: match.state[c.name] for c in self._columns if c.source}
         return Observed(observation, measured, self._last_timing)
 
@@ -183,18 +189,23 @@ class Observer:
         }
         return {**per_topic, **self._last_timing}
 
-    def _policy_state(self, match: _Match) -> Array | None:
-        """Return [width], or [history, width] with the oldest first, in the policy's units."""
-        if not self._columns:
-            return None
+    def _policy_states(self, match: _Match) -> tuple[Array | None, Array | None]:
+        """Return the robot's state and the environment's, in the policy's units, if it takes them.
+
+        Each is [width], or [history, width] with the oldest first.
+        """
+        if not self._state.sources:
+            return None, None
         states = [match.state]
         oldest = min(match.stamp, max(source.oldest_complete for source in self._state.sources))
         for lookback in self._state_lookbacks:
             # At the start and after a dropout, the oldest state there is stands in, as frames do.
             older = self._state.state_at(max(match.stamp - lookback, oldest))
             states.insert(0, states[0] if isinstance(older, Finding) else older)
-        rows = [policy_state(self._columns, state) for state in states]
-        return np.array(rows) if self._state_lookbacks else rows[0]
+        robot = np.array([policy_state(self._columns, state) for state in states])
+        objects = np.array([[state[name] for name in self._environment] for state in states])
+        rows = slice(None) if self._state_lookbacks else 0
+        return robot[rows] if robot.size else None, objects[rows] if objects.size else None
 
     def _reset(self, now: int) -> None:
         self._on_restart(CLOCK_JUMP, now)
@@ -213,7 +224,7 @@ class Observer:
         Only times that every stream has reached are tried. No later message can then be nearer,
         so the set does not depend on the order in which messages arrive.
         """
-        timelines = [camera.frames for camera in self._cameras.values()]
+        timelines = self._leading
         reached = min(timeline.stamps[-1] for timeline in timelines)
         reached = min([reached, *(source.newest_complete for source in self._state.sources)])
         for camera in self._cameras.values():

@@ -14,9 +14,14 @@ class StateReader:
     """Buffers the columns that have a source. Values are by column name, in ROS units."""
 
     def __init__(
-        self, columns: Iterable[Column], robot: Robot, resolve: Resolve, sampling: Sampling
+        self,
+        columns: Iterable[Column],
+        robot: Robot,
+        resolve: Resolve,
+        sampling: Sampling,
+        environment_width: int = 0,
     ) -> None:
-        sensors = Sensors(robot, columns, resolve)
+        sensors = Sensors(robot, columns, resolve, environment_width)
         self.sources = [StateSource(sensor, sampling) for sensor in sensors.all]
         self.topics = sensors.topics
         """The message type of each topic that must be fed."""

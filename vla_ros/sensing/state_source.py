@@ -42,8 +42,9 @@ class StateSource:
     def __init__(self, sensor: Sensor, sampling: Sampling) -> None:
         self._sensor = sensor
         self._sampling, self._max_age = sampling, to_ns(sampling.max_age)
+        by_header = sampling.by_header and sensor.has_header
         self.monitors = {
-            topic: TopicMonitor(topic, sampling.max_age, by_header=sampling.by_header)
+            topic: TopicMonitor(topic, sampling.max_age, by_header=by_header)
             for topic in sensor.topics
         }
         span = 2 * sampling.max_age + sampling.tolerance + sampling.history
@@ -85,6 +86,15 @@ class StateSource:
         """Copy the samples of another source of the same signals."""
         for name, timeline in self._signals.items():
             timeline.extend(other._signals[name])
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._signals)
+
+    @property
+    def timeline(self) -> Timeline[Any]:
+        """The first signal's samples, whose stamps stand for the sensor's."""
+        return next(iter(self._signals.values()))
 
     @property
     def newest_complete(self) -> int:

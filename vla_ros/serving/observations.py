@@ -57,6 +57,11 @@ def find_state(message: Mapping[Any, Any]) -> Any:
         raise ObservationError(f"{listing(_DROID_STATE_KEYS)} must be rows of numbers.") from None
 
 
+def find_environment_state(message: Mapping[Any, Any]) -> Any:
+    keys = (f"{prefix}environment_state" for prefix in ("", "observation/", "observation."))
+    return next((message[key] for key in keys if key in message), None)
+
+
 def find_prompt(message: Mapping[Any, Any]) -> str | None:
     prompt = message.get("prompt")
     if isinstance(prompt, bytes):

@@ -24,7 +24,7 @@ from vla_ros.serving.limits import Limits
 # Below this, handing a message to a thread takes longer than reading it.
 _READ_IN_PLACE_BYTES = 2 * 2**20
 _MAX_STORED = 64
-_STATE = ""  # its key among the cameras' in a history
+_VECTORS = ("state", "environment_state")  # fields of a request, and keys of a history
 _TOO_RARE = (
     "Requests are too far apart for the server to keep this policy's history, so it sees a robot "
     "at rest. Send the frames and states as histories, or send `stamp_ns` from a simulator."
@@ -79,7 +79,7 @@ class ObservationHistory:
 
 def _layout(arrays: Mapping[str, Array]) -> dict[str, int]:
     """Return what must stay the same within a history: the cameras, and the state's width."""
-    return {key: len(each) if key == _STATE else 0 for key, each in arrays.items()}
+    return {key: len(each) if key in _VECTORS else 0 for key, each in arrays.items()}
 
 
 class Session:
@@ -147,7 +147,7 @@ class Session:
             self._history.clear()
             return None
         info, stamp = self._engine.info, observations.find_stamp(message)
-        sent = observations.find_images(message)
+        sent = observations.find_images(message) if info.cameras else {}
         images, lone = {}, []
         for name, key in self._cameras.match(list(sent)).items():
             images[key], is_history = observations.read_frames(key, sent[name], info.history)
@@ -156,17 +156,19 @@ class Session:
         # Without a stamp, the count decides the noise: fresh each time, and repeatable.
         moment = self._requests if stamp is None else stamp
         state = observations.find_state(message)
+        objects = observations.find_environment_state(message) if info.environment_width else None
         request = make_request(
             info,
-            Observation(images, state, self._task(message), moment),
+            Observation(images, state, self._task(message), moment, objects),
             seed=self._engine.settings.seed,
             noise=message.get("noise"),
             guidance=observations.find_guidance(message),
         )
         self._requests += 1
         newest = {key: request.images[key][-1] for key in lone}
-        if info.state_history > 1 and np.ndim(state) == 1:
-            newest[_STATE] = request.state[-1]
+        for name, given in zip(_VECTORS, (state, objects), strict=True):
+            if info.state_history > 1 and np.ndim(given) == 1 and getattr(request, name).size:
+                newest[name] = getattr(request, name)[-1]
         gap = None
         if newest and info.history > 1:
             request, gap = self._with_history(request, newest, stamp)
@@ -185,10 +187,12 @@ class Session:
     ) -> tuple[Request, float]:
         """Add the older entries of what came without a history. Also returns the gap in seconds."""
         found, age = self._history.complete(time.monotonic_ns() if stamp is None else stamp, newest)
-        states = found.pop(_STATE, None)
-        state = np.stack(states[-len(request.state) :]) if states else request.state
+        rows = self._engine.info.state_history
+        vectors: dict[str, Any] = {
+            name: np.stack(found.pop(name)[-rows:]) for name in _VECTORS if name in found
+        }
         images = {**request.images, **found}
-        return dataclasses.replace(request, images=images, state=state), to_seconds(age)
+        return dataclasses.replace(request, images=images, **vectors), to_seconds(age)
 
 
 def _where(policy: ManagedPolicy) -> dict[str, Any]:

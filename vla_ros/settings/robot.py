@@ -148,6 +148,11 @@ class ObservedRobotSettings(RobotSettings):
     cameras: tuple[str, ...] = parameter(
         (), "The checkpoint's cameras that this robot has. Unset: those under `camera`."
     )
+    environment_state_topic: str = parameter(
+        "",
+        "Float64MultiArray topic with `observation.environment_state`, in the policy's units, for "
+        "a checkpoint that takes it. Its messages are timed by their arrival.",
+    )
     action_names: tuple[str, ...] = parameter((), "Names of the action columns. Unset: `joints`.")
     action_space: str = parameter(
         "",

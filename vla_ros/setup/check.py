@@ -18,6 +18,7 @@ from vla_ros.core.status import Level
 from vla_ros.recordings.replay import Replay
 from vla_ros.recordings.stream import MessageStream, missing_topics
 from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.codecs.array import FLOAT_ARRAY
 from vla_ros.robot.codecs.image import IMAGES
 from vla_ros.robot.robot import Robot
 from vla_ros.sensing.resize import as_the_model_sees
@@ -162,8 +163,8 @@ class _Checker:
             yield Finding.error("topics", missing)
         yield from (Finding.warning("source", warning) for warning in self._stream.warnings)
         for name in self._present:
-            is_camera = self._needed[name] == IMAGES
-            yield _check_topic(name, topic := self._survey.topics[name], is_camera, self._robot)
+            topic = self._survey.topics[name]
+            yield _check_topic(name, topic, self._needed[name], self._robot)
             if topic.damaged and topic.frame:  # observations take only a few of the frames
                 message = (
                     f"{topic.damaged} of {topic.messages} frames are corrupt JPEGs. Check the "
@@ -194,7 +195,7 @@ class _Checker:
             yield from comparison.findings(self._ignored)
 
 
-def _check_topic(name: str, topic: TopicSurvey, is_camera: bool, robot: Robot) -> Finding:
+def _check_topic(name: str, topic: TopicSurvey, types: tuple[str, ...], robot: Robot) -> Finding:
     if not topic.messages:
         return Finding.error(name, "No message was received. Check its publisher, and the network.")
     facts = [f"{topic.rate:.1f} Hz" if topic.rate else f"{topic.messages} message"]
@@ -203,9 +204,9 @@ def _check_topic(name: str, topic: TopicSurvey, is_camera: bool, robot: Robot) -
     if topic.skew.count:
         facts.append(f"stamps {1000 * topic.skew.low:.0f} to {1000 * topic.skew.high:.0f} ms old")
     text = ", ".join(filter(None, [*facts, topic.frame])) + "."
-    if is_camera and not topic.frame:
+    if types == IMAGES and not topic.frame:
         return Finding.error(name, f"{text} No frame can be used: {topic.frame_fault}")
-    if robot.timing.by_header:
+    if robot.timing.by_header and FLOAT_ARRAY not in types:
         if not topic.skew.count or abs(topic.skew.mean) > robot.timing.max_age:
             fix = "Synchronize the clocks, or set `use_sim_time` or `stamp_source: receive`."
             return Finding.error(name, f"{text} Its stamps are 0 or on another clock. {fix}")

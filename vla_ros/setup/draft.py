@@ -63,7 +63,7 @@ class Draft:
         self._joint_topics: list[str] = []
 
     def entries(self) -> list[Entry]:
-        sensors = [*self._cameras(), *self._joints()]
+        sensors = [*self._cameras(), *self._environment_state(), *self._joints()]
         drafted = [
             Entry("autostart", True, "Configures and activates the node; it never enables motion."),
             *self._task_topic(),
@@ -124,7 +124,16 @@ class Draft:
                     return Entry("control_rate", usual, f"{topic} has {rate:.1f} Hz. {note}", True)
         return Entry("control_rate", None, note, guessed=True)
 
+    def _environment_state(self) -> Iterator[Entry]:
+        if width := self._info.environment_width:
+            note = (
+                f"The Float64MultiArray topic with observation.environment_state's {width} values."
+            )
+            yield Entry("environment_state_topic", None, note, guessed=True)
+
     def _cameras(self) -> Iterator[Entry]:
+        if not self._info.cameras:
+            return
         short = [short_camera_name(key) for key in self._info.cameras]
         names = short if len(set(short)) == len(short) else list(self._info.cameras)
         if trained := self._training.cameras:

@@ -10,6 +10,7 @@ from vla_ros.recordings.bag_files import natural_order
 from vla_ros.recordings.message_types import STRING
 from vla_ros.recordings.replay import likely_task_topics
 from vla_ros.recordings.stream import Arrival, MessageStream, describe_topics, topics_of
+from vla_ros.robot.codecs.array import FLOAT_ARRAY
 from vla_ros.robot.codecs.codec import header_stamp
 from vla_ros.robot.codecs.image import IMAGES, decode_image
 from vla_ros.robot.codecs.joint_state import JOINT_STATE
@@ -69,7 +70,7 @@ class Survey:
         kind = self._stream.topics[arrival.topic].message_type
         if kind == STRING:
             topic.has_text |= bool(message.data)
-        elif now and header_stamp(message):
+        elif now and kind != FLOAT_ARRAY and header_stamp(message):
             topic.skew.add(to_seconds(now - header_stamp(message)))
         if kind == JOINT_STATE and len(topic.joints) < _MAX_JOINTS:
             for name, position in zip(message.name, message.position, strict=False):

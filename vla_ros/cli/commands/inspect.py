@@ -50,7 +50,10 @@ def _describe(settings: PolicySettings) -> tuple[PolicyInfo, PolicySettings, dic
 def _rows(info: PolicyInfo, unset: dict[str, str]) -> Iterator[tuple[str, object]]:
     yield "family", info.family + (", through LeRobot" if info.engine == "lerobot" else "")
     trained = training_record(info).cameras or info.cameras
-    yield "cameras", listing(trained) + (" (all needed)" if info.needs_all_cameras else "")
+    yield (
+        "cameras",
+        listing(trained) + (" (all needed)" if info.needs_all_cameras and trained else ""),
+    )
     if unused := [key for key in info.cameras if key not in trained]:
         yield "not trained on", f"{listing(unused)} (inherited from the base model)"
     if info.history > 1:
@@ -58,6 +61,8 @@ def _rows(info: PolicyInfo, unset: dict[str, str]) -> Iterator[tuple[str, object
         gap = "1 control step" if info.history_gap == 1 else f"{info.history_gap} control steps"
         yield "history", f"{info.history} {parts}, {gap} apart"
     yield "state", f"{describe_state_width(info)} values" if info.state_width else "none"
+    if info.environment_width:
+        yield "environment state", f"{info.environment_width} values"
     names = f" ({listing(info.action_names)})" if info.action_names else ""
     yield "actions", f"{info.horizon} x {info.action_width}{names}"
     deltas = listing(column for column, delta in enumerate(info.delta_mask) if delta)

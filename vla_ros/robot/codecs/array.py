@@ -1,4 +1,4 @@
-"""std_msgs/Float64MultiArray, the command of ros2_control's forward controllers."""
+"""std_msgs/Float64MultiArray: a forward controller's command, or the environment's state."""
 
 from dataclasses import dataclass
 from typing import Any

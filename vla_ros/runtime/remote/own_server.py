@@ -59,6 +59,8 @@ class OwnServer(Dialect):
             "prompt": request.task,
             EXTENSION: {"id": self._sent, "foresight": self._settings.foresight},
         }
+        if self._info.environment_width:
+            message["environment_state"] = request.environment_state
         if self._info.noise_width:
             message |= {
                 "noise": request.noise,
@@ -140,8 +142,15 @@ def _checked_info(fields: Any) -> PolicyInfo:
         items = value if is_tuple and isinstance(value, tuple) else [value]
         if isinstance(value, tuple) != is_tuple or any(type(x) not in kinds for x in items):
             raise MessageError(f"Its description of the model has an invalid `{name}`.")
-    counts = (info.history, info.horizon, info.action_width, info.rows_to_play, len(info.cameras))
-    widths = (info.state_width, *noise_shape(info), info.history_gap, info.flow_steps)
+    inputs = len(info.cameras) or info.environment_width
+    counts = (info.history, info.horizon, info.action_width, info.rows_to_play, inputs)
+    widths = (
+        info.state_width,
+        info.environment_width,
+        *noise_shape(info),
+        info.history_gap,
+        info.flow_steps,
+    )
     if not (
         all(0 < count <= _MAX_SIZE for count in counts)
         and all(0 <= width <= _MAX_SIZE for width in widths)
