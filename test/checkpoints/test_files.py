@@ -120,7 +120,6 @@ def test_missing_shard(variant):
         ({"config.json": {"type": "smolvla"}}, "no policy_preprocessor.json.*LeRobot 0.3"),
         ({"config.json": {"type": "pi0", "proj_width": 1024}}, "LeRobot 0.3"),
         ({"config.json": {"type": "pi05", "use_visual_memory": True}}, "use_visual_memory"),
-        ({"config.json": {"paligemma_variant": "gemma_2b"}}, "openpi export"),
         (
             {"config.json": {"model_type": "openvla"}, "action_head--1_checkpoint.pt": {}},
             "OpenVLA-OFT",

@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-import pytest
-
 from support.packs import describe
-from vla_ros import VlaError
 from vla_ros.checkpoints import locate
 from vla_ros.checkpoints.formats import pretrained
 from vla_ros.checkpoints.formats.format import Format
@@ -22,9 +19,3 @@ def test_another_format_is_found_in_its_training_run_and_opened(packs, tmp_path,
     other = Format(("arrays",), lambda names, subfolder: names, convert, steps=("*",))
     monkeypatch.setattr(locate, "FORMATS", [*locate.FORMATS, other])
     assert describe({**settings, "checkpoint": tmp_path}).info == describe(settings).info
-
-
-def test_an_openpi_jax_folder_is_refused_by_name(tmp_path):
-    (tmp_path / "params").mkdir()
-    with pytest.raises(VlaError, match="openpi JAX checkpoint"):
-        describe({"checkpoint": tmp_path})

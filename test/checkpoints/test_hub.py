@@ -12,6 +12,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
+from support.openpi_folders import LORA, copy_folder
 from support.packs import describe
 from vla_ros import VlaError
 
@@ -143,3 +144,12 @@ def test_revision_and_subfolder(hub, upload):
     assert fingerprint(f"{NAME}@{COMMITS['v1']}:best/") == fingerprint(tagged)
     with pytest.raises(VlaError, match="has no checkpoint files in worst"):
         fingerprint(f"{NAME}@v1:worst")
+
+
+def test_an_openpi_folder_is_fetched_without_its_training_state(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder = copy_folder(LORA, hub.root / "main/29999")
+    shutil.copytree(folder / "params", folder / "train_state")
+    config = {"openpi_config": "pi05_droid"}
+    assert fingerprint(NAME, **config) == fingerprint(folder, **config)
+    assert not any("train_state" in name for name in hub.downloaded())

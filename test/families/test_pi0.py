@@ -63,9 +63,9 @@ def test_inputs_of_lerobot_04(variant):
     old, new = (LocalPolicy(pack.settings(lerobot_inputs=v)) for v in ("v0.4", "current"))
     assert not old.info.warnings + new.info.warnings
     request = make_request(old.info, case.observation)
-    assert old.family._prompt_text(request) == new.family._prompt_text(request).replace(
-        ";", " 128" * 26 + ";"
-    )
+    assert old.family._prompt_parts(request) == [
+        new.family._prompt_parts(request)[0].replace(";", " 128" * 26 + ";")
+    ]
     pixels = 2 * old.family._letterbox(np.full((100, 200, 3), 255, np.uint8)) - 1
     assert (pixels[0, 0, 0], pixels[0, 112, 112]) == (-3, 1)
 
@@ -186,8 +186,8 @@ def test_openpi_prompts_and_images(packs):
     )
     observation = dataclasses.replace(first_case("pi05/tiny").observation, task=" open_it\n")
     request = make_request(plain.info, observation)
-    assert plain.family._prompt_text(request).startswith("Task: open it, State: ")
-    assert stateless.family._prompt_text(request) == "open it\n"
+    assert plain.family._prompt_parts(request)[0].startswith("Task: open it, State: ")
+    assert stateless.family._prompt_parts(request) == ["open it", "\n"]
     image_tools = pytest.importorskip("openpi_client.image_tools")
     frame = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
     ours = 255 * plain.family._letterbox(frame).permute(1, 2, 0)

@@ -9,8 +9,9 @@ from vla_ros.checkpoints.files import check_downloaded
 from vla_ros.core.errors import CheckpointError, listing
 from vla_ros.core.user_files import exists, user_path
 
-VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
-TOKENIZER_FILES = ("tokenizer*", "vocab.json", "merges.txt", "*_tokens*.json")
+OPENPI_VOCABULARY = "paligemma_tokenizer.model"
+VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", OPENPI_VOCABULARY)
+TOKENIZER_FILES = ("tokenizer*", "vocab.json", "merges.txt", "*_tokens*.json", OPENPI_VOCABULARY)
 
 
 def has_tokenizer(folder: Path) -> bool:

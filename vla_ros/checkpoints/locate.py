@@ -5,11 +5,12 @@ from pathlib import Path, PurePosixPath
 
 from vla_ros.checkpoints import hub
 from vla_ros.checkpoints.folders import locate_files, matching
-from vla_ros.checkpoints.formats import openpi, pretrained
+from vla_ros.checkpoints.formats import pretrained
 from vla_ros.checkpoints.formats.format import Format
+from vla_ros.checkpoints.formats.openpi import folder as openpi
 from vla_ros.core.errors import CheckpointError, listing
 
-FORMATS = [pretrained.FORMAT, openpi.JAX_FORMAT]
+FORMATS = [pretrained.FORMAT, openpi.FORMAT]
 
 
 def locate_checkpoint(source: str, setting: str = "checkpoint") -> Path:
@@ -20,7 +21,8 @@ def locate_checkpoint(source: str, setting: str = "checkpoint") -> Path:
     def choose_files(names: Collection[str]) -> Iterable[str]:
         for each in FORMATS:
             if subfolder := _choose_subfolder(each, names, source, ":"):
-                return each.choose_files(names, subfolder)
+                # Only the files' content tells some formats apart.
+                return {name for kind in FORMATS for name in kind.choose_files(names, subfolder)}
         return matching(names, ["*.json"])
 
     root = locate_files(source, setting, choose_files)
@@ -28,7 +30,8 @@ def locate_checkpoint(source: str, setting: str = "checkpoint") -> Path:
         patterns = (f"{sub}/{name}" for sub in each.latest + each.steps for name in each.markers)
         found = {path.relative_to(root).as_posix() for glob in patterns for path in root.glob(glob)}
         if subfolder := _choose_subfolder(each, found, str(root), "/"):
-            return root / subfolder
+            root /= subfolder
+            break
     format_of(root)  # a hub repository may list a marker that was not downloaded
     return root
 
@@ -36,8 +39,8 @@ def locate_checkpoint(source: str, setting: str = "checkpoint") -> Path:
 def format_of(folder: Path) -> Format:
     """Return the format of a folder that `locate_checkpoint` gave."""
     names = hub.file_names(folder)
-    for each in FORMATS:
-        if set(each.markers).intersection(names):
+    for each in sorted(FORMATS, key=lambda each: not each.claims):
+        if set(each.markers).intersection(names) and (not each.claims or each.claims(folder)):
             return each
     raise CheckpointError(
         f"{folder} has no {FORMATS[0].markers[0]}, so it is not a checkpoint. It holds: "

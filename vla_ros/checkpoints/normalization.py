@@ -12,6 +12,7 @@ from vla_ros.core.observation import Array
 from vla_ros.core.training_record import TrainingRecord
 
 RANGE_MODES = {"QUANTILES": ("q01", "q99"), "QUANTILE10": ("q10", "q90"), "MIN_MAX": ("min", "max")}
+OPENPI_EPSILON = 1e-6
 DELTA_STATISTICS_HINT = (
     "A checkpoint that predicts deltas needs the statistics of those deltas, not a data set's "
     "own of absolute actions."
@@ -147,6 +148,14 @@ class Normalizer:
         """Return the map for the first `width` columns."""
         recorded = {name: values[:width] for name, values in self.recorded.items()}
         return Normalizer(self.origin[:width], self.spread[:width], self.bottom, recorded)
+
+    def without_padding(self, padded_width: int) -> "Normalizer":
+        """Drop the last columns if they are all zero. Older openpi took statistics after padding.
+
+        Its quantiles of such a column are not exactly zero.
+        """
+        used = np.flatnonzero(np.maximum(abs(self.origin), self.spread) > 2 * OPENPI_EPSILON)
+        return self.first(int(used[-1]) + 1) if used.size and self.width == padded_width else self
 
     def normalize(self, values: Array) -> Array:
         return ((values - self.origin) / self.spread + self.bottom).astype(np.float32)

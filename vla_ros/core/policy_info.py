@@ -9,6 +9,8 @@ from vla_ros.core.errors import ObservationError, listing
 from vla_ros.core.training_record import TrainingRecord
 
 OTHER_SERVER_FAMILY = "remote"
+UNRECORDED_VELOCITY_UNITS = "the unit of joint velocities (`action.NAME.scale`)"
+"""With this in `PolicyInfo.untold`, velocities are not taken for rad/s. DROID's are not."""
 
 
 @dataclass(frozen=True, kw_only=True)

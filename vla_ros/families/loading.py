@@ -100,11 +100,6 @@ def _unsupported(folder: Path, config: dict[str, Any], settings: PolicySettings)
     kind = config_type(config)
     if settings.engine != "auto" and any(each.recognizes(config, settings) for each in families()):
         return CheckpointError(f"The {settings.engine} engine cannot run {kind}. Remove `engine`.")
-    if not kind and "paligemma_variant" in config:
-        return CheckpointError(
-            f"{folder} is an openpi export, which names neither its cameras nor its processing. "
-            "Convert it to LeRobot's format, and pass its norm_stats.json as `stats`."
-        )
     found = f"a policy of type '{kind}'" if kind else "a configuration that names no policy type"
     return CheckpointError(
         f"{folder} holds {found}, which is not supported. The installed families are: "

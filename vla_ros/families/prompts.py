@@ -1,8 +1,9 @@
 """Turn a prompt's text into token embeddings."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vla_ros.backends.backend import Backend
-from vla_ros.checkpoints.folders import locate_tokenizer
+from vla_ros.checkpoints.folders import OPENPI_VOCABULARY, locate_tokenizer
 from vla_ros.core.errors import CheckpointError, first_line
 from vla_ros.core.garbage_collection import lasting_objects
 from vla_ros.models.weights import Weights
@@ -26,20 +27,35 @@ def _auto_tokenizer() -> Any:
     return AutoTokenizer
 
 
+def _load_tokenizer(folder: Path) -> tuple[Callable[[str], list[int]], Callable[[str], int]]:
+    """Return the functions that encode a text, and that give one token's id."""
+    if (folder / OPENPI_VOCABULARY).exists() and not (folder / "tokenizer.json").exists():
+        from sentencepiece import SentencePieceProcessor
+
+        pieces = SentencePieceProcessor(str(folder / OPENPI_VOCABULARY))
+        return pieces.encode, pieces.piece_to_id
+    load = _auto_tokenizer().from_pretrained
+    tokenizer = load(str(folder), local_files_only=True, trust_remote_code=False)
+    encode = functools.partial(tokenizer.encode, add_special_tokens=False)
+    return encode, tokenizer.convert_tokens_to_ids
+
+
 class Tokenizer:
-    """A Hugging Face tokenizer. `marker` is a (token, id) pair that identifies the right one."""
+    """A Hugging Face tokenizer, or openpi's SentencePiece model.
+
+    `marker` is a (token, id) pair that identifies the right one.
+    """
 
     def __init__(self, source: str, marker: tuple[str, int]) -> None:
         self.folder = folder = locate_tokenizer(source)
-        load = _auto_tokenizer().from_pretrained
         try:
-            self._tokenizer = load(str(folder), local_files_only=True, trust_remote_code=False)
+            self._encode, token_id = _load_tokenizer(folder)
         except Exception as error:  # its Rust half raises a bare Exception
             raise CheckpointError(
                 f"Cannot load the tokenizer in {folder} ({first_line(error)}). Set `tokenizer` to "
                 "a folder with tokenizer.json and tokenizer_config.json."
             ) from None
-        if self._tokenizer.convert_tokens_to_ids(marker[0]) != marker[1]:
+        if token_id(marker[0]) != marker[1]:
             raise CheckpointError(
                 f"The tokenizer in {folder} belongs to another model: {marker[0]} is not its "
                 f"token {marker[1]}. Set `tokenizer` to the one that the policy was trained with."
@@ -47,7 +63,7 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Return the token ids, without start or end tokens."""
-        return self._tokenizer(text, add_special_tokens=False)["input_ids"]
+        return self._encode(text)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.errors import ObservationError, SettingsError, listing
 from vla_ros.core.policy_info import (
     OTHER_SERVER_FAMILY,
+    UNRECORDED_VELOCITY_UNITS,
     PolicyInfo,
     accepts_state_width,
     camera_keys,
@@ -120,10 +121,10 @@ def find_gaps(
         and not robot.action_entry(each.name).scale
         and not robot.entry(each.name).scale
     ]
-    if is_foreign and unscaled:
+    if unscaled and (is_foreign or UNRECORDED_VELOCITY_UNITS in info.untold):
         yield (
-            f"the server's velocities for {listing(unscaled)} have no known unit (set "
-            "`action.NAME.scale`, to 1 for rad/s)"
+            f"the {'server' if is_foreign else 'policy'}'s velocities for {listing(unscaled)} "
+            "have no known unit (set `action.NAME.scale`, to 1 for rad/s)"
         )
     if not robot.control_rate:
         yield "`control_rate` is not set (30 Hz is assumed)"

@@ -13,7 +13,7 @@ from vla_ros.runtime.base_policy import DEVICE_FAULTS, ManagedPolicy, Policy
 from vla_ros.runtime.worker_policy import WorkerPolicy, start_worker
 from vla_ros.settings.policy import PolicySettings, policy_settings
 
-_READER_LIBRARIES = ("safetensors", "huggingface_hub")
+_READER_LIBRARIES = ("safetensors", "huggingface_hub", "tensorstore")
 
 logger = logging.getLogger(__name__)
 

@@ -9,6 +9,8 @@ from vla_ros.core.errors import SettingsError, closest, listing
 from vla_ros.core.placement import Placement
 from vla_ros.settings.declaration import declarations, parameter
 
+OPENPI_CAMERAS = ("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb")
+
 
 def _check_sha256(digest: str) -> None:
     if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
@@ -124,11 +126,41 @@ class PolicySettings:
         "warning, for a checkpoint that looks like 0.4's.",
         choices=("auto", "current", "v0.4"),
     )
+    openpi_config: str = parameter(
+        "",
+        "openpi's folders: the name of the training configuration, such as pi05_droid. "
+        "`delta_mask` and the other `openpi_*` parameters replace its fields, or stand in for it.",
+        live=True,
+    )
     openpi_conventions: str = parameter(
         "",
         "pi0, pi0.5 trained by openpi: plain takes joints as recorded, aloha applies adapt_to_pi, "
-        "and no_state leaves the state out of pi0.5's prompt. Unset: LeRobot's inputs.",
-        choices=("plain", "aloha", "no_state"),
+        "and no_state leaves the state out of pi0.5's prompt. Unset: those of `openpi_config`, or "
+        "LeRobot's inputs.",
+        choices=("plain", "aloha", "no_state", "aloha_no_state"),
+        live=True,
+    )
+    openpi_action_horizon: int = parameter(
+        0, "openpi's folders: the rows of a chunk in training.", limits=(0, 1000), live=True
+    )
+    openpi_max_token_len: int = parameter(
+        0,
+        "openpi's folders: the prompt's limit in tokens. 0: that of `openpi_config`, else 48, or "
+        "200 for pi0.5.",
+        limits=(0, 4096),
+        live=True,
+    )
+    openpi_cameras: tuple[str, ...] = parameter(
+        (),
+        "openpi's folders: the camera slots that training filled.",
+        choices=OPENPI_CAMERAS,
+        live=True,
+    )
+    openpi_lora_scale: tuple[float, ...] = parameter(
+        (),
+        "openpi's folders: LoRA's alpha / rank in the attention of PaliGemma and of the action "
+        "expert. Unset: 1 for openpi's own ranks.",
+        limits=(0.0, 1e6),
         live=True,
     )
     center_crop: bool = parameter(

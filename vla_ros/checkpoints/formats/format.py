@@ -17,9 +17,11 @@ class Format:
     choose_files: Callable[[Collection[str], str], Iterable[str]]
     """Given a repository's paths and the checkpoint's subfolder, returns the paths to download."""
     open: Callable[[Path, PolicySettings], tuple[Path, dict[str, Any]]]
-    """Returns the folder and the configuration for a family's reader. A format whose weights
-    cannot be read in place converts them, and returns the folder of the result."""
+    """Returns the folder and the configuration for a family's reader. Weights that cannot be
+    read in place are converted with `checkpoints.conversions`."""
     latest: tuple[str, ...] = (".",)
     """The subfolders in which a training run keeps its newest checkpoint, best first."""
     steps: tuple[str, ...] = ()
     """Patterns for the subfolders in which it keeps each step's."""
+    claims: Callable[[Path], bool] | None = None
+    """For a format whose markers other folders have too, whether a folder is really in it."""

@@ -1,8 +1,10 @@
 """pi0 and pi0.5: PaliGemma reads images and task, and a Gemma expert denoises the actions."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -39,19 +41,33 @@ class Pi0Policy(FlowPolicy[Pi0Checkpoint]):
         self._prefix = backend.stage("prefix", model.prefix)
         self._add_denoise_stage(self._load_expert(weights, gemma_expert), model.frequencies)
 
+    def _flow_times(self) -> Tensor:
+        if self._checkpoint.inputs != "openpi":
+            return super()._flow_times()
+        # openpi adds up its steps in float32, and the shortest periods magnify that rounding.
+        steps = self._checkpoint.flow.num_steps
+        return torch.from_numpy(np.array([1] + [-1 / steps] * (steps - 1), np.float32).cumsum())
+
     def _load_expert(self, root: Weights, stack: Weights) -> ActionExpert:
         flow, spec, time_emb = self._checkpoint.flow, self._model.spec, self._embed_times(root)
         widths = {"state_width": flow.state_width, "action_width": flow.action_width}
         return StateTokenExpert(root, stack, spec, time_emb, time_mlp="time_mlp", **widths)
 
-    def _prompt_text(self, request: Request) -> str:
-        task = _cleaned(request.task) if self._checkpoint.inputs == "openpi" else request.task
-        return task.removesuffix("\n") + "\n"
+    def _prompt_parts(self, request: Request) -> list[str]:
+        """Return the prompt, as pieces that are tokenized separately."""
+        if self._checkpoint.inputs == "openpi":
+            return [self._cleaned_task(request), "\n"]
+        return [request.task.removesuffix("\n") + "\n"]
+
+    def _cleaned_task(self, request: Request) -> str:
+        task = request.task.strip() or self._checkpoint.default_task
+        return task.replace("_", " ").replace("\n", " ")
 
     def _predict(self, request: Request) -> Prediction:
         with self.backend.timed("preprocess"):
             images = self._newest_images(request)
-            tokens = [_START, *self._tokenizer.encode(self._prompt_text(request))]
+            parts = map(self._tokenizer.encode, self._prompt_parts(request))
+            tokens = [_START, *itertools.chain(*parts)]
             prompt = self._table.prompt(tokens, self._checkpoint.max_tokens, self.prompt_end)
             leading = len(request.images) * self._model.tokens_per_image
             positions, key_mask = prompt.positions_after(leading), prompt.mask_after(leading)
@@ -78,15 +94,12 @@ class Pi05Policy(Pi0Policy):
         time_emb, action_width = self._embed_times(root), self._checkpoint.flow.action_width
         return AdaptiveExpert(root, stack, self._model.spec, time_emb, action_width)
 
-    def _prompt_text(self, request: Request) -> str:
-        if self._settings.openpi_conventions == "no_state":
-            return super()._prompt_text(request)
+    def _prompt_parts(self, request: Request) -> list[str]:
+        if not self._checkpoint.state_in_prompt:
+            return super()._prompt_parts(request)
         state = self._checkpoint.scaling.normalize_state(request.state)
         if self._checkpoint.inputs == "v0.4":
             state = np.pad(state, (0, self._checkpoint.flow.state_width - len(state)))
         bins = np.clip(np.floor(128 * state.astype(np.float64)) + 128, -1, 255).astype(int)
-        return f"Task: {_cleaned(request.task)}, State: {' '.join(map(str, bins))};\nAction: "
-
-
-def _cleaned(task: str) -> str:
-    return task.strip().replace("_", " ").replace("\n", " ")
+        task = self._cleaned_task(request)
+        return [f"Task: {task}, State: {' '.join(map(str, bins))};\nAction: "]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vla_ros.checkpoints.checkpoint import UNRECORDED_BY_JOINT_POLICIES
+from vla_ros.checkpoints.formats.openpi.configs import CLIENT_ROWS
 from vla_ros.core.errors import MessageError, SettingsError, listing
 from vla_ros.core.input_limits import MAX_IMAGE_SIDE
 from vla_ros.core.observation import Array, Prediction, Request
@@ -15,11 +16,10 @@ from vla_ros.core.request import make_request, synthetic_observations
 from vla_ros.runtime.remote.dialect import Dialect, checked_array, checked_seconds
 from vla_ros.runtime.remote.wire import printable
 from vla_ros.sensing.resize import shrink
-from vla_ros.settings.policy import PolicySettings
+from vla_ros.settings.policy import OPENPI_CAMERAS, PolicySettings
 
 VLLM_OMNI_PATH = "/v1/realtime/robot/openpi"
 _PADDED_WIDTH = 32
-_PI0_CAMERAS = ("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb")
 _ASSUMED_CAMERAS = (
     "The server does not name its cameras, so those of pi0's base model are assumed. It ignores a "
     "camera that it does not know, and gives no error. Set `remote_cameras` to the image keys in "
@@ -29,7 +29,7 @@ _KEYS = {
     "aloha": (("cam_high", "cam_left_wrist", "cam_right_wrist", "cam_low"), 14),
     "libero": (("image", "wrist_image"), 8),
     "droid": (("exterior_image_1_left", "wrist_image_left"), 8),
-    "plain": (tuple(f"observation.images.{name}" for name in _PI0_CAMERAS), 0),
+    "plain": (tuple(f"observation.images.{name}" for name in OPENPI_CAMERAS), 0),
 }
 """The default cameras and state width (0 if unknown) for each value of `remote_keys`."""
 
@@ -81,7 +81,8 @@ class OtherServer(Dialect):
             raise SettingsError(
                 f"`remote_action_width` is {kept}, but the server's actions have {width} columns."
             )
-        sizes = {"horizon": horizon, "rows_to_play": horizon, "action_width": kept}
+        rows = min(horizon, CLIENT_ROWS.get(self._keys, horizon))
+        sizes = {"horizon": horizon, "rows_to_play": rows, "action_width": kept}
         self._info = replace(info, **sizes, delta_mask=(False,) * kept)
         return self._info
 

@@ -26,7 +26,7 @@ from vla_ros.checkpoints.formats.lerobot.steps import (
     needs_library,
     refuse_foreign_steps,
 )
-from vla_ros.checkpoints.formats.openpi import AlohaScaling
+from vla_ros.checkpoints.formats.openpi.aloha import scaling_class
 from vla_ros.checkpoints.normalization import Normalizer, RobotScaling
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
@@ -69,7 +69,7 @@ def read_interface(
     environment = read_environment_normalizer(config, processors)
     if not cameras and not environment.width:
         raise CheckpointError("config.json lists no VISUAL entry in `input_features`.")
-    kind = AlohaScaling if settings.openpi_conventions == "aloha" else RobotScaling
+    kind = scaling_class(settings.openpi_conventions)
     scaling = kind(normalization.state, normalization.action, mask, as_trained)
     warnings = normalization.warnings + delta_mask_warnings(recorded, settings)
     if mismatch := processors.delta_mismatch():

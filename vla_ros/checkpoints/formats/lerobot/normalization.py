@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from vla_ros.checkpoints.formats.lerobot.processors import (
     ACTION,
     ENVIRONMENT,
@@ -13,12 +11,16 @@ from vla_ros.checkpoints.formats.lerobot.processors import (
     Processors,
     StatisticsFile,
 )
-from vla_ros.checkpoints.normalization import DELTA_STATISTICS_HINT, Normalizer, Statistics
+from vla_ros.checkpoints.normalization import (
+    DELTA_STATISTICS_HINT,
+    OPENPI_EPSILON,
+    Normalizer,
+    Statistics,
+)
 from vla_ros.core.errors import CheckpointError, SettingsError, listing
 from vla_ros.core.user_files import user_path
 from vla_ros.settings.policy import PolicySettings
 
-_OPENPI_EPSILON = 1e-6
 _NO_STATISTICS = (
     "This checkpoint has no statistics, like a base model, so its output is not in robot units "
     f"and is never control_ready. Fine-tune it, or pass `stats`. {DELTA_STATISTICS_HINT}"
@@ -65,14 +67,12 @@ class _Feature:
                 f"The checkpoint normalizes {self.name} by {self.mode}, but has no statistics "
                 f"under that name. Pass the training data's as `stats`. {DELTA_STATISTICS_HINT}"
             )
-        epsilon = _OPENPI_EPSILON if from_openpi else self.epsilon
+        epsilon = OPENPI_EPSILON if from_openpi else self.epsilon
         built = Normalizer.from_statistics(
             statistics, self.mode, epsilon, always_add_epsilon=from_openpi
         )
-        if from_openpi and built.width == self.padded_width:
-            # Older openpi computed its statistics after padding with zeros.
-            used = np.flatnonzero((built.origin != 0) | (built.spread > 2 * epsilon))
-            built = built.first(int(used[-1]) + 1 if used.size else built.width)
+        if from_openpi:
+            built = built.without_padding(self.padded_width)
         # A fine-tune may inherit the base model's padded width. Any other must agree.
         if self.declared_width not in (built.width, self.padded_width):
             raise CheckpointError(

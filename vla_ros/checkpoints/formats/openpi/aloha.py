@@ -1,15 +1,11 @@
-"""openpi's checkpoint folder, and its conversion of an ALOHA's joints (`adapt_to_pi`)."""
+"""openpi's conversion of an ALOHA's joints (`adapt_to_pi`)."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 
-from vla_ros.checkpoints.folders import matching
-from vla_ros.checkpoints.formats.format import Format
 from vla_ros.checkpoints.normalization import RobotScaling
-from vla_ros.core.errors import CheckpointError, SettingsError
+from vla_ros.core.errors import SettingsError
 from vla_ros.core.observation import Array
 from vla_ros.core.training_record import TrainingRecord
 
@@ -21,14 +17,9 @@ _MEASURED_ANGLES = (0.5476, 1.6296)  # rad, which the models see as 0 and 1
 _COMMANDED_ANGLES = (-0.6213, 1.4910)  # rad, which the robot takes as 0 and 1
 
 
-def _refuse_jax(folder: Path, _: object) -> NoReturn:
-    raise CheckpointError(
-        f"{folder} is an openpi JAX checkpoint, which is not supported. Convert it to "
-        "LeRobot's format, and pass its norm_stats.json as `stats`."
-    )
-
-
-JAX_FORMAT = Format(("params",), lambda names, _: matching(names, ["*.json"]), _refuse_jax)
+def scaling_class(conventions: str) -> type[RobotScaling]:
+    """Return the kind of scaling for a value of `openpi_conventions`."""
+    return AlohaScaling if "aloha" in conventions else RobotScaling
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +32,9 @@ class AlohaScaling(RobotScaling):
     def __post_init__(self) -> None:
         if {self.state.width, self.action.width} != {len(_SIGNS)}:
             raise SettingsError(
-                f"`openpi_conventions: aloha` needs 14 joints, and the statistics have "
-                f"{self.state.width}. Use plain for another robot."
+                f"openpi's conversion for ALOHA needs 14 joints, but the state has "
+                f"{self.state.width} and the actions have {self.action.width}. Correct "
+                "`openpi_config`, or set `openpi_conventions` to plain."
             )
         super().__post_init__()
 

@@ -1,0 +1,1 @@
+"""The folders that openpi's two trainers and its converter write, and its configurations."""
