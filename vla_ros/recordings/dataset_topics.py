@@ -63,9 +63,9 @@ class DatasetTopics(AbstractContextManager["DatasetTopics"]):
         self._sensors: dict[str, tuple[Sensor, list[str]]] = {}
         """Each topic has a sensor and columns. A column is published on the first of its topics."""
         width = dataset.meta.environment.width if robot.environment_state_topic else 0
-        sensors = Sensors(robot, published, resolve_topic, width).all
-        self._environment = list(sensors[-1].signals) if width else []
-        for sensor in sensors:
+        sensors = Sensors(robot, published, resolve_topic, width)
+        self._environment = sensors.environment
+        for sensor in sensors.all:
             for name in sensor.signals:
                 topic = next(topic for topic, names in sensor.topics.items() if name in names)
                 self._sensors.setdefault(topic, (sensor, []))[1].append(name)

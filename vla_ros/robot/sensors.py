@@ -169,8 +169,7 @@ class EnvironmentSensor(Sensor):
 class Sensors:
     """The sensors of those columns that have a source. Values are by column, in ROS units.
 
-    `resolve` gives the name under which a topic's messages will be passed in. With an
-    `environment_width`, the last sensor is that of the environment's state.
+    `resolve` gives the name under which a topic's messages will be passed in.
     """
 
     def __init__(
@@ -191,8 +190,11 @@ class Sensors:
                 group = (KinematicsSensor, source.part)
             groups.setdefault(group, {})[column.name] = source
         self.all = [build(robot, sources, resolve) for (build, _), sources in groups.items()]
+        self.environment: list[str] = []
+        """The name under which each value of the environment's state goes."""
         if environment_width:
             self.all.append(EnvironmentSensor(robot, environment_width, resolve))
+            self.environment = list(self.all[-1].signals)
         self.topics: dict[str, str] = {}
         """The message type of each topic that the columns come from."""
         for sensor in self.all:

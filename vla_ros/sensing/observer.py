@@ -77,7 +77,6 @@ class Observer:
             by_header=timing.by_header,
         )
         self._state = StateReader(self._columns, robot, resolve, sampling, info.environment_width)
-        self._environment = self._state.sources[-1].names if info.environment_width else []
         self._cameras: dict[str, Camera] = {}
         self._cameras_by_topic: dict[str, Camera] = {}
         for name, given in robot.cameras.items():
@@ -203,7 +202,7 @@ class Observer:
             older = self._state.state_at(max(match.stamp - lookback, oldest))
             states.insert(0, states[0] if isinstance(older, Finding) else older)
         robot = np.array([policy_state(self._columns, state) for state in states])
-        objects = np.array([[state[name] for name in self._environment] for state in states])
+        objects = np.array([[state[name] for name in self._state.environment] for state in states])
         rows = slice(None) if self._state_lookbacks else 0
         return robot[rows] if robot.size else None, objects[rows] if objects.size else None
 

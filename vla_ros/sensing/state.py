@@ -23,6 +23,7 @@ class StateReader:
     ) -> None:
         sensors = Sensors(robot, columns, resolve, environment_width)
         self.sources = [StateSource(sensor, sampling) for sensor in sensors.all]
+        self.environment = sensors.environment
         self.topics = sensors.topics
         """The message type of each topic that must be fed."""
         self.monitors = {topic: m for each in self.sources for topic, m in each.monitors.items()}

@@ -88,10 +88,6 @@ class StateSource:
             timeline.extend(other._signals[name])
 
     @property
-    def names(self) -> list[str]:
-        return list(self._signals)
-
-    @property
     def timeline(self) -> Timeline[Any]:
         """The first signal's samples, whose stamps stand for the sensor's."""
         return next(iter(self._signals.values()))

@@ -125,7 +125,7 @@ class _LockStep:
         self._executor = Executor(
             settings, scene.driven, self._feedback, lambda: ClockReading(self._now, self._now, True)
         )
-        self._sensors = Sensors(robot, robot.state)
+        self._sensors = Sensors(robot, robot.state, str, supervisor.info.environment_width)
         self._watched = StateReader(
             watched_columns(scene.driven),
             in_action_frame(scene.driven),
@@ -175,6 +175,8 @@ class _LockStep:
         """Publish the simulator's state to both nodes."""
         pairs = zip(self._scene.robot.state, self._scene.simulator.state().tolist(), strict=False)
         values = {column.name: float(column.to_ros(value)) for column, value in pairs}
+        objects = self._scene.simulator.environment_state().tolist()
+        values |= zip(self._sensors.environment, objects, strict=False)
         for topic, message in self._sensors.messages(self._now, values, empty_message):
             self._publish(topic, message)
             self._watched.feed(topic, message, self._now)
