@@ -1,6 +1,8 @@
 """gym-pusht as a robot with two sliding joints. One pixel is one millimetre."""
 
+import importlib
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,6 +30,8 @@ class PushtSimulator(Simulator):
 
     @classmethod
     def make(cls, name: str, options: Mapping[str, Any]) -> Simulator:
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        importlib.import_module("gym_pusht")  # which registers the environment
         return super().make(name, {**options, "obs_type": "environment_state_agent_pos"})
 
     @property
