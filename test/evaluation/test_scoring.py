@@ -21,10 +21,11 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 from support import messages
 from support.messages import SECOND, START
 from support.packs import describe
-from support.recordings import STEP, cut, episode, without, write_ros1, write_ros2
+from support.recordings import STEP, cut, episode, executor_states, without, write_ros1, write_ros2
 from support.robots import JOINTS, robot_settings
 from support.scoring import ScriptedPolicy, score_with
 from vla_ros.core.errors import BagError, PredictionError, SettingsError
+from vla_ros.core.report import Mode
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.highlights import MAX_CHUNKS
 from vla_ros.evaluation.plan import Plan
@@ -191,6 +192,24 @@ def test_a_new_task_starts_a_stream_and_makes_no_seam(score):
     assert result["tasks"] == ["lift the cup", "put it down"]
     assert observed_steps(result) == [0, 2, 3, 5]
     assert result["policy"]["seam_jump"]["count"] == 2 * 6
+
+
+def test_only_a_driven_arm_is_ground_truth(score):
+    playing = {"mode": Mode.PLAYING, "stream_id": 1}
+    home = {"mode": Mode.PLAYING, "reason": "Going to the pose home."}
+    modes = {0: {"mode": Mode.WAITING}, 1: playing, 4: home, 7: playing}
+    ended = ("/vla_policy/task", START + 9 * STEP, String(data=""))
+    result = score([*ramp(14), *executor_states(modes), ended])
+    assert (observed_steps(result), result["dropped"]) == ([1, 3, 7], [])
+    nan = math.nan
+    expected = [0.02, 0.03, nan, nan, nan, nan, 0.08, nan, nan]
+    np.testing.assert_allclose(column(result, "gripper.recorded"), expected)
+
+
+def test_a_slowed_arm_is_scored_by_the_rows_that_it_played(score):
+    slow = {"mode": Mode.PLAYING, "stream_id": 1, "speed_scale": 0.5}
+    result = score(ramp(8) + executor_states({0: slow}), stride=99)
+    assert column(result, "gripper.recorded") == approx([0.02, 0.04, 0.06])
 
 
 def test_a_task_on_another_topic_is_pointed_out(score):
@@ -360,7 +379,7 @@ def test_the_task_comes_from_chunks_where_there_is_no_task_topic(score):
     played = [("/chunks", START + n * STEP - 1, chunk(0, [1], task=t)) for n, t in tasks.items()]
     result = score(ramp(6) + played, settings=robot_settings(task=""))
     assert (result["tasks"], result["dropped"]) == (["first", "second"], [])
-    assert observed_steps(result) == [0, 2, 3, 5]  # a new task is observed at once
+    assert observed_steps(result) == [0, 2, 4]
 
 
 def test_a_name_cannot_become_a_formula():

@@ -9,8 +9,9 @@ from std_msgs.msg import String
 from support import messages
 from support.messages import SECOND, START
 from support.robots import JOINTS, picture
+from vla_ros.core.report import ExecutorReport
 from vla_ros.recordings.message_types import deserialize, typestore
-from vla_ros.ros.messages import type_name
+from vla_ros.ros.messages import state_message, type_name
 
 STEP = SECOND // 10
 
@@ -29,6 +30,14 @@ def episode(steps, positions=swaying, *, task=None, start=START):
         frame = messages.image(picture(step), stamp)
         records.append(("/wrist/image_raw", stamp + 5 * 10**6, frame))
     return records
+
+
+def executor_states(fields_by_step):
+    stamped = {START + step * STEP: fields for step, fields in fields_by_step.items()}
+    return [
+        ("/vla_executor/state", stamp, state_message(ExecutorReport(stamp, **fields), {}))
+        for stamp, fields in stamped.items()
+    ]
 
 
 def without(records, topic, first, last):

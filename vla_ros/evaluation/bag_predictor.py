@@ -2,12 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 
-from vla_ros.core.errors import BagError, SettingsError
-from vla_ros.core.input_limits import check_task
+from vla_ros.core.errors import BagError
 from vla_ros.core.report import Mode
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.evaluation.ground_truth import GroundTruth
@@ -18,13 +17,14 @@ from vla_ros.evaluation.predictor import Predictor, finding_json
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.recording import Clip
 from vla_ros.recordings.replay import Replay
-from vla_ros.recordings.stream import Arrival, missing_topics, resolve_topic, topics_of
-from vla_ros.robot.codecs.action_chunk import ACTION_CHUNK
+from vla_ros.recordings.spans import SpanTracker, Stretch
+from vla_ros.recordings.stream import Arrival, missing_topics, topics_of
 from vla_ros.robot.codecs.executor_state import EXECUTOR_STATE
 from vla_ros.runtime.base_policy import Policy
-from vla_ros.sensing.observer import Observed
 from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.sensing.timeline import is_clock_jump
+
+_NEVER_DRIVEN = "no task is being driven between --start and --end."
 
 
 class BagPredictor(Predictor):
@@ -50,26 +50,27 @@ class BagPredictor(Predictor):
         if plan.start > bag.duration:
             raise BagError(f"{bag.path} lasts {bag.duration:.1f} s. Give an earlier --start.")
         self._dropped = self._replay.dropped
-        has_task_topic = resolve_topic(planned.robot.task_topic) in self._replay.topics
-        self._chunk_topics = [] if has_task_topic else topics_of(bag, [ACTION_CHUNK])[:1]
+        self._spans = SpanTracker(
+            bag,
+            planned.robot,
+            plan.settings.task,
+            allow_empty_task=plan.settings.allow_empty_task,
+            executor_node=plan.settings.executor_node,
+        )
         self._state_topics = topics_of(bag, [EXECUTOR_STATE]) if plan.actions else []
-        self._waiting: deque[PredictedChunk] = deque()
+        self._waiting: deque[tuple[PredictedChunk, Stretch]] = deque()
 
     def _chunks(self, policy: Policy) -> Iterator[PredictedChunk]:
         bag, truth, plan = self._bag, self._truth, self._plan
         max_age, latest = to_ns(plan.settings.max_age), 0
-        # The first chunk is published after its observation, whose task it still tells.
-        if self._chunk_topics:
-            with closing(bag.messages(self._chunk_topics)) as recorded:
-                any(map(self._take_task, recorded))
-        # Likewise, the first commands may precede the first state that says how to read them.
+        # The first commands may precede the first state that says how to read them.
         for topic in self._state_topics:
             with closing(bag.messages([topic])) as states:
                 for state in states:
                     truth.commands.note_outputs(state.message)
                     if state.message.mode == Mode.PLAYING:
                         break
-        topics = {*self._replay.topics, *truth.topics, *self._chunk_topics, *self._state_topics}
+        topics = {*self._replay.topics, *truth.topics, *self._spans.topics, *self._state_topics}
         with closing(bag.messages(topics)) as arrivals:
             for arrival in arrivals:
                 if is_clock_jump(latest, arrival.now, plan.settings.max_age):
@@ -82,26 +83,23 @@ class BagPredictor(Predictor):
                     truth.commands.note_outputs(arrival.message)
                 if arrival.topic in truth.topics:
                     truth.feed(arrival, bag.topics[arrival.topic].message_type)
-                if arrival.topic in self._chunk_topics:
-                    self._take_task(arrival)
-                if not ended and (observed := self._replay.step(arrival)):
-                    self._observe(policy, observed, arrival)
+                self._spans.feed(arrival)
+                if not ended:
+                    self._observe(policy, arrival)
                 yield from self._completed(latest)
-                needed = self._waiting[0].stamp if self._waiting else latest
+                needed = self._waiting[0][0].stamp if self._waiting else latest
                 truth.forget_before(needed - 2 * max_age)
         yield from self._completed()
 
-    def _take_task(self, chunk: Arrival) -> bool:
-        """Use a recorded chunk's task, and return whether it had one."""
-        if chunk.message.horizon and chunk.message.task:
-            with suppress(SettingsError):
-                check_task(chunk.message.task)
-                self._replay.observer.set_task(chunk.message.task, chunk.now)
-                self._replay.task_hint = ""
-                return True
-        return False
-
-    def _observe(self, policy: Policy, observed: Observed, arrival: Arrival) -> None:
+    def _observe(self, policy: Policy, arrival: Arrival) -> None:
+        """Predict a chunk if one is due, and a task is being driven."""
+        replay, stretch = self._replay, self._spans.stretch_at(arrival.now)
+        if stretch:
+            replay.observer.set_task(self._spans.task, arrival.now)
+        # A clock that has been set back leaves a stretch's start in the future.
+        wanted_from = stretch and (stretch.start if stretch.start <= arrival.now else 0)
+        if not (observed := replay.step(arrival, wanted_from)) or not stretch:
+            return
         observation, measured = observed.observation, observed.measured
         if not (prediction := self._predict(policy, observation)):
             return
@@ -117,28 +115,32 @@ class BagPredictor(Predictor):
             recorded=np.full(predicted.shape, np.nan),
             frames=as_the_model_sees(observation, policy.info),
         )
-        self._waiting.append(chunk)
+        self._waiting.append((chunk, stretch))
 
     def _completed(self, now: int | None = None) -> Iterator[PredictedChunk]:
         """Yield the predictions whose ground truth is complete at `now`, or all if it is None."""
         horizon = self._horizon
         while self._waiting:
-            if now is not None and now < self._truth.complete_at(self._waiting[0].stamp, horizon):
+            chunk, stretch = self._waiting[0]
+            if now is not None and now < self._truth.complete_at(chunk.stamp, horizon, stretch):
                 return
-            chunk = self._waiting.popleft()
-            chunk.recorded = self._truth.chunk(chunk.stamp, horizon)
+            self._waiting.popleft()
+            chunk.recorded = self._truth.chunk(chunk.stamp, horizon, stretch)
             yield chunk
 
     def _notes(self, count: int, *, has_truth: bool) -> Json:
         bag, replay = self._bag, self._replay
         if not count:
-            causes = " ".join([replay.why_nothing(), *bag.warnings])
+            is_idle = self._spans.spans and not replay.has_looked
+            causes = " ".join([_NEVER_DRIVEN if is_idle else replay.why_nothing(), *bag.warnings])
             raise BagError(f"{bag.path} gives no observation: {causes}")
         missing = self._truth.describe_missing()
         if self._truth.topics and not has_truth:
             cause = missing or "No recorded action lies within a chunk's time. Check their stamps."
             raise BagError(f"{bag.path} has nothing to score against. {cause}")
-        warnings = [*bag.warnings, missing, self._truth.describe_mixed(), replay.task_hint]
+        warnings = [*bag.warnings, missing, self._truth.describe_mixed()]
+        if all(span.task == self._plan.settings.task for span in self._spans.spans):
+            warnings.append(replay.task_hint)
         return {
             "rejected_messages": list(map(finding_json, replay.rejected())),
             "warnings": list(filter(None, warnings)),

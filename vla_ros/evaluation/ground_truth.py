@@ -12,9 +12,11 @@ from vla_ros.core.observation import Array
 from vla_ros.core.units import to_ns
 from vla_ros.evaluation.metrics import short_way
 from vla_ros.evaluation.track import Track
+from vla_ros.recordings.spans import Stretch
 from vla_ros.recordings.stream import Arrival, resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.codecs import command_readers
+from vla_ros.robot.codecs.action_chunk import ACTION_CHUNK
 from vla_ros.robot.codecs.codec import header_stamp
 from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
 from vla_ros.robot.columns import JOINT, TOOL, Column, Source, as_trained
@@ -52,6 +54,7 @@ class GroundTruth:
         self._lead = 0 if actions else self._step
         self._given_by: dict[str, set[str]] = {name: set() for name in layout.names}
         """The topics on which each column has been recorded."""
+        self._reads_chunks = False
         self.reset()
 
     def reset(self) -> None:
@@ -70,6 +73,7 @@ class GroundTruth:
         if arrival.topic in self._state.topics:
             found = self._state_samples(arrival)
         else:
+            self._reads_chunks |= message_type == ACTION_CHUNK
             found = self.commands.read(arrival.topic, message_type, arrival.message, arrival.now)
         for samples in found:
             tracks = self._integrals if samples.are_positions else self._tracks
@@ -87,19 +91,31 @@ class GroundTruth:
         for track in (*self._tracks.values(), *self._integrals.values()):
             track.forget_before(stamp - self._step)
 
-    def complete_at(self, stamp: int, horizon: int) -> int:
+    def complete_at(self, stamp: int, horizon: int, stretch: Stretch) -> int:
         """Return the time by which every message for the chunk at `stamp` has arrived."""
-        return stamp + self._lead + horizon * self._step + 2 * self._max_age
+        rows_end = stamp + round((self._lead + horizon * self._step) / self._speed(stretch))
+        return rows_end + 2 * self._max_age
 
-    def chunk(self, stamp: int, horizon: int) -> Array:
-        """Return the recorded actions from `stamp`, [horizon, columns], with NaN for none."""
+    def chunk(self, stamp: int, horizon: int, stretch: Stretch | None = None) -> Array:
+        """Return the recorded actions from `stamp`, [horizon, columns], with NaN for none.
+
+        They end with the stretch, and are as they would have been at a `speed_scale` of 1.
+        """
+        speed = self._speed(stretch := stretch or Stretch(stamp))
         # Not a sum of rounded steps, which would drift off the recording's own samples.
-        edges = stamp + np.rint(np.arange(horizon + 1) * self._robot.step * 1e9).astype(np.int64)
-        columns = {name: track.at(edges[:-1] + self._lead) for name, track in self._tracks.items()}
+        offsets = np.arange(horizon + 1) * self._robot.step / speed
+        edges = stamp + np.rint(offsets * 1e9).astype(np.int64)
+        times = edges[:-1] + round(self._lead / speed)
+        columns = {name: track.at(times) for name, track in self._tracks.items()}
+        for column in self._actions:
+            if column.space not in ABSOLUTE_SPACES:
+                columns[column.name] /= speed
         for name, track in self._integrals.items():
             derived = short_way(np.diff(track.at(edges)), track.turn) / self._robot.step
             columns[name] = np.where(np.isnan(columns[name]), derived, columns[name])
-        return np.stack(list(columns.values()), axis=1)
+        rows = np.stack(list(columns.values()), axis=1)
+        rows[times >= stretch.end] = np.nan
+        return rows
 
     def holding_still(self, stamp: int, measured: Mapping[Source, float]) -> Array:
         """Return the baseline action [columns], which keeps the robot where it was observed."""
@@ -136,6 +152,10 @@ class GroundTruth:
             f"{listing(mixed)} is on several topics ({topics}), whose values are mixed. Keep one "
             "in --actions, or list each one's joints under `output`."
         )
+
+    def _speed(self, stretch: Stretch) -> float:
+        """A recorded chunk is a plan at full speed, whereas the robot plays it at its own."""
+        return 1.0 if self._reads_chunks else stretch.speed
 
     def _state_samples(self, arrival: Arrival) -> list[Samples]:
         topic, message = arrival.topic, arrival.message

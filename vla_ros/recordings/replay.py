@@ -55,6 +55,8 @@ class Replay:
         elif others := likely_task_topics(stream):
             self.task_hint = f"To take the task from {listing(others)}, set `task_topic` to it."
         self.observations = 0
+        self.has_looked = False
+        """Whether an observation has ever been wanted."""
         self.stream_id = 1
         """It counts up with a new task or a clock jump, where the node would start a new stream."""
         self.dropped = FindingCounts()
@@ -63,10 +65,17 @@ class Replay:
         self._now = 0
         self._deadline: int | None = None
 
-    def step(self, arrival: Arrival) -> Observed | None:
-        """Feed one message. Returns an observation when one is due."""
-        topic, now, observe = arrival.topic, arrival.now, arrival.elapsed >= self._start
-        if observe and now:
+    def step(self, arrival: Arrival, wanted_from: int | None = 0) -> Observed | None:
+        """Feed one message. Returns an observation when one is due.
+
+        Its stamp is at least `wanted_from`. While that is None, none is due, and none is missed.
+        """
+        topic, now = arrival.topic, arrival.now
+        observe = arrival.elapsed >= self._start and wanted_from is not None
+        self.has_looked |= observe
+        if not observe:
+            self._deadline = None
+        elif now:
             self._count_drops(now)
         self._now = now
         if topic in self.sensor_topics:
@@ -80,7 +89,7 @@ class Replay:
         not_before = self._pacer.not_before
         if self._start and not self.observations:  # nor frames that were taken before the start
             not_before = now - to_ns(arrival.elapsed - self._start)
-        if observed := self.observer.observe(now, not_before):
+        if observed := self.observer.observe(now, max(not_before, wanted_from or 0)):
             self._pacer.record_observation(observed.observation.stamp_ns)
             self._deadline = now + 2 * self._period
             self.observations += 1
