@@ -45,6 +45,6 @@ soak: $(INSTALLED)
 $(INSTALLED): $(BUILD_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
-# It pins NumPy 1, but runs unchanged on 2.
-	$(BIN)/python -m pip install --quiet -c constraints.txt --no-deps openpi-client
+# openpi-client pins NumPy 1, but runs unchanged on 2. gym-pusht would replace the headless OpenCV.
+	$(BIN)/python -m pip install --quiet -c constraints.txt --no-deps openpi-client gym-pusht
 	touch $@
