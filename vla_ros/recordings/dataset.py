@@ -1,16 +1,26 @@
 """A recording that is indexed by episode and frame, as in training, whatever its file format."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from vla_ros.core.errors import BagError
+from vla_ros.core.errors import BagError, listing
 from vla_ros.core.observation import Array
 from vla_ros.recordings.dataset_meta import DatasetMeta
 from vla_ros.recordings.recording import Clip, Recording, version_of
+
+
+class VideoWindow(NamedTuple):
+    """The part of a video file that holds an episode's frames, in seconds."""
+
+    path: Path
+    start: float = 0.0
+    end: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -19,8 +29,8 @@ class EpisodeFiles:
 
     length: int
     table: Path
-    videos: Mapping[str, tuple[Path, float]] = field(default_factory=dict)
-    """Each camera has a file, and a time (s) at which the episode starts in it."""
+    """The file that the list of episodes names. `Dataset.tables_of` says where the rows are."""
+    videos: Mapping[str, VideoWindow] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +65,10 @@ class Dataset(Recording):
     def episode(self, index: int) -> Episode:
         """Read an episode's rows. Raises BagError if they are damaged."""
 
+    def tables_of(self, index: int) -> list[Path]:
+        """Return the files that hold an episode's rows."""
+        return [self.episodes[index].table]
+
     def fault_of(self, index: int, cameras: Collection[str]) -> str:
         """Say why not even the start of an episode can be read, or return "" if it can."""
         return ""
@@ -67,8 +81,11 @@ class Dataset(Recording):
         for index in available:
             files = self.episodes[index]
             videos = [files.videos[key] for key in sorted(files.videos.keys() & cameras)]
-            stored = [files.table, *(file for file, _ in videos)]
-            clips.append(Clip(self.path, index, version_of(stored, tasks, videos)))
+            stored = [*self.tables_of(index), *(window.path for window in videos)]
+            places = [(window.path, window.start) for window in videos]
+            # A window's end matters only if it is not where the episode's length puts it.
+            ends = [w.end for w in videos if not self._holds_every_row(w, files.length)]
+            clips.append(Clip(self.path, index, version_of(stored, tasks, places, *ends)))
         return clips, warnings
 
     def first_available(self, cameras: Collection[str]) -> Episode:
@@ -96,8 +113,14 @@ class Dataset(Recording):
         if not found:
             raise BagError(f"None of {len(chosen)} episodes of {self.path} can be read. {cause}")
         total = len(chosen) + (self.unlisted if wanted is None else 0)
+        which = f" ({listing(faults, 8)})" if faults else ""
         warning = (
-            f"{total - len(found)} of {total} episodes of {self.path.name} are missing or damaged, "
-            f"as in a partial download, so only the rest is read. {cause}"
+            f"{total - len(found)} of {total} episodes of {self.path.name} are missing or damaged"
+            f"{which}, as in a partial download, so only the rest is read. {cause}"
         )
         return found, [warning] if total > len(found) else []
+
+    def _holds_every_row(self, window: VideoWindow, rows: int) -> bool:
+        """Whether the window has a frame for each row, or is not limited."""
+        frames = (window.end - window.start) * self.meta.rate
+        return math.isinf(frames) or round(frames) == rows

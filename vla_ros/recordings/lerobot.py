@@ -4,19 +4,20 @@ Importing this loads pyarrow and PyAV. `dataset_meta` describes a data set witho
 """
 
 import io
+import math
 from collections.abc import Collection, Iterator
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
 from vla_ros.checkpoints.files import check_downloaded, read_json
 from vla_ros.core.errors import BagError
 from vla_ros.core.observation import Array
-from vla_ros.recordings.dataset import Dataset, Episode, EpisodeFiles
+from vla_ros.recordings.dataset import Dataset, Episode, EpisodeFiles, VideoWindow
 from vla_ros.recordings.dataset_meta import (
     Feature,
     info_file,
@@ -24,10 +25,9 @@ from vla_ros.recordings.dataset_meta import (
     read_meta,
     reading_layout,
 )
+from vla_ros.recordings.episode_rows import EPISODE, RowReader
 from vla_ros.recordings.video import Video
-
-_EPISODE = "episode_index"
-_BATCH_ROWS = 256
+from vla_ros.recordings.video_windows import frame_times, overlaps
 
 
 class LeRobotDataset(Dataset):
@@ -54,51 +54,55 @@ class LeRobotDataset(Dataset):
         if not self.episodes:
             raise BagError(f"{file.parent} lists no episode. Download the whole meta folder.")
         self._videos: dict[str, Video] = {}
-        self._cursor: _TableCursor | None = None
+        in_table = [key for key in self.meta.cameras if key not in self._in_videos]
+        columns = [self.meta.state.key, self.meta.action.key, "timestamp", "task_index", *in_table]
+        self._rows = RowReader(list(filter(None, columns)), self.path / "data" if is_v3 else None)
 
     def episode(self, index: int) -> Episode:
         if index not in self.episodes:
             last = max(self.episodes)
             raise BagError(f"{self.path} has no episode {index}. Its last one is {last}.")
-        path, cursor, self._cursor = self.episodes[index].table, self._cursor, None
-        with reading_layout(path):
-            if not cursor or cursor.path != path or cursor.last_read >= index:
-                check_downloaded(path)
-                in_table = [key for key in self.meta.cameras if key not in self._in_videos]
-                vectors = (self.meta.state, self.meta.action, self.meta.environment)
-                wanted = [*(each.key for each in vectors), "timestamp", "task_index"]
-                cursor = _TableCursor(path, [*filter(None, wanted), *in_table], index)
-            episode = self._episode_of(index, cursor.read(index))
-        self._cursor = cursor
-        return episode
+        files = self.episodes[index]
+        rows = self._rows.read(index, files)
+        with reading_layout(files.table):
+            return self._episode_of(index, rows)
+
+    def tables_of(self, index: int) -> list[Path]:
+        return list(self._rows.counts(index, self.episodes[index]))
 
     def fault_of(self, index: int, cameras: Collection[str]) -> str:
         files = self.episodes[index]
         try:
-            with reading_layout(files.table):
-                check_downloaded(files.table)
-                with files.table.open("rb") as file:
-                    file.seek(max(0, file.seek(0, io.SEEK_END) - 4))
-                    if file.read() != b"PAR1":
-                        raise BagError(f"{files.table} is cut off, or is not a Parquet file.")
-            for camera in files.videos.keys() & cameras:
-                self._video_frame(camera, *files.videos[camera])
+            self._rows.counts(index, files)
+            for camera in sorted(files.videos.keys() & cameras):
+                self._video(camera, index).frame_at(files.videos[camera].start)
         except BagError as error:
             return str(error)
         return ""
 
-    def _video_frame(self, camera: str, path: Path, seconds: float) -> Array:
+    @cached_property
+    def _overlaps(self) -> dict[tuple[str, int], int]:
+        return overlaps(self.episodes, self.meta.rate)
+
+    def _video(self, camera: str, index: int) -> Video:
         """Each camera's last file stays open, since the next frame is mostly in it."""
+        path = self.episodes[index].videos[camera].path
+        if (other := self._overlaps.get((camera, index))) is not None:
+            raise BagError(
+                f"Episodes {index} and {other} claim the same frames of {path}, so one would be "
+                f"shown the other's pictures. Correct `videos/{camera}/file_index` or its "
+                "timestamps in meta/episodes, or merge the data set again with a newer LeRobot."
+            )
         if camera in self._videos and self._videos[camera].path != path:
             self._videos.pop(camera).close()
         if camera not in self._videos:
             with reading_layout(path):
                 check_downloaded(path)
             self._videos[camera] = Video(path, tolerance=0.5 / self.meta.rate)
-        return self._videos[camera].frame_at(seconds)
+        return self._videos[camera]
 
     def close(self) -> None:
-        self._cursor = None
+        self._rows.close()
         while self._videos:
             self._videos.popitem()[1].close()
 
@@ -109,10 +113,20 @@ class LeRobotDataset(Dataset):
             values = np.array(rows[feature.key].to_pylist() if feature.key else [], np.float64)
             return values.reshape(len(rows), feature.width)  # one of width 1 is a scalar
 
+        @cache
+        def times(camera: str) -> Array:
+            window = files.videos[camera]
+            end = self._video(camera, index).duration if math.isinf(window.end) else window.end
+            return window.start + frame_times(seconds, end - window.start, self.meta.rate)
+
         def frame(camera: str, row: int) -> Array:
-            if camera in files.videos:
-                path, start = files.videos[camera]
-                return self._video_frame(camera, path, start + float(seconds[row]))
+            if window := files.videos.get(camera):
+                if (time := float(times(camera)[row])) > window.end - 0.5 / self.meta.rate:
+                    raise BagError(
+                        f"The episode's part of {window.path} ends after "
+                        f"{window.end - window.start:.2f} s, before its row {row}."
+                    )
+                return self._video(camera, index).frame_at(time)
             with reading_layout(files.table):
                 encoded = rows[camera][row].as_py()["bytes"]
                 return np.asarray(Image.open(io.BytesIO(encoded)).convert("RGB"))
@@ -129,10 +143,10 @@ class LeRobotDataset(Dataset):
 
     def _list_v2(self, meta: Path, info: dict[str, Any]) -> Iterator[tuple[int, EpisodeFiles]]:
         for row in json_lines(meta / "episodes.jsonl"):
-            index = int(row[_EPISODE])
-            place = {_EPISODE: index, "episode_chunk": index // max(1, info["chunks_size"])}
+            index = int(row[EPISODE])
+            place = {EPISODE: index, "episode_chunk": index // max(1, info["chunks_size"])}
             videos = {
-                key: (self.path / info["video_path"].format(video_key=key, **place), 0.0)
+                key: VideoWindow(self.path / info["video_path"].format(video_key=key, **place))
                 for key in self._in_videos
             }
             table = self.path / info["data_path"].format(**place)
@@ -150,46 +164,15 @@ class LeRobotDataset(Dataset):
                 rows = file.read(columns).to_pylist()
             for row in rows:
                 videos = {
-                    key: (
+                    key: VideoWindow(
                         path(row, "video_path", f"videos/{key}", video_key=key),
                         float(row[f"videos/{key}/from_timestamp"]),
+                        float(row.get(f"videos/{key}/to_timestamp", math.inf)),
                     )
                     for key in self._in_videos
                 }
                 table = path(row, "data_path", "data")
-                yield int(row[_EPISODE]), EpisodeFiles(int(row["length"]), table, videos)
-
-
-class _TableCursor:
-    """Reads forward through a Parquet file, whose row groups may hold thousands of episodes."""
-
-    def __init__(self, path: Path, columns: list[str], first: int) -> None:
-        self.path, self.last_read = path, -1
-        file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-        column = [each.path for each in file.schema].index(_EPISODE)
-        groups = [
-            group
-            for group in range(file.num_row_groups)
-            if not (known := file.metadata.row_group(group).column(column).statistics)
-            or not known.has_min_max
-            or known.max >= first
-        ]
-        self._batches = file.iter_batches(_BATCH_ROWS, groups, [_EPISODE, *columns], False)
-        self._batch = next(self._batches, None)
-
-    def read(self, episode: int) -> Any:
-        """Return the episode's rows as an Arrow table."""
-        self.last_read, parts = episode, []
-        while self._batch is not None:
-            own = self._batch[_EPISODE].to_numpy(zero_copy_only=False) == episode
-            if own.any():
-                parts.append(self._batch.filter(pa.array(own)))
-            if parts and not own[-1]:
-                break
-            self._batch = next(self._batches, None)
-        if not parts:
-            raise ValueError(f"it has no row of episode {episode}")
-        return pa.Table.from_batches(parts)
+                yield int(row[EPISODE]), EpisodeFiles(int(row["length"]), table, videos)
 
 
 def _tasks_v2(meta: Path) -> dict[int, str]:

@@ -25,6 +25,12 @@ class Video:
         self._frame: Any = None
         self._key_time, self._key_interval = math.inf, 0.0
 
+    @property
+    def duration(self) -> float:
+        """The length in seconds, which is infinite if the file does not say."""
+        stream = self._stream
+        return float(stream.duration * (stream.time_base or 1)) if stream.duration else math.inf
+
     def frame_at(self, seconds: float) -> Array:
         """Return RGB uint8 [H, W, 3]. Raises BagError where the file has no such frame."""
         try:

@@ -1,5 +1,6 @@
 """Find a policy's training data set on this machine, and sample its frames."""
 
+import itertools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -61,10 +62,17 @@ class TrainingData:
             present = [
                 index
                 for index, files in dataset.episodes.items()
-                if files.table.exists() and all(path.exists() for path, _ in files.videos.values())
+                if all(window.path.exists() for window in files.videos.values())
             ]
-            for position in _spread_over(len(present), _EPISODES):
-                episode = dataset.episode(present[position])
+            # Only as many are opened as it takes, starting with some from all over the data set.
+            spread = [present[position] for position in _spread_over(len(present), _EPISODES)]
+            candidates = dict.fromkeys([*spread, *present])
+            sound = (index for index in candidates if not dataset.fault_of(index, keys.values()))
+            chosen = sorted(itertools.islice(sound, _EPISODES))
+            if present and not chosen:
+                raise BagError(dataset.fault_of(present[0], keys.values()))
+            for index in chosen:
+                episode = dataset.episode(index)
                 for row in _spread_over(len(episode), _FRAMES_PER_EPISODE):
                     for camera, key in keys.items():
                         frames.setdefault(camera, []).append(episode.frame(key, row))
