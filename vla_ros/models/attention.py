@@ -42,6 +42,22 @@ def rotary_frequencies(size: int, base: float, *, rounded: bool = False) -> Tens
     return frequencies.bfloat16().float() if rounded else frequencies
 
 
+class MultimodalRotary:
+    """Qwen3-VL's RoPE, whose positions have the axes time, row and column."""
+
+    def __init__(
+        self, size: int, base: float, device: torch.device, *, rounded: bool = False
+    ) -> None:
+        self.frequencies = rotary_frequencies(size, base, rounded=rounded).to(device)
+        # Frequencies take turns between the axes; the last few are time's.
+        index = torch.arange(size // 2)
+        self._axes = torch.where(index < 60, index % 3, 0).to(device)
+
+    def __call__(self, positions: Tensor) -> Rotation:
+        """Return the rotation for `positions` [batch, tokens, 3]."""
+        return Rotation.by(positions.index_select(-1, self._axes) * self.frequencies)
+
+
 class KeyValueCache:
     """The keys and values of earlier tokens, layer by layer.
 

@@ -90,46 +90,70 @@ class TimmTower:
 
 
 class QwenTower:
-    """Qwen3-VL's encoder and patch merger, without its deepstack outputs.
+    """Qwen3-VL encodes [images, 3, H, W] in -1..1, with one token for each 32 x 32 pixels.
 
-    It maps square [images, 3, H, W] in 0..1 to [images, 64, outputs].
+    The result is [images, tokens, outputs], followed along the last axis by as many features from
+    each of the `deepstack` blocks.
     """
 
-    IMAGE_SIZE = 256
-    MERGED_SIDE = 8
-    """The output is a square with this many tokens per side."""
-
     _PATCH = 16
-    _SIDE = IMAGE_SIZE // _PATCH
+    _TABLE_SIDE = 48
     _LAYOUT = BlockLayout(tanh_gelu, mlp=("mlp.linear_fc1", "mlp.linear_fc2"))
 
-    def __init__(self, weights: Weights, outputs: int, *, rounded_frequencies: bool) -> None:
-        patches, merger = weights / "patch_embed.proj", weights / "merger"
-        width = patches.size("weight", multiple_of=4 * HEADS)
+    def __init__(
+        self,
+        weights: Weights,
+        outputs: int,
+        *,
+        deepstack: tuple[int, ...] = (),
+        rounded_frequencies: bool = False,
+    ) -> None:
+        patches, side = weights / "patch_embed.proj", self._TABLE_SIDE
+        self._width = width = patches.size("weight", multiple_of=4 * HEADS)
         # The kernel sees the same frame twice in time, so its two slices add up.
         kernel = patches.stored("weight", width, 3, 2, self._PATCH, self._PATCH).float().sum(2)
         self._embed = weights.kernels.linear(kernel.flatten(1), patches.stored("bias", width))
-
-        table = weights.stored("pos_embed.weight", 48 * 48, width).float().T.reshape(1, -1, 48, 48)
-        table = functional.interpolate(table, self._SIDE, mode="bilinear", align_corners=True)
-        self._positions = weights.to_device(table.flatten(2).mT.contiguous())
-
+        table = weights.float32("pos_embed.weight", side * side, width)
+        self._table = table.view(1, side, side, width).permute(0, 3, 1, 2)
         frequencies = rotary_frequencies(width // HEADS // 2, 10000.0, rounded=rounded_frequencies)
-        rows_and_columns = torch.cartesian_prod(torch.arange(self._SIDE), torch.arange(self._SIDE))
-        angles = (rows_and_columns[:, :, None] * frequencies).flatten(1)
-        self._rotation = Rotation.by(weights.to_device(angles))
+        self._frequencies = weights.to_device(frequencies)
 
-        self._blocks = VisionBlocks(
-            weights / "blocks", self._LAYOUT, width, weights.count("blocks")
-        )
-        self._norm = merger.layer_norm("norm", width)
-        self._up = merger.linear("linear_fc1", 4 * width, 4 * width, bias=True)
-        self._down = merger.linear("linear_fc2", 4 * width, outputs, bias=True)
+        depth = max([weights.count("blocks"), *(index + 1 for index in deepstack)])
+        self._blocks = VisionBlocks(weights / "blocks", self._LAYOUT, width, depth)
+        self._deepstack = deepstack
+        self._mergers = [_PatchMerger(weights / "merger", width, outputs, norm_width=width)]
+        for index in range(len(deepstack)):
+            merger = weights / "deepstack_merger_list" / index
+            self._mergers.append(_PatchMerger(merger, width, outputs, norm_width=4 * width))
+
+    @classmethod
+    def grid(cls, height: int, width: int) -> tuple[int, int]:
+        """Return the rows and columns of an image's tokens."""
+        return height // (2 * cls._PATCH), width // (2 * cls._PATCH)
 
     def __call__(self, images: Tensor) -> Tensor:
-        # `antialias` selects another cubic kernel even when enlarging. Its overshoot is kept.
-        images = functional.interpolate(images, self.IMAGE_SIZE, mode="bicubic", antialias=True)
-        x = self._embed(patchify(2 * images - 1, self._PATCH)) + self._positions
-        x = self._norm(self._blocks(x, self._rotation))
-        squares = x.unflatten(1, (self.MERGED_SIDE, 2, self.MERGED_SIDE, 2)).transpose(2, 3)
-        return self._down(functional.gelu(self._up(squares.flatten(3).flatten(1, 2)))).float()
+        sides = [side // self._PATCH for side in images.shape[2:]]
+        table = functional.interpolate(self._table, sides, mode="bilinear", align_corners=True)
+        places = torch.cartesian_prod(*(torch.arange(side, device=images.device) for side in sides))
+        rotation = Rotation.by((places[:, :, None] * self._frequencies).flatten(1))
+        x = self._embed(patchify(images, self._PATCH)) + table.flatten(2).mT
+        x = self._blocks(x, rotation, self._deepstack)
+        squares = x.unflatten(1, (sides[0] // 2, 2, sides[1] // 2, 2)).transpose(2, 3).flatten(1, 2)
+        parts = zip(self._mergers, squares.split(self._width, dim=-1), strict=True)
+        return torch.cat([merge(part) for merge, part in parts], dim=-1)
+
+
+class _PatchMerger:
+    """Maps [images, tokens, 2, 2, width] to [images, tokens, outputs].
+
+    Its norm covers `norm_width` values: one patch, or all four.
+    """
+
+    def __init__(self, weights: Weights, width: int, outputs: int, *, norm_width: int) -> None:
+        self._norm = weights.layer_norm("norm", norm_width)
+        self._up = weights.linear("linear_fc1", 4 * width, 4 * width, bias=True)
+        self._down = weights.linear("linear_fc2", 4 * width, outputs, bias=True)
+
+    def __call__(self, squares: Tensor) -> Tensor:
+        x = self._norm(squares.flatten(2).unflatten(2, (-1, len(self._norm.gain)))).flatten(2)
+        return self._down(functional.gelu(self._up(x))).float()

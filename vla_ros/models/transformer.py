@@ -1,6 +1,6 @@
 """The decoder stack of Gemma, Qwen3 and Llama, which differ by a few switches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ class DecoderSpec:
     """These layers have no keys and values of their own, and attend only to the cache."""
     sensitive_projections: bool = False
     """If set, the query, key and value projections are not quantized."""
+    final_norm: bool = True
 
     @classmethod
     def read(
@@ -146,7 +147,8 @@ class Decoder:
             )
             for index in range(spec.depth)
         ]
-        self._final_norms = [] if keys_only else self._load_norms(weights / "norm")
+        is_normed = spec.final_norm and not keys_only
+        self._final_norms = self._load_norms(weights / "norm") if is_normed else []
         self._project, self._finish = weights.kernels.fuse(_project), weights.kernels.fuse(_finish)
         self._attend = weights.kernels.attend
 
@@ -160,12 +162,13 @@ class Decoder:
         step: int = 0,
         keep: int | None = None,
         cross_rotation: Rotation | None = None,
+        additions: Sequence[Tensor] = (),
     ) -> Tensor:
         """Run [batch, tokens, width], and return the last `rows` tokens (default: all), normed.
 
         `step` selects the adaptive norms of a flow step. With `keep`, only that many leading tokens
         stay in the cache, and they do not attend to later ones. `cross_rotation` is for the cross
-        layers' queries.
+        layers' queries. `additions` are added to the outputs of the first layers, one to each.
         """
         tokens = x.shape[1]
         first_row = 0 if rows is None else tokens - rows
@@ -189,8 +192,10 @@ class Decoder:
                 mask = None if mask is None else mask[:, :, -x.shape[1] * queries.shape[3] :]
             attended = self._attend(queries.flatten(2, 3), keys, values, mask)
             x = self._finish(block.outputs, norm, block.mlp_norms[step], x, attended)
+            if index < len(additions):
+                x = x + additions[index]
         cache.advance(tokens if keep is None else keep)
-        return self._final_norms[step].apply(x) if x.shape[1] else x
+        return self._final_norms[step].apply(x) if self._final_norms and x.shape[1] else x
 
     def _load_block(self, weights: Weights, *, keys_only: bool, cross: bool) -> _Block:
         spec, attention, mlp = self.spec, weights / "self_attn", weights / "mlp"

@@ -1,6 +1,6 @@
 """The vision transformer of SigLIP, DINOv2 and Qwen3-VL, which differ in names and switches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,11 +66,18 @@ class VisionBlocks:
         self._run_block = weights.kernels.fuse(_run_block)
         self._in_slices = weights.kernels.in_slices
 
-    def __call__(self, x: Tensor, rotation: Rotation | None = None) -> Tensor:
+    def __call__(
+        self, x: Tensor, rotation: Rotation | None = None, taps: Collection[int] = ()
+    ) -> Tensor:
+        """Return the output, followed along the last axis by those of the blocks in `taps`."""
+
         def run(images: Tensor) -> Tensor:
-            for block in self._blocks:
+            tapped = []
+            for index, block in enumerate(self._blocks):
                 images = self._run_block(block, images, rotation)
-            return images
+                if index in taps:
+                    tapped.append(images)
+            return torch.cat([images, *tapped], dim=-1) if tapped else images
 
         return self._in_slices(run, x)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from vla_ros.core.observation import Prediction, Request
 from vla_ros.core.placement import Placement
@@ -21,7 +22,7 @@ from vla_ros.families.internvla_a1.latent_tokens import (
     LatentHead,
 )
 from vla_ros.families.prompts import Prompt, Tokenizer, TokenTable
-from vla_ros.models.attention import KeyValueCache, Rotation, rotary_frequencies
+from vla_ros.models.attention import KeyValueCache, MultimodalRotary, Rotation
 from vla_ros.models.flow import StateTokenExpert
 from vla_ros.models.towers import QwenTower
 from vla_ros.models.transformer import Decoder, DecoderSpec
@@ -29,7 +30,8 @@ from vla_ros.models.weights import Weights
 
 _VISION_START, _VISION_END = 151652, 151653
 _ROTARY_BASE = 5e6
-_POSITIONS_PER_CAMERA = QwenTower.MERGED_SIDE + 2
+_TOWER_SIZE, _TOKENS_PER_SIDE = 256, 8
+_POSITIONS_PER_CAMERA = _TOKENS_PER_SIDE + 2
 _MIDDLE_TOKENS_PER_CAMERA = 2 * TOKENS_PER_FRAME
 
 
@@ -68,11 +70,8 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
         head_size = language.size("layers.0.self_attn.q_norm.weight", multiple_of=2)
         spec = DecoderSpec.read(language, head_size, checkpoint.depth or 0, normalize_heads=True)
         rounded = checkpoint.trained_in_bfloat16
-        frequencies = rotary_frequencies(head_size, _ROTARY_BASE, rounded=rounded)
-        self._frequencies = weights.to_device(frequencies)
-        # Frequencies take turns between the axes (time, row, column); the last few are time's.
-        index = torch.arange(len(frequencies))
-        self._axes = torch.where(index < 60, index % 3, 0).to(weights.kernels.device)
+        device = weights.kernels.device
+        self._rotary = MultimodalRotary(head_size, _ROTARY_BASE, device, rounded=rounded)
 
         foresight = self._settings.foresight
         # The largest tensor goes first, while there is most room for it.
@@ -94,7 +93,7 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
         self._markers = weights.to_device(self._table.rows((_VISION_START, _VISION_END)))
         # In int8 this tower alone would move the actions by 3%, as much as all the rest together.
         visual = experts.unquantized / "und_expert.model.visual"
-        tower = QwenTower(visual, width, rounded_frequencies=rounded)
+        self._tower = QwenTower(visual, width, rounded_frequencies=rounded)
 
         encoder: FrameEncoder
         if self._offload:
@@ -103,7 +102,7 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
             local = CosmosEncoder(replace(weights, prefix=COSMOS_PREFIXES["encoder"]))
             encoder = encode_later(backend.stage("cosmos", local))
         self._latents = FrameLatents(encoder)
-        self._vision = backend.stage("vision", tower)
+        self._vision = backend.stage("vision", self._run_vision)
         self._prefix = backend.stage("prefix", self._run_prefix)
         self._middle = backend.stage("middle", self._run_middle)
 
@@ -116,7 +115,7 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
             action_width=flow.action_width,
             time_mlp="action_time_mlp",
         )
-        self._add_denoise_stage(expert, self._frequencies)
+        self._add_denoise_stage(expert, self._rotary.frequencies)
         if self._offload:
             self.cosmos_device = self._offload.await_ready()
 
@@ -156,6 +155,12 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
             foresight = dict(zip(request.images, images, strict=True))
         return replace(prediction, foresight=foresight, warnings=prompt.warnings)
 
+    def _run_vision(self, images: Tensor) -> Tensor:
+        """Encode square [images, 3, H, W] in 0..1 as [images, 64, width]."""
+        # `antialias` selects another cubic kernel even when enlarging. Its overshoot is kept.
+        images = functional.interpolate(images, _TOWER_SIZE, mode="bicubic", antialias=True)
+        return self._tower(2 * images - 1)
+
     def _run_prefix(
         self, images: Tensor, text: Tensor, positions: Tensor, key_mask: Tensor | None
     ) -> Tensor:
@@ -165,9 +170,8 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
         """
         start, end = (marker.expand(*images.shape[:2], 1, -1) for marker in self._markers)
         tokens = torch.cat([torch.cat([start, images, end], dim=2).flatten(1, 2), text], dim=1)
-        angles = positions.index_select(-1, self._axes) * self._frequencies
         cache = KeyValueCache(key_mask=key_mask)
-        self._understanding(tokens, Rotation.by(angles), cache, rows=0)
+        self._understanding(tokens, self._rotary(positions), cache, rows=0)
         return cache.stacked()
 
     def _run_middle(
@@ -175,7 +179,7 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
     ) -> tuple[Tensor, ...]:
         """Return the extended `kv` and, for foresight only, the generation expert's output."""
         tokens = self._embed_latents(latents.flatten(0, 1)).reshape(*positions.shape, -1)
-        rotation = Rotation.by(positions[..., None] * self._frequencies)
+        rotation = Rotation.by(positions[..., None] * self._rotary.frequencies)
         cache = KeyValueCache(kv, key_mask)
         output = self._generation(tokens, rotation, cache, rows=None if self._foresight else 0)
         return (cache.stacked(), output) if self._foresight else (cache.stacked(),)
@@ -192,7 +196,7 @@ def _prefix_positions(cameras: int, prompt: Prompt) -> Tensor:
 
     An image's tokens span rows and columns at one time. All other tokens are equal on every axis.
     """
-    side = torch.arange(QwenTower.MERGED_SIDE)
+    side = torch.arange(_TOKENS_PER_SIDE)
     image = 1 + torch.cartesian_prod(torch.tensor([0]), side, side)
     camera = torch.cat(
         [torch.full((1, 3), 0), image, torch.full((1, 3), _POSITIONS_PER_CAMERA - 1)]
