@@ -13,7 +13,7 @@ uint8 TOOL_POSITION=8                # three columns: x, y and z in m
 uint8 TOOL_AXIS_ANGLE=9              # three columns: the axis times the angle in rad
 uint8 TOOL_ROLL_PITCH_YAW=10         # three columns: rad about the fixed axes x, y and z, as in a URDF
 uint8 TOOL_QUATERNION=11             # four columns: x, y, z and w
-uint8 TOOL_ROTATION_6D=12            # six columns: the first two columns of the rotation matrix, one after the other
+uint8 TOOL_ROTATION_6D=12            # six columns: the first two columns of the rotation matrix, one after the other; its first two rows if named r11, r12, r13, r21, r22, r23
 
 std_msgs/Header header               # stamp: when the observation was captured; frame_id: the frame of Cartesian columns
 uint64 stream_id                     # new on activation, a new task or a clock jump; a new stream replaces all that is queued

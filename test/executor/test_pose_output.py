@@ -13,7 +13,7 @@ from vla_ros import VlaError
 from vla_ros.core.chunk import Space
 from vla_ros.core.report import Mode
 from vla_ros.executor.pose_path import Pose
-from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
+from vla_ros.robot.codecs.pose import ROTATION_ROWS, TOOL_QUANTITIES
 from vla_ros.robot.rotations import ORIENTATION_WIDTHS, from_matrix, to_matrix
 
 
@@ -51,6 +51,14 @@ def test_named_columns_may_come_in_another_order():
     rig.run(2)
     assert rig.rotation == pytest.approx(about_z(0.5), abs=1e-3)
     assert rig.report.command["tool.qw"] == pytest.approx(np.cos(0.25), abs=1e-3)
+
+
+def test_a_6d_rotation_may_be_named_as_two_rows():
+    rig, form = turning(Space.TOOL_ROTATION_6D, ROTATION_ROWS)
+    rig.offer([[0, 0, 0, *about_z(0.5)[:2].flatten()]], **form)
+    rig.run(2)
+    assert rig.rotation == pytest.approx(about_z(0.5), abs=1e-3)
+    assert rig.report.command["tool.r12"] == pytest.approx(-np.sin(0.5), abs=1e-3)
 
 
 def test_a_feasible_path_is_followed_closely_and_not_overshot():

@@ -23,6 +23,8 @@ class TrainingRecord:
     dataset_id: str = ""
     dataset_root: str = ""
     """The data set's hub id and its folder on the training machine, from train_config.json."""
+    delta_bases: tuple[int, ...] = ()
+    """The state column that each action column's delta is added to. Empty means its own."""
 
     @classmethod
     def from_json(cls, fields: Any) -> "TrainingRecord":
@@ -34,10 +36,11 @@ class TrainingRecord:
             )
             cameras = tuple(map(str, fields["cameras"]))
             dataset = str(fields["dataset_id"]), str(fields["dataset_root"])
-        except (TypeError, LookupError, AttributeError) as error:
+            bases = tuple(map(int, fields.get("delta_bases", ())))
+        except (TypeError, LookupError, AttributeError, OverflowError) as error:
             raise ValueError(error) from None
         if not all(
             len(size) == 2 and all(0 < x < math.inf for x in size) for size in sizes.values()
         ):
             raise ValueError("a frame size is invalid")
-        return cls(state, action, cameras, sizes, *dataset)
+        return cls(state, action, cameras, sizes, *dataset, bases)

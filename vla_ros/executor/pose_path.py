@@ -7,7 +7,7 @@ import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
 from vla_ros.core.observation import Array
-from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES, quantities_in, rotation_of
 from vla_ros.robot.columns import TOOL, Source
 from vla_ros.robot.rotations import from_matrix, to_matrix
 
@@ -39,8 +39,8 @@ class Pose(NamedTuple):
         return Pose(self.position + offset[0], turn @ self.rotation)
 
 
-def pose_columns(chunk: Chunk, names: tuple[str, ...]) -> dict[Space, list[str]]:
-    """The columns of each space, in the order of ActionChunk.msg.
+def pose_columns(chunk: Chunk, names: tuple[str, ...]) -> dict[Space, dict[str, str]]:
+    """The columns of each space by quantity, in the order of ActionChunk.msg.
 
     Names such as `tool.qw` may come in any order. Raises ValueError unless the columns are one
     position and at most one orientation.
@@ -51,11 +51,16 @@ def pose_columns(chunk: Chunk, names: tuple[str, ...]) -> dict[Space, list[str]]
     is_complete = all(len(each) == len(TOOL_QUANTITIES[space]) for space, each in columns.items())
     if not is_complete or Space.TOOL_POSITION not in columns or len(columns) > 2:
         raise ValueError("they are not one position and one orientation")
+    ordered = {}
     for space, each in columns.items():
         named = {s.quantity: name for name in each if (s := Source.named(name)).kind == TOOL}
-        if named.keys() == set(TOOL_QUANTITIES[space]):
-            columns[space] = [named[quantity] for quantity in TOOL_QUANTITIES[space]]
-    return columns
+        quantities = quantities_in(space, named)
+        if named.keys() == set(quantities):
+            each = [named[quantity] for quantity in quantities]
+        elif quantities != TOOL_QUANTITIES[space]:
+            raise ValueError("they are neither two rows nor two columns of a rotation matrix")
+        ordered[space] = dict(zip(quantities, each, strict=True))
+    return ordered
 
 
 class PosePath:
@@ -67,11 +72,12 @@ class PosePath:
         positions: list[Array] = []
         rotations = [rotation] * len(chunk.actions)
         for space, each in self.columns.items():
-            rows = chunk.actions[:, [chunk.names.index(name) for name in each]].astype(np.float64)
+            indices = [chunk.names.index(name) for name in each.values()]
+            rows = chunk.actions[:, indices].astype(np.float64)
             if space == Space.TOOL_POSITION:
                 positions = list(rows)
             else:
-                rotations = [to_matrix(space, row) for row in rows]
+                rotations = [rotation_of(space, tuple(each), row) for row in rows]
         self.poses = [Pose(*each) for each in zip(positions, rotations, strict=True)]
 
     def confine(self, lower: Array, upper: Array) -> int:

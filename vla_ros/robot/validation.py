@@ -16,8 +16,9 @@ from vla_ros.core.policy_info import (
     camera_keys,
     describe_state_width,
     observed_cameras,
+    training_record,
 )
-from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
+from vla_ros.robot.codecs.pose import ROTATION_ROWS, TOOL_QUANTITIES
 from vla_ros.robot.column_builder import DELTAS, END_EFFECTOR_DELTA
 from vla_ros.robot.columns import JOINT, TOOL, Column, Source
 from vla_ros.robot.parts import bare_name, topic_parameter
@@ -98,6 +99,14 @@ def check_names(robot: Robot, info: PolicyInfo, actions: Sequence[str]) -> None:
             raise SettingsError(
                 f"`{parameter}` is in another order than in training. Use: {listing(trained)}."
             )
+    for name, theirs in zip(actions, info.action_names, strict=False):
+        source, entry = sources[name], theirs.rpartition(".")[2]
+        is_entry = source.space == Space.TOOL_ROTATION_6D and entry in ROTATION_ROWS
+        if is_entry and entry != source.quantity:
+            raise SettingsError(
+                f"The action {name} was {theirs} in training, which took two rows of the rotation "
+                f"matrix. Name them {listing(f'{source.part}.{each}' for each in ROTATION_ROWS)}."
+            )
     _check_tool_entries(robot, sources)
 
 
@@ -141,7 +150,8 @@ def find_gaps(
             f"{listing(misnamed)} would be played as positions, against their names (set "
             "`action.NAME.space`)"
         )
-    added = zip(actions, state, info.delta_mask, strict=False)  # column by column
+    bases = [state[i] for i in training_record(info).delta_bases if 0 <= i < len(state)] or state
+    added = zip(actions, bases, info.delta_mask, strict=False)  # column by column
     if unfit := [
         action.name for action, base, adds in added if adds and not _adds_up(action, base)
     ]:
@@ -197,5 +207,7 @@ def _adds_up(action: Column, state: Column) -> bool:
     """Whether adding this state column to the model's output can give this action."""
     if action.source == state.source:
         return (action.scale, action.offset) == (state.scale, state.offset)
+    if action.space == Space.TOOL_ROTATION_6D and action.source and state.source:
+        return action.source.quantity == state.source.quantity  # rows are not columns
     is_position = action.space in (*_POSITIONS, Space.UNKNOWN)
     return action.space == state.space or (is_position and state.space in _POSITIONS)

@@ -12,10 +12,9 @@ from vla_ros.executor.outputs.output import Command, OutputContext, OutputKind
 from vla_ros.executor.outputs.velocity_stream import VelocityStream, shorten
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.pose_path import Pose, PosePath
-from vla_ros.robot.codecs.pose import TOOL_QUANTITIES, PoseCommand
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES, PoseCommand, pose_quantities
 from vla_ros.robot.columns import TOOL, Source
 from vla_ros.robot.joints import METRES_PER_RADIAN, Joint
-from vla_ros.robot.rotations import from_matrix
 
 _GAIN = 10.0  # per second, on what remains of an error
 _ARRIVED = 1e-4  # m or rad
@@ -77,10 +76,9 @@ class PoseOutput(VelocityStream):
     def command(self, tick: Tick) -> dict[str, float]:
         """The pose has the form of the last chunk, so there is none before the first."""
         values: dict[str, float] = {}
-        for space, names in self._path.columns.items() if self._path else ():
-            position, rotation = self._pose
-            given = position if space == Space.TOOL_POSITION else from_matrix(space, rotation)
-            values.update(zip(names, given.tolist(), strict=True))
+        for names in self._path.columns.values() if self._path else ():
+            given = pose_quantities(*self._pose, names)
+            values.update({name: given[quantity] for quantity, name in names.items()})
         return values
 
     def has_arrived(self, tick: Tick) -> bool:
