@@ -14,7 +14,8 @@ from vla_ros.families.loading import read_checkpoint
 from vla_ros.settings.policy import policy_settings
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = ("internvla_a1", "pi0", "pi05", "smolvla", "openvla")
+FAMILIES = ("internvla_a1", "pi0", "pi05", "smolvla", "openvla", "groot")
+_STATS_KEYS = {"openvla": "bridge_orig", "groot": "new_embodiment"}
 TASK = "Pick up the red block."
 
 
@@ -64,8 +65,8 @@ def seeded_pack(
         keywords: dict[str, Any] = {"checkpoint": pack / "checkpoint"}
         if (pack / "processor").exists():
             keywords["tokenizer"] = pack / "processor"
-        if family == "openvla":
-            keywords["stats_key"] = "bridge_orig"
+        if family in _STATS_KEYS:
+            keywords["stats_key"] = _STATS_KEYS[family]
         yield keywords
 
 

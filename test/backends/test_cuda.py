@@ -103,7 +103,8 @@ def test_foresight_matches_the_reference(packs):
 @pytest.mark.slow
 def test_half_precision_stays_near(packs, pack, precision, compile):
     if EMULATED and (
-        pack.startswith("internvla") or (precision == "float16" and "openvla" not in pack)
+        pack.startswith(("internvla", "groot"))
+        or (precision == "float16" and "openvla" not in pack)
     ):
         pytest.skip("too slow in 16 bits on most processors")
     case = first_case(pack)

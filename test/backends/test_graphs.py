@@ -53,6 +53,7 @@ STAGES = {
     "pi05/tiny": {"vision", "prefix", "denoise"},
     "smolvla/tiny": {"vision", "prefix", "denoise"},
     "openvla/tiny": {"vision", "prefix", "decode"},
+    "groot/tiny": {"vision", "prefix", "denoise"},
 }
 
 
@@ -98,6 +99,19 @@ def test_after_warm_up_a_prompt_takes_a_length_that_was_captured():
     backend = GraphedBackend(TracingRecorder(), "float32")
     assert [backend.prompt_length(70, 200) for _ in backend.warm_up_rounds()] == [128, 200]
     assert [backend.prompt_length(n, 200) for n in (1, 128, 129, 200)] == [128, 128, 200, 200]
+
+
+def test_frames_of_a_new_size_are_captured_after_warm_up():
+    backend = GraphedBackend(TracingRecorder(), "float32")
+    stage = backend.stage("double", lambda x: 2 * x)
+    list(backend.warm_up_rounds())
+    for value in (1.0, 2.0):
+        with backend.frames_of((480, 640)):
+            stage(torch.full((3,), value))
+    assert (verified_shapes(backend.stages["double"]), backend.warnings) == (1, [])
+    with backend.frames_of((480, 640)):
+        stage(torch.ones(4))
+    assert "warm-up did not cover" in backend.warnings[0]
 
 
 @pytest.mark.parametrize(

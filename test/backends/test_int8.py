@@ -110,7 +110,9 @@ def plant_outliers(checkpoint):
 
 
 @pytest.mark.parametrize("planted", [False, True], ids=["plain", "outliers"])
-@pytest.mark.parametrize("pack", ["internvla_a1/tiny", "pi0/tiny", "pi05/tiny"])
+@pytest.mark.parametrize(
+    "pack", ["internvla_a1/tiny", "pi0/tiny", "pi05/tiny", "groot/tiny_lerobot"]
+)
 def test_flow_policies_stay_within_three_percent(packs, tmp_path, pack, planted):
     settings = packs.settings(pack, precision="int8")
     if planted:

@@ -67,10 +67,7 @@ def test_act_needs_every_camera_and_gets_them_unshrunk(act):
         ({"type": "tdmpc"}, "carries its plan"),
         ({"type": "lingbot_va"}, "video cache"),
         ({"type": "gaussian_actor"}, "no chunks"),
-        *[
-            ({"type": name}, "`trust_remote_code: true`")
-            for name in ("pi0_fast", "groot", "wall_x")
-        ],
+        *[({"type": name}, "`trust_remote_code: true`") for name in ("pi0_fast", "wall_x")],
         (
             {
                 "type": "mine",

@@ -19,7 +19,7 @@ CASES = [(pack, name) for pack in TINY_PACKS for name in case_names(pack) if nam
 
 
 def test_every_case_is_found():
-    assert len(CASES) == 27
+    assert len(CASES) == 33
 
 
 @pytest.mark.parametrize(("pack", "name"), CASES)

@@ -32,7 +32,7 @@ def test_spaces_are_the_messages():
 @pytest.mark.slow
 def test_each_family_runs_from_its_example(graph, packs, pack):
     parameters = example_parameters(packs, pack)
-    if pack == "smolvla/tiny":  # whose statistics are in radians, unlike its example's robot
+    if pack in ("smolvla/tiny", "groot/tiny"):  # in radians, unlike their examples' robot
         parameters["ignore_checks"] = ["units"]
     node, sensors = graph.policy_node(parameters), Sensors(graph, parameters)
     chunk = node.next_chunk()

@@ -24,6 +24,9 @@ TINY_PACKS = [
     "smolvla/tiny",
     "smolvla/tiny_scratch",
     "openvla/tiny",
+    "groot/tiny",
+    "groot/tiny_lerobot",
+    "groot/tiny_lerobot_relative",
 ]
 FAMILY_PACKS = [pack for pack in TINY_PACKS if pack.endswith("/tiny")]
 TOLERANCE = 1e-4
@@ -103,7 +106,13 @@ def case_names(pack, root=PARITY):
 
 
 def first_case(pack):
-    return Case.read(pack, case_names(pack)[0])
+    """A case that runs with the pack's default `stats_key`."""
+    return Case.read(pack, "two_cameras" if pack.startswith("groot") else case_names(pack)[0])
+
+
+def stats_key(pack):
+    key = {"openvla/tiny": "bridge_orig", "groot/tiny": "new_embodiment"}.get(pack)
+    return {"stats_key": key} if key else {}
 
 
 def read_image(path):
@@ -138,8 +147,7 @@ class Packs:
         return self._folder / pack
 
     def settings(self, pack, **changes):
-        key = {"stats_key": "bridge_orig"} if pack.startswith("openvla") else {}
-        return {**pack_settings(self.folder(pack)), **key, **changes}
+        return {**pack_settings(self.folder(pack)), **stats_key(pack), **changes}
 
 
 class Variant:
@@ -148,7 +156,7 @@ class Variant:
     def __init__(self, pack, folder):
         self.template, self.folder = folder / "template", folder / "pack"
         shutil.copytree(PARITY / pack, self.template, ignore=shutil.ignore_patterns("cases"))
-        self._key = {"stats_key": "bridge_orig"} if pack.startswith("openvla") else {}
+        self._key = stats_key(pack)
 
     def path(self, name):
         return self.template / "checkpoint" / name

@@ -20,6 +20,7 @@ EXAMPLES = {
     "act/tiny": "act_so101",
     "diffusion/tiny": "diffusion_so101",
     "openvla/tiny": "openvla_widowx",
+    "groot/tiny": "groot_so101",
 }
 
 

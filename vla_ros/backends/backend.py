@@ -31,6 +31,11 @@ class Backend:
         """Return the length to pad a prompt to, or None if prompts are not padded."""
         return None
 
+    @contextmanager
+    def frames_of(self, sizes: object) -> Iterator[None]:
+        """Enclose stages whose shapes follow from the cameras' sizes, which warm-up cannot know."""
+        yield
+
     def stage(self, name: str, function: Function) -> Function:
         """Wrap `function` so that it is timed and its inputs are moved to the device.
 

@@ -101,6 +101,7 @@ class GraphedBackend(Backend):
         self._recorder, self._compile = recorder, compile
         self.stages: dict[str, GraphedStage] = {}
         self._prompt_lengths: set[int] = set()
+        self._frame_sizes: set[object] = set()
         self._pads_to_limit = self._is_warm = False
 
     def warm_up_rounds(self) -> Iterator[None]:
@@ -113,6 +114,18 @@ class GraphedBackend(Backend):
         finally:
             self._pads_to_limit = False
         self._set_warm(True)
+
+    @contextmanager
+    def frames_of(self, sizes: object) -> Iterator[None]:
+        """Capture for sizes that are new. They come with the first chunk, before the arm moves."""
+        was_warm = self._is_warm
+        if was_warm and sizes not in self._frame_sizes:
+            self._set_warm(False)
+        self._frame_sizes.add(sizes)
+        try:
+            yield
+        finally:
+            self._set_warm(was_warm)
 
     def _set_warm(self, is_warm: bool) -> None:
         self._is_warm = is_warm

@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.placement import Placement
 from vla_ros.core.plugins import registered
-from vla_ros.families import act, diffusion, internvla_a1, lerobot_engine, openvla, pi0, smolvla
+from vla_ros.families import (
+    act,
+    diffusion,
+    groot,
+    internvla_a1,
+    lerobot_engine,
+    openvla,
+    pi0,
+    smolvla,
+)
 from vla_ros.families.family import Family
 
 BUILT_IN = (
@@ -15,6 +24,7 @@ BUILT_IN = (
     pi0.PI05,
     smolvla.FAMILY,
     openvla.FAMILY,
+    groot.FAMILY,
     act.FAMILY,
     diffusion.FAMILY,
 )

@@ -71,7 +71,8 @@ class PolicySettings:
     placement: str = parameter(
         "auto",
         "The policy's device: auto, cpu, cuda or cuda:N, then optionally +cpu, +cuda[:N] or "
-        "+directml[:ADAPTER] for the Cosmos encoder. Or a server, as ws://HOST:PORT or wss://.",
+        "+directml[:ADAPTER] for the Cosmos encoder. Or a server, as ws://HOST:PORT or wss://, "
+        "or NVIDIA's GR00T server as tcp://HOST:PORT.",
         live=True,
         check=Placement.parse,
     )
@@ -166,6 +167,12 @@ class PolicySettings:
     center_crop: bool = parameter(
         False, "OpenVLA: crop to the central 90%, for models trained with augmentation."
     )
+    letterbox: str = parameter(
+        "auto",
+        "GR00T: whether frames are first padded to a square. auto follows the checkpoint, but "
+        "early versions of Isaac-GR00T always did so without recording it.",
+        choices=("auto", "always", "never"),
+    )
     api_key_file: str = parameter(
         "",
         "Remote, and `vla-ros serve`: file that holds the API key. Unset: VLA_ROS_API_KEY.",
@@ -191,13 +198,20 @@ class PolicySettings:
         "Another project's server: its state width. 0: from `remote_keys`, or `joints`.",
         limits=(0, 1024),
     )
+    remote_state_groups: tuple[int, ...] = parameter(
+        (),
+        "NVIDIA's GR00T server: the width of each group of its state, in its order.",
+        limits=(1, 1024),
+    )
     remote_robot_units: bool = parameter(
         False,
         "vLLM-Omni's server: confirm that its state and actions are in the units that this file "
         "describes. Its pi0 works on normalized values.",
     )
     remote_actions: tuple[str, ...] = parameter(
-        (), "Another project's server: the reply's arrays to concatenate. Unset: `actions`."
+        (),
+        "Another project's server: the reply's arrays to concatenate. Unset: `actions`, or all of "
+        "GR00T's groups.",
     )
     remote_action_width: int = parameter(
         0, "Another project's server: action columns to keep. 0: all.", limits=(0, 1024)

@@ -66,6 +66,7 @@ def _model_files(names: Collection[str], subfolder: str) -> Iterable[str]:
     yield from (
         name for name in matching(names, _MODEL_FILES, subfolder) if "optimizer" not in name
     )
+    yield from matching(names, ["*.json"], str(PurePosixPath(subfolder, "processor")))  # GR00T's
     for path in map(PurePosixPath, names):
         if path.name in VOCABULARIES and path.parent.parent == PurePosixPath(subfolder):
             yield from matching(names, TOKENIZER_FILES, str(path.parent))
@@ -76,5 +77,5 @@ FORMAT = Format(
     choose_files=_model_files,
     open=lambda folder, settings: (folder, read_config(folder)),
     latest=(".", "pretrained_model", "last/pretrained_model", "checkpoints/last/pretrained_model"),
-    steps=("*/pretrained_model", "checkpoints/*/pretrained_model"),
+    steps=("*/pretrained_model", "checkpoints/*/pretrained_model", "checkpoint-*"),
 )

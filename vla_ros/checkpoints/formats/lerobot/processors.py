@@ -54,11 +54,15 @@ class Pipeline:
             kind = features[key]["type"] if features else kind
         return step.get("norm_map", {}).get(kind, "IDENTITY")
 
+    def step_statistics(self, name: str) -> Mapping[str, Statistics]:
+        """Return the statistics in a step's state file, by feature."""
+        state_file = self._by_name[name].get("state_file")
+        return _in_safetensors(self.path.parent / state_file) if state_file else {}
+
     def statistics(self) -> Mapping[str, Statistics]:
         """Return the statistics of the (un)normalizer step, by feature."""
-        step = self._by_name.get(NORMALIZER) or self._by_name.get(UNNORMALIZER) or {}
-        state_file = step.get("state_file")
-        return _in_safetensors(self.path.parent / state_file) if state_file else {}
+        steps = [name for name in (NORMALIZER, UNNORMALIZER) if name in self._by_name]
+        return self.step_statistics(steps[0]) if steps else {}
 
 
 class _OldPipeline(Pipeline):

@@ -21,10 +21,14 @@ _STATE_IN_PROMPT = "pi05_prepare_state_tokenizer_processor_step"
 _NEW_LINE = ("pi0_new_line_processor", "smolvla_new_line_processor")
 _SCALING = dict.fromkeys(("eps", "features", "norm_map", "normalize_observation_keys"), ())
 _DEVICE = {"device": (), "float_dtype": (None, "float", "float32", "double", "float64")}
-_BEFORE: Steps = {
+PLAIN_STEPS: Steps = {
     _RENAME: {"rename_map": ()},
     "to_batch_processor": {},
     "device_processor": _DEVICE,
+}
+"""The steps that change no value."""
+_BEFORE: Steps = {
+    **PLAIN_STEPS,
     **{name: dict.fromkeys(("enabled", "exclude_joints", "action_names"), ()) for name in RELATIVE},
     NORMALIZER: _SCALING,
 }
