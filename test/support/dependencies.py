@@ -8,7 +8,7 @@ from pathlib import Path
 from support.interpreters import wrapper
 
 ROOT = Path(__file__).parents[2]
-_APT_NAMES = {"opencv": "opencv-python-headless", "pil": "pillow", "yaml": "pyyaml"}
+_APT_NAMES = {"opencv": "opencv-python-headless", "pil": "pillow", "yaml": "pyyaml", "zmq": "pyzmq"}
 
 
 def requirements(file):

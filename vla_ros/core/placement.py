@@ -59,12 +59,13 @@ def _address(text: str) -> str:
     try:
         parts = urlsplit(text)
         valid = parts.scheme in ("ws", "wss") and parts.port != 0
+        valid |= parts.scheme == "tcp" and bool(parts.port) and not parts.path
         valid &= bool(_HOST.fullmatch(parts.hostname or "")) and not re.search(r"\s", text)
     except ValueError:
         valid = False
     if not valid:
         raise SettingsError(
             f"'{text}' is not a placement. Name a server as ws://HOST:PORT or wss://HOST:PORT, "
-            "optionally with a path."
+            "optionally with a path, or NVIDIA's GR00T server as tcp://HOST:PORT."
         )
     return parts.geturl()

@@ -39,6 +39,7 @@ def prepare_for_remote() -> None:
     """
     with suppress(ImportError):
         importlib.import_module("vla_ros.runtime.remote.policy")
+        importlib.import_module("vla_ros.runtime.remote.zmq_connection")
 
 
 def fallback_after(error: BaseException, settings: PolicySettings) -> PolicySettings | None:

@@ -1,4 +1,4 @@
-"""What differs between the servers that speak the openpi protocol."""
+"""What differs between the kinds of server."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,6 +20,8 @@ class Dialect(ABC):
 
     precision, device, cosmos_device = "unknown", "an openpi server", ""
     keeps_idle_connections = False
+    advice = ""
+    """What to check when the server reports a failure."""
 
     @abstractmethod
     def describe(self, ask: Callable[[dict[str, Any]], Any]) -> PolicyInfo:
@@ -30,6 +32,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def decode(self, reply: Any) -> Prediction: ...
+
+    def failure(self, reply: Any) -> str | None:
+        """Return the server's message, if this reply reports a failure."""
+        is_error = isinstance(reply, dict) and str(reply.get("type")) == "error"
+        return str(reply.get("message")) if is_error else None
 
     def refusal(self, text: str) -> VlaError | None:
         """Return the error that a text frame reports, if it concerns only this request."""

@@ -37,6 +37,8 @@ _KEYS = {
 class OtherServer(Dialect):
     """The dialect of other projects' servers, whose inputs the `remote_*` parameters describe."""
 
+    advice = "Check its log, `remote_keys`, `remote_cameras` and `remote_state_width`."
+
     def __init__(self, greeting: dict[Any, Any], settings: PolicySettings) -> None:
         self._greeting, self._settings = greeting, settings
         is_vllm_omni = settings.placement.strip().rstrip("/").endswith(VLLM_OMNI_PATH)

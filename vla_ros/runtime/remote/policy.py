@@ -6,10 +6,10 @@ import time
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vla_ros.checkpoints.run_record import model_differences
-from vla_ros.core.errors import MessageError, ObservationError, RemoteError, listing
+from vla_ros.core.errors import MessageError, ObservationError, RemoteError, SettingsError, listing
 from vla_ros.core.observation import Prediction, Request
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.request import synthetic_observations
@@ -19,9 +19,13 @@ from vla_ros.runtime.remote import wire
 from vla_ros.runtime.remote.api_key import read_api_key
 from vla_ros.runtime.remote.connection import Connection, UnreachableError
 from vla_ros.runtime.remote.dialect import Dialect
+from vla_ros.runtime.remote.groot_server import GrootServer, call
 from vla_ros.runtime.remote.other_server import OtherServer
 from vla_ros.runtime.remote.own_server import OwnServer
 from vla_ros.settings.policy import PolicySettings
+
+if TYPE_CHECKING:
+    from vla_ros.runtime.remote.zmq_connection import ZmqConnection
 
 _FIRST_DELAY, _MAX_DELAY = 0.1, 4.0
 _GREETING_TIMEOUT = 5.0
@@ -35,7 +39,8 @@ class RemotePolicy(ManagedPolicy):
     def __init__(self, settings: PolicySettings) -> None:
         super().__init__(settings)
         self.placement = str(settings.parsed_placement)
-        self._connection: Connection | None = None
+        self._is_zmq = self.placement.startswith("tcp:")
+        self._connection: Connection | ZmqConnection | None = None
         self._hang_up: Any = lambda: None
         self._greeting: bytes | str | None = None
         self._closed, self._timed = threading.Event(), False
@@ -99,13 +104,17 @@ class RemotePolicy(ManagedPolicy):
         settings = self._settings
         self._hang_up()
         self._refuse_if_closed()
-        self._connection = Connection(self.placement, read_api_key(settings.api_key_file))
+        key = read_api_key(settings.api_key_file)
+        if self._is_zmq:
+            self._connection = _connect_to_groot(self.placement, key)
+        else:
+            self._connection = Connection(self.placement, key)
         self._hang_up = weakref.finalize(self, self._connection.close)
         try:
             self._refuse_if_closed()  # by another thread, just now
             greeting = self._connection.greeting(min(settings.connect_timeout, _GREETING_TIMEOUT))
             if greeting != self._greeting:
-                self._handshake(greeting)
+                self._handshake(greeting, key)
         except BaseException:
             self._hang_up()
             raise
@@ -114,15 +123,20 @@ class RemotePolicy(ManagedPolicy):
         if self._closed.is_set():
             raise RemoteError("The remote policy has been closed. Load the policy again.")
 
-    def _handshake(self, greeting: bytes | str) -> None:
+    def _handshake(self, greeting: bytes | str, key: str) -> None:
         """Choose the dialect from the greeting, and refuse a server whose model has changed."""
         settings = self._settings
         if isinstance(greeting, str):
             raise self._server_error(greeting)
         if not isinstance(fields := wire.unpack(greeting), dict):
-            raise MessageError("Its greeting is not a map, so it is no openpi server.")
-        ours = fields.get(wire.EXTENSION)
-        dialect = OtherServer(fields, settings) if ours is None else OwnServer(ours, settings)
+            raise MessageError("Its greeting is not a map, so it is no policy server.")
+        dialect: Dialect
+        if self._is_zmq:
+            dialect = GrootServer(fields, settings, key)
+        elif (ours := fields.get(wire.EXTENSION)) is not None:
+            dialect = OwnServer(ours, settings)
+        else:
+            dialect = OtherServer(fields, settings)
         if self._greeting is None:
             self._dialect = dialect
         info = dialect.describe(lambda message: self._ask(message, settings.load_timeout))
@@ -139,21 +153,20 @@ class RemotePolicy(ManagedPolicy):
         if len(packed := wire.pack(message)) > wire.MAX_MESSAGE_BYTES:
             raise ObservationError(
                 f"The observation has {len(packed)} bytes; the limit is {wire.MAX_MESSAGE_BYTES}. "
-                "Turn `shrink_images` on."
+                "Turn `shrink_images` on, or give smaller frames."
             )
         if isinstance(received := self._connection.exchange(packed, timeout), str):
             raise self._dialect.refusal(received) or self._server_error(received)
         reply = wire.unpack(received)
-        if isinstance(reply, dict) and str(reply.get("type")) == "error":
-            raise self._server_error(str(reply.get("message")))
+        if (failure := self._dialect.failure(reply)) is not None:
+            raise self._server_error(failure)
         return reply
 
     def _server_error(self, text: str) -> RemoteError:
         last_line = text.strip().rpartition("\n")[2]  # of a traceback, from openpi
         message = f"{self.placement} reports: {wire.printable(last_line, 600).rstrip('.')}."
-        if isinstance(getattr(self, "_dialect", None), OtherServer):
-            message += " Check its log, `remote_keys`, `remote_cameras` and `remote_state_width`."
-        return RemoteError(message)
+        advice = self._dialect.advice if hasattr(self, "_dialect") else ""
+        return RemoteError(f"{message} {advice}".rstrip())
 
     def _update_device(self) -> None:
         dialect = self._dialect
@@ -173,3 +186,13 @@ class RemotePolicy(ManagedPolicy):
             self._fault = fault
             self._backoff.record_failure(_MAX_DELAY)
             raise fault from None
+
+
+def _connect_to_groot(address: str, key: str) -> "ZmqConnection":
+    try:  # here, since other servers need no ZeroMQ
+        from vla_ros.runtime.remote.zmq_connection import ZmqConnection
+    except ModuleNotFoundError:
+        raise SettingsError(
+            f"{address} needs pyzmq, which this Python lacks. Install it."
+        ) from None
+    return ZmqConnection(address, wire.pack(call("get_modality_config", key)))
