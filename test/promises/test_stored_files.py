@@ -13,7 +13,7 @@ from support.saving import STORED
 from support.trials import Script
 from vla_ros.recordings.bag import Bag
 from vla_ros.rollouts.log import open_log
-from vla_ros.rollouts.rates import summarize
+from vla_ros.rollouts.rates import TrialRates
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.node import PolicyNodeSettings
@@ -41,13 +41,15 @@ def test_trials_go_on_from_a_stored_log(tmp_path):
     robot, cube = Script("lab/tuned@v1"), "Put the cube in the bowl"
     with open_log(tmp_path) as log:
         robot.loop(log).complete([], [cube, "plié"], 2)
-    assert robot.calls == ["home", cube, "home", "plié", "home"]
+    assert robot.calls == ["home", *[cube, "home", "plié", "home"] * 2]
+    assert "apart: 2, since they do not record what ran" in robot.said[0]
     saved = json.loads((tmp_path / "trials.json").read_text("utf-8"))["trials"]
     assert all(old.items() <= new.items() for old, new in zip(stored, saved[:4], strict=True))
-    assert [each["bag"] for each in saved[4:]] == ["trial_0005.mcap", "trial_0006.mcap"]
-    report = summarize(log.trials)
+    assert [each["bag"] for each in saved[4:6]] == ["trial_0005.mcap", "trial_0006.mcap"]
+    report = TrialRates(log).summary()
     counts = [(each["successes"], each["trials"]) for each in report["checkpoints"]]
-    assert (counts, report["unjudged"]) == ([(3, 4), (1, 1)], 1)
+    assert (counts, report["unjudged"]) == ([(1, 1), (4, 4)], 1)
+    assert [(each["successes"], each["trials"]) for each in report["earlier"]] == [(1, 2)]
 
 
 def offline_chunk():

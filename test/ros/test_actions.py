@@ -1,6 +1,8 @@
 """Goals, commands and trials on the demo's robot: real nodes, a trained policy and real topics."""
 
+import itertools
 import json
+import os
 import re
 import shutil
 import signal
@@ -26,6 +28,7 @@ from support.waiting import wait_until, wait_until_gone
 from vla_ros.action import GoToPose, RunTask
 from vla_ros.demo import reach
 from vla_ros.msg import ExecutorState
+from vla_ros.recordings.bag import Bag
 from vla_ros.ros.messages import duration_message
 
 IN_DEMO = ["--ros-args", "-r", "__ns:=/vla_demo"]
@@ -264,7 +267,7 @@ def test_trials_count_as_the_simulator_does_and_go_on_after_an_interruption(demo
         pytest.approx([0, 0.6576], abs=1e-4),
     ]
     saved = json.loads((tmp_path / "trials.json").read_text())["trials"]
-    hold("run trials", [*keys(printed, "--json"), *keys(saved, "trials.json")])
+    hold("run trials", [*keys(printed, "--json"), *keys(saved, "trials.json", ("dropped_frames",))])
     assert all((tmp_path / trial["bag"]).exists() for trial in saved)
     bag, out = tmp_path / saved[0]["bag"], tmp_path / "scores"
     scored = run_command("eval", bag, "--params-file", demo.file, "--out", out, "--json")
@@ -355,7 +358,76 @@ def test_a_trial_in_which_the_policy_never_ran_takes_no_verdict(demo, tmp_path):
     words = ["trials", *demo.options, "--out", tmp_path, "--task", RED, "--duration", 0.001]
     result = demo.command(*words, "--json", input="\nn")
     assert (result.returncode, "No chunk was played" in result.stderr) == (1, True)
-    assert json.loads(result.stdout) == {"checkpoints": [], "unjudged": 1}
+    report = json.loads(result.stdout)
+    assert (report["checkpoints"], report["unjudged"]) == ([], 1)
+
+
+@pytest.mark.slow
+def test_run_passes_on_warnings_and_fails_after_a_change(demo):
+    command = demo.start("run", BLUE + " now" * 200, "--duration", 600, "--json")
+    command.wait_for_log("tokens")
+    demo.wait_until_moving()
+    assert demo.executor.set("speed_scale", 0.5).successful
+    seen = len(demo.graph.diagnostics)
+    wait_until(lambda: len(demo.graph.diagnostics) > seen + 3, "the diagnostics")
+    demo.graph.call(Trigger, f"{demo.executor.name}/finish_task")
+    assert command.popen.wait(60) == 3, command.log
+    result = json.loads(command.log[command.log.index("{") :])
+    assert (result["outcome"], result["succeeded"]) == ("finished", False)
+    assert "`executor.speed_scale` was at its default and is now 0.5" in result["voided"]
+
+
+@pytest.mark.slow
+def test_a_trial_ends_without_a_verdict_when_its_worker_dies(demo, tmp_path):
+    words = ["trials", *demo.options, "--out", tmp_path, "--task", RED, "--duration", 600]
+    worker = int(demo.policy.diagnostic("policy")[2]["worker_pid"])
+    command = demo.start(*words, "--verdict-topic", "nobody")
+    command.wait_for_log("Trial 1 of 10")
+    demo.wait_until_moving()
+    os.kill(worker, signal.SIGKILL)
+    assert command.popen.wait(60) == 1, command.log
+    (trial,) = json.loads((tmp_path / "trials.json").read_text())["trials"]
+    assert (trial["success"], "The policy was down" in trial["voided"]) == (None, True)
+    assert "1 voided" in (tmp_path / "report.html").read_text()
+    demo.nodes.wait_for_log("Restarting on")
+    wait_until(
+        lambda: int(demo.policy.diagnostic("policy")[2]["worker_pid"]) not in (0, worker), "it"
+    )
+
+
+@pytest.mark.slow
+def test_a_trials_bag_has_the_correction_of_a_person(demo, tmp_path):
+    topic, node = "/vla_demo/leader", demo.graph.node
+    person, leader = (
+        node.create_publisher(Joy, "/person", 1),
+        node.create_publisher(JointState, topic, 1),
+    )
+    verdict = node.create_publisher(Bool, "/by_hand", 1)
+    words = ["trials", *demo.options, "--out", tmp_path, "--task", RED, "--duration", 600]
+    assert demo.executor.set("speed_scale", 0.2).successful
+    command = demo.start(*words, "--count", 1, "--verdict-topic", "/by_hand", "--actions", topic)
+    command.wait_for_log("Trial 1 of 1")
+    demo.wait_until_moving()
+    wait_until(lambda: person.get_subscription_count() == 2, "the executor and the recorder")
+    person.publish(Joy(buttons=[0, 1]))
+    driving = node.create_timer(
+        0.05, lambda: leader.publish(JointState(name=["elbow"], position=[2.0]))
+    )
+    demo.executor.wait_for_diagnostic("motion", "A person has taken over")
+    person.publish(Joy(buttons=[0, 0]))
+    demo.executor.next_state("PLAYING")
+    driving.cancel()
+    verdict.publish(Bool(data=True))
+    assert command.popen.wait(60) == 0, command.log
+    assert "0 of 1, 0%" in command.log
+    (trial,) = json.loads((tmp_path / "trials.json").read_text())["trials"]
+    assert (trial["success"], trial["taken_over"]) == (True, True)
+    with Bag(tmp_path / trial["bag"]) as bag:
+        assert {topic, "/person", "/vla_demo/robot_description"} <= bag.topics.keys()
+        assert [each.message.data for each in bag.messages(["/vla_demo/task"])] == [RED]
+        states = bag.messages([f"{demo.executor.name}/state"])
+        marks = (x.value for each in states for x in each.message.extras if x.key == "taken_over")
+        assert [mark for mark, _ in itertools.groupby(marks)] == ["false", "true", "false"]
 
 
 def test_trials_in_a_dry_run_say_so_and_store_no_verdict(demo, tmp_path):
@@ -382,15 +454,18 @@ def test_trials_take_their_verdicts_from_keys(demo, tmp_path):
 def test_trials_count_each_checkpoint_apart_and_never_one_that_did_not_load(demo, tmp_path):
     checkpoints = [str(reach.CHECKPOINT), str(shutil.copytree(reach.CHECKPOINT, tmp_path / "copy"))]
     words = ["trials", *demo.options, "--out", tmp_path / "trials", "--task", RED, "--count", 1]
-    words += [f"--checkpoint={each}" for each in (*checkpoints, tmp_path / "absent")]
-    result = demo.command(*words, "--json", input="\nn\ny\ny")
+    words += [f"--checkpoint={each}" for each in checkpoints]
+    result = demo.command(*words, f"--checkpoint={tmp_path / 'absent'}", input="\ny")
     assert (result.returncode, "absent did not load" in result.stderr) == (1, True), result.stderr
-    counts = [
-        (each["checkpoint"], each["successes"], each["trials"])
-        for each in json.loads(result.stdout)["checkpoints"]
-    ]
-    assert counts == [(checkpoints[0], 0, 1), (checkpoints[1], 1, 1)]
-    assert demo.policy.get("checkpoint") == checkpoints[1]
+    assert not list((tmp_path / "trials").iterdir())
+
+    result = demo.command(*words, "--json", input="\nn\ny")
+    assert result.returncode == 0, result.stderr
+    first, second = json.loads((tmp_path / "trials/trials.json").read_text())["trials"]
+    assert demo.policy.get("checkpoint") == second["checkpoint"] != first["checkpoint"]
+    assert not any(checkpoint in result.stderr for checkpoint in checkpoints)
+    counts = [(x["checkpoint"], x["successes"]) for x in json.loads(result.stdout)["checkpoints"]]
+    assert counts == [(each, int(each == second["checkpoint"])) for each in checkpoints]
 
 
 @pytest.mark.slow

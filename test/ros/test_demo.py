@@ -11,12 +11,23 @@ from PIL import Image
 
 from support.commands import run_command
 from support.waiting import wait_until
+from vla_ros.demo import reach
 
 
 def report_of(out, *arguments):
     result = run_command("demo", "--json", "--out", out, *arguments)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def test_an_edited_parameter_file_is_kept_and_follows_the_installation(tmp_path):
+    file = tmp_path / "demo.yaml"
+    assert reach.write_parameters(file)
+    own = file.read_text()
+    moved = own.replace(str(reach.CHECKPOINT), "/old/vla_ros/demo/reach_policy")
+    for given, kept in ((moved, own), (moved + "    seed: 3\n", own + "    seed: 3\n")):
+        file.write_text(given)
+        assert (reach.write_parameters(file), file.read_text()) == (kept == own, kept)
 
 
 def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):

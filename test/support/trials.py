@@ -2,7 +2,8 @@
 
 from contextlib import nullcontext
 
-from vla_ros.rollouts.loop import Ending, TrialLoop
+from vla_ros.checkpoints.run_record import RunRecord
+from vla_ros.rollouts.loop import Ending, Recorded, TrialLoop
 
 HOME = Ending("reached", "", 1.0, played=False)
 DONE = Ending("timeout", "Time is up.", 2.0, played=True)
@@ -11,11 +12,13 @@ DONE = Ending("timeout", "Time is up.", 2.0, played=True)
 class Script:
     """Ends each motion as it is told, finds every trial a success, and notes what was asked."""
 
-    def __init__(self, running, home=HOME, task=DONE):
+    def __init__(self, running, home=HOME, task=DONE, **parameters):
         self.running, self._home, self._task, self.calls = running, home, task, []
+        self.parameters, self.said, self.success = parameters, [], True
 
-    def loop(self, log):
-        return TrialLoop(self, self, lambda trial: nullcontext(), log)
+    def loop(self, log, **options):
+        recorded = nullcontext(Recorded())
+        return TrialLoop(self, self, lambda trial: recorded, log, self.said.append, **options)
 
     def go_home(self):
         self.calls.append("home")
@@ -28,12 +31,15 @@ class Script:
     def checkpoint(self):
         return self.running
 
+    def setup(self):
+        return RunRecord({"weights": self.running}, self.parameters)
+
     def load(self, checkpoint):
-        self.calls.append(f"load {checkpoint}")
+        self.calls.append("load")
         self.running = checkpoint
 
     def begin(self, task):
         pass
 
     def verdict(self):
-        return True
+        return self.success

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from vla_ros.ros.clients.executor_client import ExecutorClient
 
 _UNFINISHED = 3
-_JSON_KEYS = ("outcome", "reason", "elapsed_s", "succeeded", "dry_run")
+_JSON_KEYS = ("outcome", "reason", "elapsed_s", "succeeded", "dry_run", "voided", "warnings")
 
 
-def add_connection(parser: argparse.ArgumentParser) -> None:
+def add_connection(parser: argparse.ArgumentParser, awaited: str = "the executor") -> None:
     parser.add_argument(
         "--executor", default="vla_executor", metavar="NODE", help="default: vla_executor"
     )
@@ -25,19 +25,23 @@ def add_connection(parser: argparse.ArgumentParser) -> None:
         type=options.above_zero(float),
         default=20.0,
         metavar="S",
-        help="how long to wait for the executor to appear; default: 20",
+        help=f"how long to wait for {awaited} to appear; default: 20",
     )
     options.add_ros_args(parser)
 
 
-def add_task_limits(parser: argparse.ArgumentParser) -> None:
+def add_duration(parser: argparse.ArgumentParser, of: str) -> None:
     parser.add_argument(
         "--duration",
         type=options.above_zero(float),
         default=60.0,
         metavar="S",
-        help="maximum duration of the task; default: 60",
+        help=f"maximum duration of {of}; default: 60",
     )
+
+
+def add_task_limits(parser: argparse.ArgumentParser) -> None:
+    add_duration(parser, "the task")
     parser.add_argument(
         "--until-settled", action="store_true", help="end once the arm has moved and come to rest"
     )
@@ -62,12 +66,15 @@ def run_goal(arguments: argparse.Namespace, send: "Callable[[ExecutorClient], En
     """Send one goal, print its result, and return the exit status."""
     with connect(arguments) as client:
         result = send(client)
+    if result.voided or result.dry_run:
+        result = result._replace(succeeded=False)
     if arguments.json:
         options.print_json({key: getattr(result, key) for key in _JSON_KEYS})
     else:
-        print(f"{result.outcome} after {result.elapsed_s:.1f} s. {result.reason}")
+        reason = f"{result.reason} {result.voided}".strip()
+        print(f"{result.outcome} after {result.elapsed_s:.1f} s. {reason}")
     if result.interrupted:
         raise KeyboardInterrupt
-    if not result.succeeded and result.outcome not in ("timeout", "dry_run"):
+    if result.outcome in ("fault", "cancelled", "rejected"):
         raise VlaError(result.reason)
     return 0 if result.succeeded else _UNFINISHED

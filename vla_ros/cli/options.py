@@ -92,6 +92,13 @@ def above_zero(kind: type[Number]) -> Callable[[str], Number]:
     return number
 
 
+def seed(text: str) -> int:
+    """An argparse type."""
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0 up, not {text}")
+    return int(text)
+
+
 @dataclass(frozen=True)
 class Episodes:
     """The value of --episodes: numbers and ranges, as in `3,10:20,90:`. Ends are excluded."""

@@ -1,6 +1,8 @@
 """The closed-loop reaching demo: its files and its terminal output."""
 
 import argparse
+import itertools
+import logging
 import queue
 import shlex
 import shutil
@@ -17,8 +19,11 @@ from vla_ros.demo import reach
 from vla_ros.demo.film import Film
 from vla_ros.demo.referee import summarize
 from vla_ros.demo.ros.reaching import reaching_demo
+from vla_ros.pages.rendering import figure
 from vla_ros.robot.robot import Robot
 from vla_ros.rollouts.topics import recorded_topics
+from vla_ros.settings.building import build_settings
+from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.settings.parameter_file import read_parameters, read_settings
 
 _INTRODUCTION = """\
@@ -33,17 +38,20 @@ In another terminal, after `export ROS_DOMAIN_ID={domain} ROS_AUTOMATIC_DISCOVER
   ros2 param set {namespace}/vla_executor speed_scale 0.3
 """
 
+logger = logging.getLogger(__name__)
+
 
 def run(arguments: argparse.Namespace, domain: str, say: Callable[[str], None]) -> dict[str, Any]:
     """Run the episodes, print progress through `say`, and return the `--json` report."""
     parameters = _write_parameters(arguments)
     values = read_parameters(str(parameters), arguments.param)
-    topics = recorded_topics(Robot.from_parameters(values), "vla_policy", "vla_executor")
+    robot = Robot.from_parameters(values)
+    topics = recorded_topics(robot, build_settings(ExecutorSettings, values), "vla_executor")
     bag, gif = parameters.with_suffix(".mcap"), parameters.with_suffix(".gif")
     say(_INTRODUCTION.format(domain=domain))
     episodes, film = [], Film()
     with reaching_demo(parameters, arguments) as demo:
-        for episode in demo.run_episodes(arguments.episodes, topics, bag, film):
+        for episode in demo.run_episodes(arguments.episodes, robot, topics, bag, film):
             episodes.append(episode)
             outcome = f"on {episode.reached} in {episode.seconds:.1f} s" if episode.reached else ""
             verdict = "ok    " if episode.success else "MISSED"
@@ -77,7 +85,8 @@ def _write_parameters(arguments: argparse.Namespace) -> Path:
     read_settings(str(reach.PARAMETERS), arguments.param)  # validate before the nodes start
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        reach.write_parameters(path)
+        if not reach.write_parameters(path):
+            logger.warning(f"Using {path} with your changes. Delete it for the demo's own.")
     except OSError as error:
         raise SettingsError(f"Cannot write {path}: {error.strerror}. Choose --out.") from None
     return path
@@ -87,16 +96,20 @@ def _summary_text(report: dict[str, Any]) -> str:
     lines = [f"{name:<17} {report[name]:.3g}" for name in ("episodes", "success_rate")]
     for name in ("time_to_finish_s", "latency_ms", "seam_rad"):
         if spread := report[name]:
-            lines.append(f"{name:<17} {spread['median']:.3g} (p95 {spread['p95']:.3g})")
+            lines.append(f"{name:<17} {figure(spread['median'])} (p95 {figure(spread['p95'])})")
     files = {name: shlex.quote(path) for name, path in report["files"].items()}
-    scores = shlex.quote(str(Path(report["files"]["bag"]).with_name("scores")))
+    # An earlier run's scores are kept, and may not be continued with this run's bag.
+    names = itertools.chain(["scores"], (f"scores_{n}" for n in itertools.count(2)))
+    folders = map(Path(report["files"]["bag"]).with_name, names)
+    out = shlex.quote(str(next(folder for folder in folders if not folder.exists())))
     command = "vla-ros" if shutil.which("vla-ros") else f"{shlex.quote(sys.executable)} -m vla_ros"
     return "\n".join(
         [
             "",
             *lines,
             f"\nWatch it: {files['gif']}\nScore the policy on the bag of this run:",
-            f"  {command} eval {files['bag']} --params-file {files['parameters']} --out {scores}",
+            f"  {command} eval {files['bag']} --params-file {files['parameters']} "
+            f"--out {out} --resume",
             f"Next, tell the arm what to do yourself:\n  {command} demo --serve",
         ]
     )

@@ -15,6 +15,7 @@ from vla_ros.evaluation.plan import PlannedPolicy
 from vla_ros.evaluation.predicted_chunk import PredictedChunk
 from vla_ros.evaluation.predictor import Predictor, finding_json
 from vla_ros.recordings.bag import Bag
+from vla_ros.recordings.recorded_outputs import output_entries
 from vla_ros.recordings.recording import Clip
 from vla_ros.recordings.replay import Replay
 from vla_ros.recordings.spans import SpanTracker, Stretch
@@ -63,6 +64,7 @@ class BagPredictor(Predictor):
     def _chunks(self, policy: Policy) -> Iterator[PredictedChunk]:
         bag, truth, plan = self._bag, self._truth, self._plan
         max_age, latest = to_ns(plan.settings.max_age), 0
+        truth.commands.note_extras(output_entries(bag))
         # The first commands may precede the first state that says how to read them.
         for topic in self._state_topics:
             with closing(bag.messages([topic])) as states:

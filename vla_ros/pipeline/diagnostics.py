@@ -100,6 +100,7 @@ class Reporter:
             "checkpoint": "" if is_remote else running.checkpoint,
             "fingerprint": (policy or supervisor).info.fingerprint,
             "record": json.dumps(record.to_json()),
+            "warnings": " | ".join(text for level, text in notes if level == Level.WARN),
             "switching": supervisor.switching,
             "placement": policy.placement if policy else "",
             "precision": policy.precision if policy else "",

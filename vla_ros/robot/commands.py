@@ -99,7 +99,11 @@ class CommandReader:
 
     def note_outputs(self, state: Any) -> None:
         """Take note of the outputs that an ExecutorState message records."""
-        self._recorded |= {each.topic: each for each in decode_outputs(state.extras).values()}
+        self.note_extras(state.extras)
+
+    def note_extras(self, pairs: Iterable[Any]) -> None:
+        """Do the same for KeyValue messages, such as those of a bag's `OUTPUTS_TOPIC`."""
+        self._recorded |= {each.topic: each for each in decode_outputs(pairs).values()}
 
     def note_names(self, names: Iterable[str]) -> None:
         if len(self.other_names) < _MAX_NAMES:

@@ -1,13 +1,19 @@
 """The one trial loop: go home, run the task while it is recorded, and take a verdict."""
 
+import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import VlaError
 from vla_ros.core.report import DRY_RUN
 from vla_ros.rollouts.log import Trial, TrialLog
+
+_DRY_RUN = f"{DRY_RUN} No trial can be judged until the executor's `dry_run` is false."
+_NEVER_RAN = "The policy never ran."
 
 
 class NeverRanError(VlaError):
@@ -28,10 +34,25 @@ class Ending(NamedTuple):
     """Whether any chunk of the policy was played."""
     interrupted: bool = False
     """Whether the user asked this program to stop."""
+    taken_over: bool = False
+    blocked: bool = False
+    """Whether the fault is that the robot did not follow the policy, as in a collision."""
+    voided: str = ""
+    """The outage or the change that took the policy's chance away, if there was one."""
+    warnings: Sequence[str] = ()
+
+
+@dataclass
+class Recorded:
+    """What became of a trial's bag. It is filled in when the recording ends."""
+
+    dropped_frames: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    summary: str = ""
 
 
 class TrialRobot(Protocol):
-    """A real or simulated robot with its policy. Each call returns when it is done."""
+    """A real or simulated robot with whoever drives it. Each call returns when it is done."""
 
     def go_home(self) -> Ending: ...
 
@@ -43,6 +64,9 @@ class TrialRobot(Protocol):
 
     def checkpoint(self) -> str:
         """Return the checkpoint that is running, or an empty string for a server's."""
+
+    def setup(self) -> RunRecord | None:
+        """Return the record of what is running, or None where no policy is being measured."""
 
     def load(self, checkpoint: str) -> None:
         """Replace the running checkpoint."""
@@ -64,72 +88,147 @@ class TrialLoop:
 
     robot: TrialRobot
     judge: Judge
-    record: Callable[[Trial], AbstractContextManager[object]]
+    record: Callable[[Trial], AbstractContextManager[Recorded]]
     """Records a trial for the length of a `with` block."""
     log: TrialLog
     say: Callable[[str], None] = lambda text: None
+    demonstrations: bool = False
+    """Whether the verdicts mean keep and discard. What is discarded is deleted and repeated."""
+    setups: dict[str, RunRecord | None] = field(default_factory=dict)
+    """What each checkpoint has been running with since the loop began."""
 
     def complete(self, checkpoints: Sequence[str], tasks: Sequence[str], count: int) -> None:
         """Run the trials that the log lacks for `count` verdicts on each checkpoint and task.
 
-        No checkpoints means the running one. Tasks take turns, so that drift hits all alike.
+        No checkpoints means the running one. Each round has every checkpoint and task once, so
+        that drift hits all alike. The order of the checkpoints is shuffled, and never said.
         """
         running = self.robot.checkpoint()
         if checkpoints and not running:
             raise VlaError("The policy runs on a server, so --checkpoint cannot change it.")
-        for checkpoint in checkpoints or [running]:
-            for number in range(1, count + 1):
-                for task in tasks:
-                    if len(self.log.judged(checkpoint, task)) >= number:
-                        continue
-                    self.go_home()
-                    if checkpoints and self.robot.checkpoint() != checkpoint:
-                        self.say(f"Loading {checkpoint}.")
-                        self.robot.load(checkpoint)
-                    self.say(f"Trial {number} of {count}: {task}")
-                    self.attempt(checkpoint, task)
+        names, order = [*checkpoints] or [running], random.Random(self.log.seed)
         self.go_home()
+        # Only a loaded checkpoint shows whether it is the one of the earlier trials.
+        found = {}
+        for checkpoint in order.sample(names, len(names)):
+            if checkpoints:
+                self._load(checkpoint)
+            found[checkpoint] = self.robot.setup()
+        for checkpoint in names:
+            self.setups[checkpoint] = found[checkpoint]
+            self._say_what_is_old(checkpoint)
+
+        def done(checkpoint: str, task: str) -> int:
+            return min(count, len(self.log.judged(checkpoint, task, self.setups[checkpoint])))
+
+        noun, total = "Episode" if self.demonstrations else "Trial", count * len(names) * len(tasks)
+        for round_ in range(1, count + 1):
+            for checkpoint in order.sample(names, len(names)):
+                for task in tasks:
+                    while done(checkpoint, task) < round_:
+                        if checkpoints:
+                            self._load(checkpoint)
+                        number = 1 + sum(done(name, each) for name in names for each in tasks)
+                        self.say(f"{noun} {number} of {total}: {task}")
+                        self.attempt(checkpoint, task)
+                        self.go_home()
 
     def go_home(self) -> None:
         ending = self.robot.go_home()
-        self._require_real(ending)
-        if ending.outcome != "reached":
-            raise self._error(f"The arm cannot go home. {ending.reason}")
-
-    def attempt(self, checkpoint: str, task: str) -> Trial:
-        """Run one trial from where the arm is. If this raises, the trial has no verdict."""
-        judge = self.judge
-        judge.begin(task)
-        # A trial must never be counted for another checkpoint than the one that ran.
-        if (running := self.robot.checkpoint()) != checkpoint:
-            raise self._error(f"The policy has changed to {running or 'a server'}.")
-        trial = self.log.begin(checkpoint, task)
-        with self.record(trial):
-            ending = self.robot.run_task(task, lambda: judge.verdict() is not None)
-        trial.outcome, trial.reason, trial.elapsed_s = ending[:3]
-        self.log.save()
-        self._require_real(ending)
-        if ending.outcome in ("rejected", "cancelled"):
-            raise self._error(f"The trial was {ending.outcome}. {ending.reason}")
-        if not ending.played:
-            raise self._error(f"The policy never ran. {ending.reason}", NeverRanError)
-        if judge.verdict() is None:
-            self.say(f"  {trial.outcome}: {trial.reason} Waiting for the verdict.")
-            self.robot.wait(lambda: judge.verdict() is not None)
-        trial.success = judge.verdict()
-        self.log.save()
-        self.say(f"  {'success' if trial.success else 'failure'} after {trial.elapsed_s:.1f} s")
-        return trial
-
-    def _require_real(self, ending: Ending) -> None:
-        """Raise unless the arm was really commanded, and the user wants to go on."""
         if ending.interrupted:
             raise KeyboardInterrupt
         if ending.dry_run:
-            raise self._error(
-                f"{DRY_RUN} No trial can be judged until the executor's `dry_run` is false."
+            raise self._error(_DRY_RUN)
+        if ending.outcome != "reached":
+            raise self._error(f"The arm cannot go home. {ending.reason}")
+
+    def attempt(self, checkpoint: str, task: str) -> None:
+        """Run one trial from where the arm is. If this raises, the trial has no verdict."""
+        judge, log = self.judge, self.log
+        judge.begin(task)
+        if change := self._change(checkpoint):
+            raise VlaError(f"{change} Undo that to go on, or the next trials are counted apart.")
+        trial = log.begin(checkpoint, task, self.setups[checkpoint])
+        with self.record(trial) as recorded:
+            ending = self.robot.run_task(task, lambda: judge.verdict() is not None)
+        warnings, voided = [*ending.warnings, *recorded.warnings], _why_void(ending)
+        log.update(
+            trial,
+            outcome=ending.outcome,
+            reason=ending.reason,
+            elapsed_s=ending.elapsed_s,
+            voided=voided,
+            taken_over=ending.taken_over,
+            warnings=warnings,
+            dropped_frames=recorded.dropped_frames,
+        )
+        if ending.interrupted:
+            raise KeyboardInterrupt
+        # The nodes' warnings could tell the operator which checkpoint has run.
+        for warning in warnings if len(self.setups) == 1 else recorded.warnings:
+            self.say(f"  warning: {warning}")
+        if voided:
+            kind = NeverRanError if voided.startswith(_NEVER_RAN) else VlaError
+            raise self._error(f"This trial does not count. {voided}", kind)
+        if self.demonstrations:
+            self.say(f"  {recorded.summary}")
+        if judge.verdict() is None:
+            self.say(f"  {ending.outcome}: {ending.reason} Waiting for the verdict.")
+            self.robot.wait(lambda: judge.verdict() is not None)
+        self._store_verdict(trial, ending, bool(judge.verdict()))
+
+    def _store_verdict(self, trial: Trial, ending: Ending, success: bool) -> None:
+        if self.demonstrations and not success:
+            self.log.discard(trial)
+            self.say("  discarded")
+            return
+        self.log.update(trial, success=success)
+        word = "kept" if self.demonstrations else "success" if success else "failure"
+        helped = success and ending.taken_over and not self.demonstrations
+        remark = ", but with a take-over, so not the policy's" if helped else ""
+        self.say(f"  {word} after {ending.elapsed_s:.1f} s{remark}")
+
+    def _load(self, checkpoint: str) -> None:
+        if self.robot.checkpoint() != checkpoint:
+            self.say("Loading a checkpoint.")
+            self.robot.load(checkpoint)
+
+    def _change(self, checkpoint: str) -> str:
+        """Say what keeps the next trial from being pooled with this loop's earlier ones."""
+        if (running := self.robot.checkpoint()) != checkpoint:
+            return f"The policy has changed to {running or 'a server'}."
+        now = self.robot.setup()
+        known = self.setups.setdefault(checkpoint, now)
+        clauses = known.differences(now) if known and now else []
+        return f"The set-up has changed: {'; '.join(clauses)}." if clauses else ""
+
+    def _say_what_is_old(self, checkpoint: str) -> None:
+        if not (now := self.setups[checkpoint]):
+            return
+        own = (each for each in self.log.trials if each.checkpoint == checkpoint)
+        counts = Counter(each.setup for each in own if each.success is not None)
+        counts.pop(self.log.setup_key(now), None)
+        for key, count in counts.items():
+            old = self.log.setups.get(key)
+            cause = "; ".join(old.differences(now)) if old else "they do not record what ran"
+            self.say(
+                f"Earlier trials of {checkpoint or 'the server'} that are counted apart: {count}, "
+                f"since {cause}."
             )
 
     def _error(self, cause: str, kind: type[VlaError] = VlaError) -> VlaError:
         hint = " The same command goes on from here." if self.log.folder else ""
         return kind(cause + hint)
+
+
+def _why_void(ending: Ending) -> str:
+    """A collision is the policy's own doing. Voiding it would raise a reckless policy's rate."""
+    if ending.interrupted:
+        return "The command was interrupted."
+    if ending.dry_run:
+        return _DRY_RUN
+    if ending.outcome in ("rejected", "cancelled"):
+        return f"The task was {ending.outcome}. {ending.reason}"
+    if ending.outcome == "fault" and not ending.blocked:
+        return f"The executor had a fault. {ending.reason}"
+    return ending.voided or ("" if ending.played else f"{_NEVER_RAN} {ending.reason}")

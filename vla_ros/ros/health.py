@@ -18,13 +18,13 @@ class Diagnostics:
     def __init__(self, node: Node) -> None:
         self._node, self._name = node, node.get_fully_qualified_name()
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._summary: dict[str, tuple[Level, object]] = {}
+        self._summary: dict[str, tuple[Level, object, object]] = {}
         self._due = 0.0
 
     def publish(self, statuses: Mapping[str, Status]) -> None:
-        """Publish at 1 Hz, and at once when a level changes or a switch begins or ends."""
+        """Publish at 1 Hz, and at once when a level, a switch or the record changes."""
         summary = {
-            part: (status.level, status.values.get("switching"))
+            part: (status.level, status.values.get("switching"), status.values.get("record"))
             for part, status in statuses.items()
         }
         if summary == self._summary and time.monotonic() < self._due:

@@ -51,6 +51,7 @@ class FollowingSubscription:
 
     If `polled`, messages are delivered only by `poll`, which is cheaper than waking rclpy's
     executor. `take_latched` asks once for a transient-local publisher's stored message.
+    With `raw`, the callback gets serialized messages, which cannot be polled.
     """
 
     def __init__(
@@ -64,10 +65,11 @@ class FollowingSubscription:
         reliability: str = "auto",
         take_latched: bool = False,
         polled: bool = False,
+        raw: bool = False,
     ) -> None:
         self._node, self._topic, self._callback, self._depth = node, topic, callback, depth
         self._types = {type_name(each): each for each in types}
-        self._reliability, self._take_latched = reliability, take_latched
+        self._reliability, self._take_latched, self._raw = reliability, take_latched, raw
         self._group = _PolledGroup() if polled else None
         self._newest_sent_at = 0
         self.mismatch = ""
@@ -142,6 +144,7 @@ class FollowingSubscription:
             qos,
             callback_group=self._group,
             event_callbacks=quiet,
+            raw=self._raw,
         )
 
     def _receive(self, message: Any) -> None:

@@ -22,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--episodes", type=options.above_zero(int), default=5, metavar="N", help="default: 5"
     )
-    parser.add_argument("--seed", type=_seed, default=0, metavar="N", help="seeds the disc layouts")
+    parser.add_argument(
+        "--seed", type=options.seed, default=0, metavar="N", help="seeds the disc layouts"
+    )
     parser.add_argument(
         "--out", default="vla_demo", metavar="DIR", help="output folder; default: vla_demo"
     )
@@ -72,12 +74,6 @@ def _refuse_unused_options(arguments: argparse.Namespace) -> None:
         if (value := getattr(arguments, name)) and value != parser.get_default(name):
             where = f"with --{mode}" if mode else "without --robot-only"
             raise SettingsError(f"--{name} has no effect {where}. Remove it.".replace("_", "-"))
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"must be a whole number from 0 up, not {text}")
-    return int(text)
 
 
 def _enter_own_domain() -> str:

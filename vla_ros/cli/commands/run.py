@@ -1,11 +1,14 @@
 """Run one task on the enabled robot, and wait until it ends. Ctrl-C stops the arm."""
 
 import argparse
+import logging
 
 from vla_ros.cli import operating, options
 from vla_ros.core.input_limits import check_task
 
 EXAMPLE = '"Put the cube in the bowl" --duration 30 --until-settled'
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +23,9 @@ def run(arguments: argparse.Namespace) -> int:
     return operating.run_goal(
         arguments,
         lambda client: client.run_task(
-            task, arguments.duration, until_settled=arguments.until_settled
+            task,
+            arguments.duration,
+            until_settled=arguments.until_settled,
+            on_warning=logger.warning,
         ),
     )

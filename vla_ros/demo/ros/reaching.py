@@ -2,7 +2,7 @@
 
 import argparse
 import queue
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -17,8 +17,10 @@ from vla_ros.demo.ros.robot import Referee, SimulatedRobot
 from vla_ros.msg import ActionChunk
 from vla_ros.recordings.message_types import typestore
 from vla_ros.robot.codecs.action_chunk import read_chunk
+from vla_ros.robot.robot import Robot
 from vla_ros.rollouts.log import Trial, TrialLog
-from vla_ros.rollouts.loop import NeverRanError, TrialLoop
+from vla_ros.rollouts.loop import NeverRanError, Recorded, TrialLoop
+from vla_ros.rollouts.topics import RecordedTopics
 from vla_ros.ros.clients.bag_recorder import BagRecorder
 from vla_ros.ros.clients.executor_client import ExecutorClient
 from vla_ros.ros.clients.trial_robot import LATCHED, RosTrialRobot
@@ -37,28 +39,29 @@ class ReachingDemo:
         nodes.spin_until(lambda: robot.enabled and nodes.policy_active, "the nodes", START_TIMEOUT)
 
     def run_episodes(
-        self, count: int, topics: Sequence[str], bag: Path, film: Film
+        self, count: int, described: Robot, topics: RecordedTopics, bag: Path, film: Film
     ) -> Iterator[Episode]:
         """Yield each finished episode. Each has a new layout and a different target colour."""
         robot, colour = self._robot, None
         client = ExecutorClient(self._nodes, "vla_executor")
-        recorder = BagRecorder(self._nodes, topics)
+        recorder = BagRecorder(self._nodes, described, topics)
+        recorder.wait_for_sensors(START_TIMEOUT)
 
         @contextmanager
-        def record(trial: Trial) -> Iterator[None]:
+        def record(trial: Trial) -> Iterator[Recorded]:
             # The one bag says when each task ran, so that `eval` leaves out the way home.
-            recorder.add(self._tasks.topic_name, String(data=trial.task))
+            recorder.add_task(trial.task)
             filming = robot.create_timer(
                 _FILM_PERIOD, lambda: film.add(robot.views, trial.task, to_seconds(robot.now()))
             )
-            yield
+            yield Recorded()
             robot.destroy_timer(filming)
-            recorder.add(self._tasks.topic_name, String())
+            recorder.add_task("")
 
         bag.unlink(missing_ok=True)
         with closing(client), recorder.recording(bag):
             client.connect(START_TIMEOUT)
-            arm = RosTrialRobot(client, "vla_policy", "home", TIME_LIMIT)
+            arm = RosTrialRobot(client, "home", TIME_LIMIT)
             loop = TrialLoop(arm, self._referee, record, TrialLog())
             for _ in range(count):
                 colour = robot.random.choice([name for name in table.COLOURS if name != colour])

@@ -12,6 +12,8 @@ from vla_ros.robot.codecs.codec import MessageError, header_stamp, set_header, s
 from vla_ros.settings.executor import OutputSettings
 
 EXECUTOR_STATE = "vla_ros/msg/ExecutorState"
+OUTPUTS_TOPIC = "/vla_ros/outputs"
+"""In the bags that we record, it has the outputs' entries as KeyValue, also with no executor."""
 
 _PREFIX = "output."
 _RECORDED = ("type", "topic", "joints", "axes")

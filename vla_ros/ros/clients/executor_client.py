@@ -12,9 +12,11 @@ from std_srvs.srv import SetBool, Trigger
 
 from vla_ros.action import GoToPose, RunTask
 from vla_ros.core.errors import VlaError
-from vla_ros.core.report import Mode
+from vla_ros.core.report import TAKEN_OVER, Mode
 from vla_ros.core.units import message_ns, to_ns, to_seconds
 from vla_ros.rollouts.loop import Ending
+from vla_ros.rollouts.watch import TaskWatch
+from vla_ros.ros.clients.node_reports import NodeReports
 from vla_ros.ros.clients.spinner import Spinner, spinning_node
 from vla_ros.ros.messages import duration_message
 
@@ -37,8 +39,9 @@ class ExecutorClient:
         self._finish = node.create_client(Trigger, f"{name}/finish_task")
         self._get_state = node.create_client(GetState, f"{name}/get_state")
         self._heard_at = 0.0
-        self.has_played = False
-        """Whether the executor has been seen PLAYING during the newest goal."""
+        self.reports = NodeReports(node, self._name)
+        self.watch = TaskWatch("")
+        """What has been seen of the newest task."""
 
     def connect(self, timeout: float) -> None:
         """Wait until the executor answers. DDS drops a reply to a client that it has not found."""
@@ -64,11 +67,20 @@ class ExecutorClient:
         *,
         until_settled: bool,
         is_finished: Callable[[], object] = lambda: False,
+        on_warning: Callable[[str], None] = lambda text: None,
     ) -> Ending:
         """`is_finished` is a judge that may end the task early."""
         duration = duration_message(min(to_ns(seconds), to_ns(2**31 - 1)))
         goal = RunTask.Goal(task=task, max_duration=duration, until_settled=until_settled)
-        return self._run_goal(self._run_task, goal, is_finished)
+        self.watch = watch = TaskWatch(task, on_warning)
+        self.reports.follow(watch)
+        try:
+            ending = self._run_goal(self._run_task, goal, is_finished)
+        finally:
+            self.reports.follow(None)
+        return ending._replace(
+            played=watch.has_played, voided=watch.conclusion(), warnings=watch.warnings
+        )
 
     def go_to(self, name: str) -> Ending:
         return self._run_goal(self._go_to_pose, GoToPose.Goal(name=name), lambda: False)
@@ -81,7 +93,7 @@ class ExecutorClient:
         self, client: ActionClient, goal: Any, is_finished: Callable[[], object]
     ) -> Ending:
         """An interruption cancels the goal, and its result still comes once the arm is at rest."""
-        self.has_played, interrupted = False, self.spinner.interrupted
+        interrupted = self.spinner.interrupted
         handle = self._answer_of(client.send_goal_async(goal, self._on_feedback))
         result = handle.get_result_async()
         try:
@@ -96,10 +108,16 @@ class ExecutorClient:
             raise KeyboardInterrupt
         answer = result.result()
         given, succeeded = answer.result, answer.status == GoalStatus.STATUS_SUCCEEDED
-        dry_run = any((each.key, each.value) == ("dry_run", "true") for each in given.extras)
-        elapsed = to_seconds(message_ns(given.elapsed))
+        flags = {each.key for each in given.extras if each.value == "true"}
         return Ending(
-            given.outcome, given.reason, elapsed, succeeded, dry_run, self.has_played, interrupted()
+            given.outcome,
+            given.reason,
+            to_seconds(message_ns(given.elapsed)),
+            succeeded,
+            dry_run="dry_run" in flags,
+            interrupted=interrupted(),
+            taken_over=TAKEN_OVER in flags,
+            blocked="blocked" in flags,
         )
 
     def _cancel(self, handle: Any, result: Any) -> None:
@@ -123,7 +141,9 @@ class ExecutorClient:
 
     def _on_feedback(self, message: Any) -> None:
         self._heard_at = time.monotonic()
-        self.has_played |= message.feedback.mode == Mode.PLAYING
+        if isinstance(feedback := message.feedback, RunTask.Feedback):
+            elapsed = to_seconds(message_ns(feedback.elapsed))
+            self.watch.note_progress(elapsed, is_playing=feedback.mode == Mode.PLAYING)
 
 
 @contextmanager

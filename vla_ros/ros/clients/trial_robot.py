@@ -1,17 +1,18 @@
 """The running nodes as the trial loop's robot, and a topic as its judge."""
 
 from collections.abc import Callable
-from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.srv import SetParameters
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool, String
 
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import VlaError
+from vla_ros.core.status import Level, Status
 from vla_ros.rollouts.loop import Ending
+from vla_ros.rollouts.watch import record_in
 from vla_ros.ros.clients.executor_client import ExecutorClient
 from vla_ros.ros.subscription import FollowingSubscription
 
@@ -22,11 +23,11 @@ _STALE_STATUSES = 3  # this many may have been published before the node began t
 
 
 class TopicJudge:
-    """Announces each trial's task on `~/task`, and takes the next Bool as its verdict."""
+    """Announces each trial's task on `vla_trials/task`, and takes the next Bool as its verdict."""
 
     def __init__(self, node: Node, topic: str) -> None:
         self._verdicts: list[bool] = []
-        self._tasks = node.create_publisher(String, "~/task", LATCHED)
+        self._tasks = node.create_publisher(String, "vla_trials/task", LATCHED)
         self._subscription = FollowingSubscription(
             node, topic, [Bool], lambda message: self._verdicts.append(message.data), depth=10
         )
@@ -46,62 +47,66 @@ class RosTrialRobot:
     """A `TrialRobot` that sends goals to the executor. Each task may last `duration` seconds."""
 
     def __init__(
-        self,
-        client: ExecutorClient,
-        policy_node: str,
-        home: str,
-        duration: float,
-        *,
-        until_settled: bool = False,
+        self, client: ExecutorClient, home: str, duration: float, *, until_settled: bool = False
     ) -> None:
-        self._client, self._spinner, self._home = client, client.spinner, home
-        self._duration, self._until_settled = duration, until_settled
-        node = client.spinner.node
-        self._name = name = node.resolve_service_name(policy_node.rstrip("/"))
-        self._no_answer = f"{name} does not answer. Start it, and wait until it has loaded."
-        self._set = node.create_client(SetParameters, f"{name}/set_parameters")
-        self._status: Any = None
-        node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
+        self._client, self._spinner, self._reports = client, client.spinner, client.reports
+        self._home, self._duration, self._until_settled = home, duration, until_settled
 
     def go_home(self) -> Ending:
         return self._client.go_to(self._home)
 
     def run_task(self, task: str, is_judged: Callable[[], bool]) -> Ending:
-        return self._client.run_task(
+        client = self._client
+        return client.run_task(
             task,
             self._duration,
             until_settled=self._until_settled,
-            is_finished=lambda: self._client.has_played and is_judged(),
+            is_finished=lambda: client.watch.trouble or (client.watch.has_played and is_judged()),
         )
 
     def wait(self, done: Callable[[], object]) -> None:
         self._spinner.wait(done)
 
     def checkpoint(self) -> str:
-        return self._newest_status()["checkpoint"]
+        return str(self._policy_status().values.get("checkpoint", ""))
+
+    def setup(self) -> RunRecord:
+        """Wait for a switch that is under way. Raise if the policy is down."""
+        while (policy := self._policy_status()).values.get("switching") == "true":
+            del self._reports.statuses["policy"]
+        if policy.level == Level.ERROR:
+            raise VlaError(f"The policy is down. {policy.message}")
+        limits = {"--duration": self._duration, "--until-settled": self._until_settled}
+        record = RunRecord({}, {**limits, "--home": self._home})
+        for status in (self._reports.statuses["motion"], policy):
+            record = (record_in(status) or RunRecord()) | record
+        return record
 
     def load(self, checkpoint: str) -> None:
+        node, service = self._spinner.node, f"{self._reports.policy_node}/set_parameters"
         parameters = [Parameter("checkpoint", value=checkpoint).to_parameter_msg()]
         request = SetParameters.Request(parameters=parameters)
-        (result,) = self._spinner.ask(self._set, request, _ANSWER_TIMEOUT, self._no_answer).results
+        client = node.create_client(SetParameters, service)
+        (result,) = self._spinner.ask(client, request, _ANSWER_TIMEOUT, self._no_answer).results
+        node.destroy_client(client)
         if not result.successful:
             raise VlaError(f"{checkpoint} was refused. {result.reason}")
         idle = 0
         while idle <= _STALE_STATUSES:
-            self._status = None
-            if (values := self._newest_status())["checkpoint"] == checkpoint:
+            del self._reports.statuses["policy"]
+            if (status := self._policy_status()).values["checkpoint"] == checkpoint:
                 return
-            idle = 0 if values["switching"] == "true" else idle + 1
-        raise VlaError(f"{checkpoint} did not load. {self._status.message}")
+            idle = 0 if status.values["switching"] == "true" else idle + 1
+        raise VlaError(f"{checkpoint} did not load. {status.message}")
 
-    def _newest_status(self) -> dict[str, str]:
-        self._spinner.wait(lambda: self._status, _ANSWER_TIMEOUT, self._no_answer)
-        values = {each.key: each.value for each in self._status.values}
-        if values.get("state") != "active":
-            raise VlaError(f"{self._name} is not active. {self._status.message}")
-        return values
+    @property
+    def _no_answer(self) -> str:
+        name = self._reports.policy_node or "The policy node"
+        return f"{name} does not answer. Start it, and wait until it has loaded."
 
-    def _on_diagnostics(self, message: DiagnosticArray) -> None:
-        for status in message.status:
-            if status.name == f"{self._name[1:]}: policy":
-                self._status = status
+    def _policy_status(self) -> Status:
+        statuses = self._reports.statuses
+        self._spinner.wait(lambda: "policy" in statuses, _ANSWER_TIMEOUT, self._no_answer)
+        if (status := statuses["policy"]).values.get("state") != "active":
+            raise VlaError(f"{self._reports.policy_node} is not active. {status.message}")
+        return status

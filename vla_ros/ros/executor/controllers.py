@@ -20,6 +20,7 @@ from vla_ros.settings.executor import OutputSettings
 _OBSERVERS = (
     "rosbag2_recorder",
     "vla_trials",
+    "vla_record",
     "_ros2cli",
     "foxglove_bridge",
     "plotjuggler",

@@ -2,6 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
+import hashlib
+import json
 import logging
 import time
 from collections import defaultdict
@@ -14,6 +17,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import String
 from std_srvs.srv import SetBool, Trigger
 
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.status import Level, Status
@@ -296,7 +300,28 @@ class ExecutorNode(ManagedNode):
         level = Level.ERROR if report.mode == Mode.FAULT else Level.WARN if warnings else Level.OK
         message = " | ".join([f"{report.mode.name}. {report.reason}".strip(), *warnings])
         values = {"speed_scale": report.speed_scale, "dry_run": report.dry_run, **report.extras}
+        values |= {
+            "warnings": " | ".join(warnings),
+            "policy_node": self.resolve(self._topics.policy.name),
+            "record": json.dumps(_record(self._executor).to_json()),
+        }
         return Status(level, message, values)
+
+
+def _record(executor: Executor) -> RunRecord:
+    """The URDF is the one whose limits are in use. A dry run is told by each goal's result."""
+    settings = dataclasses.replace(
+        executor.settings, speed_scale=executor.speed_scale, dry_run=False, urdf=""
+    )
+    urdf = _hash_of(executor.outputs.robot.urdf_content or "")
+    return RunRecord({"executor's URDF": urdf}) | RunRecord.of_settings(settings, "executor.")
+
+
+@functools.lru_cache(maxsize=1)
+def _hash_of(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[
+        :16
+    ]
 
 
 def _refuse_unsetting(parameters: Sequence[Parameter]) -> SetParametersResult:
