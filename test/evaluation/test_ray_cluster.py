@@ -1,5 +1,10 @@
+import subprocess
+import sys
+
+import psutil
 import pytest
 
+from support.waiting import wait_until_gone
 from vla_ros.core.errors import PlacementError
 from vla_ros.evaluation.ray_cluster import ray_cluster
 from vla_ros.evaluation.ray_runner import gpus_per_actor
@@ -14,6 +19,38 @@ def test_a_ray_whose_dashboard_cannot_be_disabled_is_not_started(monkeypatch):
     monkeypatch.delattr("ray._private.node.Node.start_api_server")
     with pytest.raises(PlacementError, match="is not supported"), ray_cluster("local", 1):
         pass
+
+
+_BUSY_CLUSTER = """
+import re
+from vla_ros.evaluation.ray_cluster import ray_cluster
+
+class Busy:
+    def ready(self):
+        return True
+    def work(self):
+        re.match("(a*)*b", "a" * 99)  # for ever, and without releasing the GIL
+
+with ray_cluster("local", 1) as ray:
+    actor = ray.remote(Busy).remote()
+    ray.get(actor.ready.remote())
+    call = actor.work.remote()
+    print("running", flush=True)
+    ray.get(call)
+"""
+
+
+@pytest.mark.slow
+def test_a_private_cluster_ends_with_a_command_that_is_killed():
+    pytest.importorskip("ray")
+    with subprocess.Popen([sys.executable, "-c", _BUSY_CLUSTER], stdout=subprocess.PIPE) as command:
+        try:
+            assert b"running\n" in iter(command.stdout.readline, b"")
+            cluster = psutil.Process(command.pid).children(recursive=True)
+        finally:
+            command.kill()
+    assert len(cluster) > 3
+    wait_until_gone(cluster)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,12 @@
 import logging
 import os
 import socket
+import subprocess
+import sys
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
@@ -25,11 +29,35 @@ def ray_cluster(address: str, workers: int) -> Iterator[Any]:
         import ray
     except ImportError:
         raise PlacementError("--ray needs Ray. Run: pip install ray") from None
+    with _reaping() if address == "local" else nullcontext({}) as environment:
+        try:
+            with _added_to_environment(environment):
+                _connect(ray, address, workers)
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _reaping() -> Iterator[dict[str, str]]:
+    """Yield environment variables. A process that inherits them ends with this block or command."""
+    name, value = "VLA_ROS_RAY_CLUSTER", uuid.uuid4().hex
+    command = [sys.executable, str(Path(__file__).with_name("ray_reaper.py")), name, value]
+    # In a session of its own, it outlasts a signal to the command's process group.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        # Without SPT_NOENV, a worker writes its title over the environment that others can read.
+        yield {name: value, "SPT_NOENV": "1"}
+
+
+@contextmanager
+def _added_to_environment(variables: dict[str, str]) -> Iterator[None]:
+    """Remove only these afterwards, since Ray keeps what it sets meanwhile."""
+    os.environ.update(variables)
     try:
-        _connect(ray, address, workers)
-        yield ray
+        yield
     finally:
-        ray.shutdown()
+        for name in variables:
+            del os.environ[name]
 
 
 def _connect(ray: Any, address: str, workers: int) -> None:
