@@ -10,7 +10,7 @@ from support.messages import START
 from support.recordings import STEP
 from support.robots import policy_info
 from vla_ros.evaluation.ground_truth import GroundTruth
-from vla_ros.evaluation.results import _differences
+from vla_ros.evaluation.migration import changed_options
 from vla_ros.recordings.stream import Arrival
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.codecs.joint_state import JOINT_STATE
@@ -60,6 +60,6 @@ def test_a_camera_key_that_a_later_release_added_does_not_prevent_resuming():
         return {"parameters": {"camera": cameras}}
 
     earlier, added = plan(top={"topic": "/a"}), {"topic": "/a", "rotation": 0}
-    assert _differences(earlier, plan(top=added)) == []
-    assert _differences(earlier, plan(top={**added, "topic": "/b"})) == ["camera"]
-    assert _differences(earlier, plan(top=added, wrist=added)) == ["camera"]
+    assert changed_options(earlier, plan(top=added)) == []
+    assert changed_options(earlier, plan(top={**added, "topic": "/b"})) == ["camera"]
+    assert changed_options(earlier, plan(top=added, wrist=added)) == ["camera"]

@@ -127,7 +127,10 @@ def test_results_are_never_replaced_unasked(reference, arguments, cli, tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
     for words, cause in [
         (["--out", out], "holds an earlier evaluation"),
-        (["--out", out, "--resume", "-p", "seed:=5"], "made with another `seed`"),
+        (
+            ["--out", out, "--resume", "-p", "seed:=5"],
+            "2 of its results are old: `seed` was at its default and is now 5",
+        ),
         (["--out", tmp_path, "--resume"], "holds no evaluation"),
         (["--out", tmp_path / "notes.txt" / "below"], "Cannot write to"),
     ]:
@@ -238,7 +241,7 @@ def test_compare_and_gates(reference, arguments, cli, bags, packs, tmp_path):
     assert "checkpoint:=" in Page(tmp_path / "out" / "report.html").text
     assert cli("eval", *words, "--resume", "--fail-above", "difference=1").code == 0
     shutil.copy(packs.settings("pi05/tiny")["checkpoint"] + f"/{file.name}", file)
-    assert "weights, statistics" in cli("eval", *words, "--resume").err
+    assert "1 of its results is old: the statistics changed" in cli("eval", *words, "--resume").err
 
 
 @pytest.mark.slow

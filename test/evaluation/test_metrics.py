@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from vla_ros.core.errors import SettingsError
 from vla_ros.evaluation.gates import Gate
 from vla_ros.evaluation.metrics import Latencies, Scores, seam_jump
-from vla_ros.evaluation.ranking import rank_policies
+from vla_ros.evaluation.ranking import Parts, rank_policies
+from vla_ros.evaluation.report import verdict
 from vla_ros.evaluation.track import Track
 
 NAN = math.nan
@@ -123,20 +124,53 @@ def test_a_gate_on_errors_needs_every_column(text, passed):
     assert Gate.parse(text, comparing=True).judge(summary_without(["b"]))["passed"] == passed
 
 
+def ranked(errors, cells, still=1.0):
+    totals = np.column_stack([cells, cells * still, errors * cells[:, None]])
+    return rank_policies(totals, totals)
+
+
+@pytest.mark.parametrize(
+    ("errors", "words"),
+    [
+        ([0.2, 0.3, 0.1, 0.2], "is better than holding still: its error is 0.20 times"),
+        ([0.2, 1.5, 0.4, 1.1], "is not clearly better"),
+        ([0.99, 0.99, 0.99], "is not clearly better"),
+        ([0.2], "cannot show whether that is chance"),
+        ([1.2, 1.1], "is no better"),
+    ],
+)
+def test_a_difference_within_the_noise_is_not_called_better(errors, words):
+    summary = {
+        "ranking": ranked(np.array(errors)[:, None], np.ones(len(errors))),
+        "run": {"policies": [{"name": "policy"}]},
+        "coverage": {"unscored": []},
+        "scores": {"policies": [{"ratio_to_hold_still": np.mean(errors)}]},
+    }
+    assert words in verdict(summary)
+
+
+@pytest.mark.parametrize(("chunks", "sizes"), [(7, [3, 3, 1]), (70, [12] * 5 + [10])])
+def test_a_recording_is_cut_into_a_few_parts_that_are_longer_than_a_chunk(chunks, sizes):
+    parts = Parts(least_ns=3)
+    for stamp in range(chunks):
+        parts.note(1, stamp, [stamp])
+    assert parts.totals([chunks]) == [[size] for size in sizes]
+
+
 def test_ranking_pairs_the_recordings():
     # The means are 3 and 2.5. Both vary widely, but the second is always ahead.
     errors = np.array([[1.0, 0.6], [3.0, 2.5], [5.0, 4.4]])
-    best, other = rank_policies(errors, np.full(3, 7))
+    best, other = ranked(errors, np.full(3, 7))
     assert (best["policy"], best["mae"], other["behind_best"]) == pytest.approx((1, 2.5, 0.5))
     assert other["interval"] == pytest.approx([0, 3 + 4.303 * 2 / math.sqrt(3)])
     half = 4.303 * 0.1 / math.sqrt(3)
     assert other["behind_best_interval"] == pytest.approx([0.5 - half, 0.5 + half])
-    assert rank_policies(errors[:1], np.ones(1))[0]["interval"] is None
+    assert ranked(errors[:1], np.ones(1))[0]["interval"] is None
 
 
 @pytest.mark.parametrize(("count", "t"), [(6, 2.571), (10, 2.262), (32, 2.040)])
 def test_intervals_follow_students_t(count, t):
-    (only,) = rank_policies(np.resize([9.0, 11.0], (count, 1)), np.ones(count))
+    (only,) = ranked(np.resize([9.0, 11.0], (count, 1)), np.ones(count))
     assert only["interval"][1] - 10 == pytest.approx(t / math.sqrt(count - 1), rel=1e-3)
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from support.pages import Page
 from support.saving import STORED
+from vla_ros.checkpoints.tensor_files import TensorFiles
 
 ARGUMENTS = (
     *("pick.mcap", "--params-file", "robot.yaml", "--actions", "/arm/commands"),
@@ -57,7 +58,7 @@ def test_resuming_keeps_every_prediction_and_score(results, cli, from_prediction
 
     assert outcome.code == 0, outcome.err
     found = leaves(json.loads(outcome.out))
-    for path, value in leaves(stored).items():  # the latencies too, so no policy has run again
+    for path, value in leaves(stored).items():  # the latencies too, so they are the stored ones
         assert found[path] == (pytest.approx(value) if isinstance(value, float) else value), path
     assert contents(results, "trials/*/*/*") == predictions
     assert contents(results, "bags/*/steps.csv") == tables
@@ -70,3 +71,17 @@ def test_it_is_still_protected(results, cli):
     assert "holds an earlier evaluation" in cli("eval", *ARGUMENTS).err
     changed = cli("eval", *ARGUMENTS, "--resume", "-p", "camera.wrist.rotation:=180")
     assert "made with another `camera`" in changed.err
+
+
+def test_it_is_not_resumed_by_weights_with_another_head(results, cli, tmp_path):
+    """That release knew weights by the middle of each tensor, which here is padding."""
+    original = (tmp_path / "checkpoint").resolve()
+    (tmp_path / "checkpoint").unlink()
+    file = shutil.copytree(original, tmp_path / "checkpoint") / "model.safetensors"
+    (bias,) = (t for name, t in TensorFiles.in_file(file).items() if "action_out_proj.b" in name)
+    with file.open("r+b") as weights:
+        weights.seek(bias.start)
+        weights.write(b"\x3f" * 8)
+    before = contents(results, "**/*.*")
+    assert "2 of its results are old" in cli("eval", *ARGUMENTS, "--resume").err
+    assert contents(results, "**/*.*") == before

@@ -1,7 +1,5 @@
 """Hash the content of each part of a checkpoint. A copy elsewhere gives the same hashes."""
 
-import hashlib
-import itertools
 import json
 from collections.abc import Iterable
 from dataclasses import replace
@@ -36,7 +34,6 @@ def identified(checkpoint: Checkpoint, folder: Path) -> PolicyInfo:
     fingerprint = _hash(parts)
     # One machine may have the tokenizer in a folder and another from the hub, for the same model.
     parts["tokenizer"] = _tokenizer_hash(checkpoint.info.tokenizer)
-    parts["sample"] = _sample(checkpoint)
     hashes = tuple(f"{name}={digest}" for name, digest in parts.items() if digest)
     return replace(checkpoint.info, fingerprint=fingerprint, files=stamps, _hashes=hashes)
 
@@ -80,20 +77,3 @@ def _files(folder: Path, patterns: Iterable[str]) -> list[Path]:
 
 def _hash(value: object) -> str:
     return hash_bytes(json.dumps(value).encode())[:16]
-
-
-def _sample(checkpoint: Checkpoint) -> str:
-    """Return the fingerprint by which evaluations know their policies."""
-    digest = hashlib.sha256()
-    for each in checkpoint.normalizers:
-        digest.update(repr((each.origin.tolist(), each.spread.tolist(), each.bottom)).encode())
-    stored = checkpoint.tensors.without(checkpoint.optional_tensors).parts()
-    for scale in sorted({tensor.update.scale for tensor in stored if tensor.update}):
-        digest.update(repr(scale).encode())
-    for path, group in itertools.groupby(stored, lambda tensor: tensor.path):
-        with path.open("rb", buffering=0) as file:
-            for tensor in group:
-                middle = file.seek((tensor.start + tensor.end) // 2)
-                digest.update(repr((tensor.dtype, tensor.shape)).encode())
-                digest.update(file.read(min(256, tensor.end - middle)))
-    return digest.hexdigest()[:16]

@@ -46,7 +46,7 @@ class RunRecord:
     def of_model(cls, info: PolicyInfo) -> "RunRecord":
         """Record the weights, adapter, statistics, configuration and tokenizer of a policy."""
         facts = {f"model.{name}": getattr(info, name) for name in _MODEL_FACTS}
-        return cls(part_hashes(info), facts).without(["sample"])
+        return cls(part_hashes(info), facts)
 
     @classmethod
     def of_settings(cls, settings: object, prefix: str = "") -> "RunRecord":
@@ -111,7 +111,7 @@ def model_differences(known: PolicyInfo, found: PolicyInfo) -> list[str]:
     changed = [name for name in names if getattr(known, name) != getattr(found, name)]
     if "fingerprint" in changed and (parts := _unequal(part_hashes(known), part_hashes(found))):
         changed.remove("fingerprint")
-        changed += [part for part in parts if part not in (*changed, "sample")]
+        changed += [part for part in parts if part not in changed]
     return changed
 
 

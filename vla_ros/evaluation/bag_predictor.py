@@ -1,7 +1,7 @@
 """Replay a bag into a policy in a single pass. A prediction waits for its ground truth."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -61,7 +61,7 @@ class BagPredictor(Predictor):
         self._state_topics = topics_of(bag, [EXECUTOR_STATE]) if plan.actions else []
         self._waiting: deque[tuple[PredictedChunk, Stretch]] = deque()
 
-    def _chunks(self, policy: Policy) -> Iterator[PredictedChunk]:
+    def chunks(self, policy: Policy) -> Generator[PredictedChunk, None, None]:
         bag, truth, plan = self._bag, self._truth, self._plan
         max_age, latest = to_ns(plan.settings.max_age), 0
         truth.commands.note_extras(output_entries(bag))

@@ -24,6 +24,7 @@ from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.plan import Plan
 from vla_ros.evaluation.report import render_report
 from vla_ros.evaluation.results import RESULT_FILE, Results, holds_evaluation
+from vla_ros.evaluation.resuming import resume_from
 from vla_ros.evaluation.scoring import score_clip
 from vla_ros.evaluation.summary import summarize
 from vla_ros.recordings.opening import find_recordings, open_recording
@@ -66,7 +67,10 @@ class Batch:
     def run(self, runner: Runner, gates: Sequence[Gate] = (), *, resume: bool = False) -> Json:
         """Return the summary. After an error or interrupt, it is written for what is finished."""
         try:
-            with self._results.locked(resume=resume):
+            with self._results.locked(resume=resume) as earlier:
+                if earlier:
+                    resume_from(earlier, self._results, self._clips)
+                self._results.write_plan()
                 try:
                     self._run(runner)
                 except BaseException:
@@ -100,7 +104,7 @@ class Batch:
                 failure += f" (with {self.evaluation.policies[job.policy].name})"
             self._failures.setdefault(job.clip, failure)
         else:
-            folders.finish(self._results.predictions_folder(job))
+            self._results.finish_predictions(job)
             self._missing[job.clip].discard(job.policy)
             self._score_if_complete(job.clip)
         self._done += 1
@@ -108,8 +112,9 @@ class Batch:
 
     def _run(self, runner: Runner) -> None:
         results, policies = self._results, range(len(self.evaluation.policies))
+        keys = results.keys
         self._missing = {
-            each: {policy for policy in policies if not results.has_predictions(Job(policy, each))}
+            each: {policy for policy in policies if not results.has(keys[policy], each)}
             for each in self._clips
             if not results.result_of(each)
         }

@@ -1,11 +1,14 @@
 """Run a policy on a data set's episode, with the samples that training would take from it."""
 
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 
 import numpy as np
 
+from vla_ros.checkpoints.file_hashes import hash_bytes
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.checks.dataset_fit import DatasetFit
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import BagError, SettingsError
@@ -39,6 +42,7 @@ class DatasetPolicy(PlannedPolicy):
     ) -> None:
         if plan.actions:
             raise SettingsError("--actions names topics, and a data set has none. Remove it.")
+        self._meta = meta
         self.fit = _fit_dataset(meta, plan.robot, info)
         # Another project's server is told the state's width, which `joints` gives.
         settings = replace(given, joints=self.fit.robot.state_names)
@@ -59,6 +63,14 @@ class DatasetPolicy(PlannedPolicy):
                 self.units[index] = column.unit.replace("rad", "deg")
             elif not given.units or column.scale != 1:
                 self.units[index] = ""
+
+    def record(self) -> RunRecord:
+        """Add what has been taken from the metadata. More episodes change none of it."""
+        fit, meta, actions = self.fit, self._meta, self.layout.actions
+        columns = [(each.key, each.width, each.names) for each in (meta.state, meta.action)]
+        taken = (fit.state_columns, fit.action_columns, fit.cameras, [c.space for c in actions])
+        digest = hash_bytes(json.dumps([meta.rate, columns, *taken]).encode())
+        return RunRecord({"data set's metadata": digest}) | super().record()
 
 
 class EpisodePredictor(Predictor):
@@ -81,7 +93,7 @@ class EpisodePredictor(Predictor):
         if not self._rows:
             raise BagError(f"{clip} lasts {self._duration:.1f} s. Give an earlier --start.")
 
-    def _chunks(self, policy: Policy) -> Iterator[PredictedChunk]:
+    def chunks(self, policy: Policy) -> Generator[PredictedChunk, None, None]:
         stream_id, tasks, horizon = 1, self._episode.tasks, self._horizon
         for row in self._rows:
             if row != self._rows.start and tasks[row] != tasks[row - self._rows.step]:

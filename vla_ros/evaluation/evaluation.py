@@ -1,11 +1,11 @@
 """A plan with its checkpoints read, and fitted to the recordings."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Sequence
 
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.policy_info import PolicyInfo, part_hashes
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.evaluation.bag_predictor import BagPredictor
 from vla_ros.evaluation.episode_predictor import DatasetPolicy, EpisodePredictor
 from vla_ros.evaluation.plan import Plan, PlannedPolicy
@@ -13,7 +13,6 @@ from vla_ros.evaluation.policies import policy_names
 from vla_ros.evaluation.predictor import Predictor
 from vla_ros.recordings.dataset_meta import DatasetMeta
 from vla_ros.recordings.recording import Clip, Recording
-from vla_ros.settings.policy import PolicySettings
 
 
 class Evaluation:
@@ -56,17 +55,17 @@ class Evaluation:
         """Prepare to run a policy on a clip. Raises BagError if the clip cannot be scored."""
         return self._predictor(recording, clip, self.policies[index], self.horizon, self.period)
 
-    def key(self, index: int) -> str:
-        """Hash all that one policy's predictions depend on, beside the plan's options."""
-        policy, usual = self.policies[index], PolicySettings()
-        info, layout = policy.info, policy.layout
-        own = {k: v for k, v in vars(policy.settings.policy).items() if v != getattr(usual, k)}
-        columns = [
-            (c.name, c.scale, c.offset, c.periodic) for c in (*layout.state, *layout.actions)
-        ]
-        used = self.plan.outputs.values() if self.plan.actions else ()
-        outputs = [(o.type, o.topic, o.joints, o.axes) for o in used]
-        sample = part_hashes(info).get("sample", "")
-        model = (sample, info.horizon, info.flow_steps, info.delta_mask, info.cameras)
-        facts = (own, model, columns, outputs, self.horizon, self.period)
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    def record(self, index: int) -> RunRecord:
+        """Return all that a policy's predictions depend on, beside the recordings' own files."""
+        plan, described = self.plan, self.plan.describe()
+        outputs = plan.outputs.items() if plan.actions else ()
+        options = {
+            "--actions": plan.actions,
+            "--stride": described["stride"],
+            "--start": described["start_s"],
+            "--end": described["end_s"],
+            "scored rows": self.horizon,
+            "seconds between observations": self.period,
+            **{f"output.{name}": (o.type, o.topic, o.joints, o.axes) for name, o in outputs},
+        }
+        return RunRecord(parameters=options) | self.policies[index].record()

@@ -4,7 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from vla_ros.core.errors import BagError, CheckpointError, ObservationError
+from vla_ros.checkpoints.run_record import model_differences
+from vla_ros.core.errors import BagError, CheckpointError, ObservationError, listing
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.predictor import Progress
 from vla_ros.recordings.opening import open_recording
@@ -36,11 +37,11 @@ class Evaluator:
         planned = self._evaluation.policies[index]
         policy = open_policy(planned.settings.policy)
         self._loaded = index, policy
-        if policy.info.fingerprint != planned.info.fingerprint:
+        if changed := model_differences(planned.info, policy.info):
             raise CheckpointError(
-                f"The weights of {planned.settings.checkpoint or planned.settings.placement} have "
-                "changed since the evaluation began. Name a checkpoint that training does not "
-                "replace."
+                f"{planned.settings.checkpoint or planned.settings.placement} has changed since "
+                f"the evaluation began: it differs in {listing(changed)}. Name a checkpoint that "
+                "training does not replace."
             )
         policy.warm_up(planned.robot.camera_names, planned.settings.task)
         return policy

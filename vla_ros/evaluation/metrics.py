@@ -32,6 +32,10 @@ class Differences:
     def state(self) -> Any:
         return np.stack([self._count, self._sum, self._squares, self._largest]).tolist()
 
+    def sums(self) -> tuple[float, float]:
+        """Return the number of values, and their sum."""
+        return float(self._count.sum()), float(self._sum.sum())
+
     def total(self) -> Json:
         return self._over(np.s_[:, :])
 
@@ -140,6 +144,10 @@ class Scores:
     def state(self) -> Any:
         """Return the sums as JSON, which `merge` accepts."""
         return [part.state() for part in self._parts()]
+
+    def totals(self) -> list[float]:
+        """Return the count of scored values, then the summed error of the baseline and policies."""
+        return [*self.hold_still.sums(), *(errors.sums()[1] for errors in self.errors)]
 
     def summary(self) -> Json:
         """Summarize the baseline and the first two policies."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.policy_info import Origin, PolicyInfo
 from vla_ros.evaluation.policies import every_checkpoint, overrides_per_policy, training_step
@@ -124,3 +125,6 @@ class PlannedPolicy:
         """The recording's own key for each camera, if it has such keys."""
         self.units = [column.unit for column in layout.actions]
         self.turns = np.array([math.tau if column.periodic else 0.0 for column in layout.actions])
+
+    def record(self) -> RunRecord:
+        return RunRecord.of_model(self.info) | RunRecord.of_settings(self.settings)

@@ -65,10 +65,16 @@ def policy_names(policies: Sequence[PolicyNodeSettings]) -> list[str]:
         if all(value == values[0] for value in values):
             continue
         is_checkpoint = key == "checkpoint"
-        texts = _distinct_ends(values) if is_checkpoint else [f"{key}={each}" for each in values]
+        texts = _distinct_ends(values) if is_checkpoint else [_named(key, each) for each in values]
         for part, text in zip(parts, texts, strict=True):
             part.append(text)
     return [", ".join(part) or "policy" for part in parts]
+
+
+def _named(key: str, value: object) -> str:
+    """A parameter such as `num_steps` is 0 or empty where the checkpoint or machine decides."""
+    is_unset = value in ("", ()) or (key in ("num_steps", "threads") and not value)
+    return f"default {key}" if is_unset else f"{key}={value}"
 
 
 def _distinct_ends(paths: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import abc
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 from vla_ros.core.errors import PredictionError
@@ -51,7 +51,7 @@ class Predictor(abc.ABC):
         worst = WorstMoments(planned.layout.names, planned.turns)
         tasks: dict[str, None] = {}
         with (folder / CHUNKS_FILE).open("wb") as file:
-            for chunk in self._chunks(policy):
+            for chunk in self.chunks(policy):
                 chunk.write(file)
                 worst.add(chunk)
                 count += 1
@@ -77,7 +77,7 @@ class Predictor(abc.ABC):
         (folder / NOTES_FILE).write_text(json.dumps(notes, allow_nan=False))
 
     @abc.abstractmethod
-    def _chunks(self, policy: Policy) -> Iterator[PredictedChunk]:
+    def chunks(self, policy: Policy) -> Generator[PredictedChunk, None, None]:
         """Yield each observation's chunk, in the order of `stream_id` and then `stamp`."""
 
     @abc.abstractmethod

@@ -13,6 +13,8 @@ from vla_ros.pages.rendering import figure, render_page
 
 _MAX_DRAWN = 6
 _COLOURS = 8
+_UNRANKED = {"interval": None, "ratio_interval": None}
+_CLEARLY_BETTER = 0.95  # of the error of holding still
 
 
 def unit_of_totals(run: Json) -> str:
@@ -40,10 +42,7 @@ def verdict(summary: Json) -> str:
     if (ratio := summary["scores"]["policies"][best]["ratio_to_hold_still"]) is None:
         sentences.append("The scored columns never move, so holding still is a perfect score.")
     else:
-        judgement = "better than" if ratio < 1 else "no better than"
-        sentences.append(
-            f"{subject} is {judgement} holding still: its error is {ratio:.2f} times as large."
-        )
+        sentences.append(f"{subject} {_against_holding_still(ratio, ranking[0]['ratio_interval'])}")
     return " ".join(sentences)
 
 
@@ -100,6 +99,18 @@ def table_rows(summary: Json) -> Iterator[tuple[str, object]]:
     yield "verdict", verdict(summary)
 
 
+def _against_holding_still(ratio: float, interval: list[float] | None) -> str:
+    size = f"holding still: its error is {ratio:.2f} times as large"
+    if interval:
+        size += f" (95% interval {interval[0]:.2f} to {interval[1]:.2f})"
+    if ratio >= 1:
+        return f"is no better than {size}."
+    if interval and interval[1] < _CLEARLY_BETTER:
+        return f"is better than {size}."
+    doubt = "" if interval else ", but so short a recording cannot show whether that is chance"
+    return f"is not clearly better than {size}{doubt}."
+
+
 def _doubt(ranking: list[Json], names: list[str]) -> str:
     if not ranking[0]["interval"]:
         return ", though one recording cannot show whether that is chance"
@@ -110,7 +121,7 @@ def _doubt(ranking: list[Json], names: list[str]) -> str:
 def _details(summary: Json, folder: Path) -> Json:
     scores, run, ranking = summary["scores"], summary["run"], summary["ranking"]
     policies = [
-        {**facts, **each, "colour": f"c{index % _COLOURS}", "interval": None, "rank": 0}
+        {**facts, **each, "colour": f"c{index % _COLOURS}", "rank": 0, **_UNRANKED}
         for index, (facts, each) in enumerate(zip(run["policies"], scores["policies"], strict=True))
     ]
     for rank, each in enumerate(ranking, 1):

@@ -2,45 +2,80 @@
 
 import fcntl
 import hashlib
+import itertools
 import json
-import logging
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import SettingsError
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.evaluator import Job
 from vla_ros.evaluation.metrics import Json
 from vla_ros.evaluation.predictor import NOTES_FILE
 from vla_ros.recordings.recording import Clip
-from vla_ros.settings.declaration import declarations
-from vla_ros.settings.policy import PolicySettings
 
 RESULT_FILE = "result.json"
 _PLAN_FILE, _LOCK_FILE = "plan.json", "lock"
 _UNFINISHED = ".unfinished"
-
-logger = logging.getLogger(__name__)
 
 
 def holds_evaluation(folder: Path) -> bool:
     return {"parameters", "compare"} <= (_read(folder / _PLAN_FILE) or {}).keys()
 
 
+@dataclass(frozen=True)
+class PolicyEntry:
+    """What plan.json says of one policy."""
+
+    key: str
+    """The name of the folder that holds its predictions."""
+    fingerprint: str
+    record: RunRecord
+
+    @classmethod
+    def from_json(cls, content: Json) -> "PolicyEntry":
+        return cls(content["key"], content["fingerprint"], RunRecord.from_json(content["record"]))
+
+    def to_json(self) -> Json:
+        return {**vars(self), "record": self.record.to_json()}
+
+
 class Results:
     """The files under --out. `trials/POLICY/CLIP` has predictions, and `bags/CLIP` scores."""
 
     def __init__(self, folder: Path, evaluation: Evaluation) -> None:
-        self.folder, self._evaluation = folder, evaluation
-        self.keys = [evaluation.key(index) for index in range(len(evaluation.policies))]
+        self.folder, self.evaluation = folder, evaluation
         self.plan: Json = json.loads(json.dumps(evaluation.plan.describe()))
+        self.policies = [
+            PolicyEntry("", policy.info.fingerprint, evaluation.record(index))
+            for index, policy in enumerate(evaluation.policies)
+        ]
+        self.keep({})
+        self.unchecked: list[str] = []
+        """The clips' folders from release 0.1.0 that `migration` has yet to check."""
+
+    @property
+    def keys(self) -> list[str]:
+        return [each.key for each in self.policies]
+
+    def keep(self, earlier: Mapping[int, PolicyEntry]) -> None:
+        """Give the policies with these indices their earlier folders, and the others new ones."""
+        taken = {each.key for each in earlier.values()}
+        for index, entry in enumerate(self.policies):
+            # Two copies of one checkpoint have the same record.
+            names = (f"{entry.record.digest}-{copy}" for copy in itertools.count())
+            key = next(name for name in names if name not in taken)
+            self.policies[index] = earlier.get(index) or replace(entry, key=key)
+            taken.add(self.policies[index].key)
 
     @contextmanager
-    def locked(self, *, resume: bool) -> Iterator[None]:
-        """Take the folder, if it is new or can be resumed."""
+    def locked(self, *, resume: bool) -> Iterator[Json | None]:
+        """Take the folder, if it is new or may be resumed. Yield the plan of any results in it."""
         folder = self.folder
         has_files = any(each.name != _LOCK_FILE for each in folder.glob("*"))
         if folder.is_file() or (has_files and not holds_evaluation(folder)):
@@ -53,9 +88,19 @@ class Results:
                 raise SettingsError(
                     f"Another evaluation is writing to {folder}. Wait for it, or give a new --out."
                 ) from None
-            self._check_earlier(resume)
-            self.write(_PLAN_FILE, json.dumps({**self.plan, "keys": self.keys}, indent=2))
-            yield
+            finished = (f"bags/*/{RESULT_FILE}", f"trials/*/*/{NOTES_FILE}")
+            has_results = any(any(folder.glob(pattern)) for pattern in finished)
+            if has_results and not resume:
+                raise SettingsError(
+                    f"{folder} holds an earlier evaluation. Give a new --out, or --resume to keep "
+                    "its scores and add the rest."
+                )
+            yield _read(folder / _PLAN_FILE) if has_results else None
+
+    def write_plan(self) -> None:
+        policies = [each.to_json() for each in self.policies]
+        content = {**self.plan, "policies": policies, "unchecked": self.unchecked}
+        self.write(_PLAN_FILE, json.dumps(content, indent=2))
 
     def discard_unfinished(self) -> None:
         for pattern in ("bags/*", "trials/*/*"):
@@ -69,12 +114,50 @@ class Results:
         digest = hashlib.sha256(bytes(clip.path)).hexdigest()[:8]
         return self.folder / "bags" / f"{name}-{digest}"
 
-    def predictions_folder(self, job: Job) -> Path:
-        return self.folder / "trials" / self.keys[job.policy] / self.folder_of(job.clip).name
+    def predictions_of(self, key: str, clip: Clip) -> Path:
+        return self.folder / "trials" / key / self.folder_of(clip).name
 
-    def has_predictions(self, job: Job) -> bool:
-        notes = _read(self.predictions_folder(job) / NOTES_FILE) or {}
-        return notes.get("version") == job.clip.version
+    def predictions_folder(self, job: Job) -> Path:
+        return self.predictions_of(self.policies[job.policy].key, job.clip)
+
+    def has(self, key: str, clip: Clip) -> bool:
+        """Whether a policy's predictions are there for the clip as it is now."""
+        notes = _read(self.predictions_of(key, clip) / NOTES_FILE) or {}
+        return notes.get("version") == clip.version
+
+    def count(self, key: str) -> int:
+        """Count the clips for which a policy has predictions or scores."""
+        names = {file.parent.name for file in self.folder.glob(f"trials/{key}/*/{NOTES_FILE}")}
+        scored = self.folder.glob(f"bags/*/{RESULT_FILE}") if not names else ()
+        return len(names) or sum(key in (_read(f) or {}).get("scored_from", ()) for f in scored)
+
+    def is_outdated(self, clip: Clip) -> bool:
+        """Whether the clip has changed since it was scored."""
+        result = _read(self.folder_of(clip) / RESULT_FILE) or {}
+        return result.get("scored_from", [clip.version])[0] != clip.version
+
+    def forget(self, clip: Clip) -> None:
+        """Have the clip predicted and scored again. Its tables stay until then."""
+        for notes in self.folder.glob(f"trials/*/{self.folder_of(clip).name}/{NOTES_FILE}"):
+            notes.unlink()
+        (self.folder_of(clip) / RESULT_FILE).unlink(missing_ok=True)
+
+    def reported_fingerprints(self) -> list[str]:
+        """Return the policies' fingerprints in the last summary, if there is one."""
+        run = (_read(self.folder / "summary.json") or {}).get("run") or {}
+        return [each["fingerprint"] for each in run.get("policies", ())]
+
+    def finish_predictions(self, job: Job) -> None:
+        """Keep a job's predictions, unless `auto` or a fallback has changed their precision."""
+        final = self.predictions_folder(job)
+        others = (each for each in final.parent.glob("*") if each != final and not each.suffix)
+        known = next(filter(None, map(_precision, others)), "")
+        if known not in ("", precision := _precision(final.with_suffix(_UNFINISHED))):
+            raise SettingsError(
+                f"{self.evaluation.policies[job.policy].name} has run in {known} so far, and now "
+                f"runs in {precision}. Use the same device, or give a new --out and `precision`."
+            )
+        finish(final)
 
     def scored_from(self, clip: Clip) -> list[str]:
         """Say what a result must have been made from to count."""
@@ -88,33 +171,6 @@ class Results:
         unfinished = self.folder / f"{name}{_UNFINISHED}"
         unfinished.write_text(text, encoding="utf-8", errors="replace")
         unfinished.replace(self.folder / name)
-
-    def _check_earlier(self, resume: bool) -> None:
-        folder, earlier = self.folder, _read(self.folder / _PLAN_FILE)
-        finished = (f"bags/*/{RESULT_FILE}", f"trials/*/*/{NOTES_FILE}")
-        if not earlier or not any(any(folder.glob(pattern)) for pattern in finished):
-            return  # new, or an attempt that scored nothing
-        if not resume:
-            raise SettingsError(
-                f"{folder} holds an earlier evaluation. Give a new --out, or --resume to keep its "
-                "scores and add the rest."
-            )
-        changed = _differences(earlier, self.plan)
-        if {*earlier.get("keys", [None])} <= {*self.keys}:  # policies may be added
-            changed = [name for name in changed if name not in declarations(PolicySettings)]
-        elif not changed:
-            raise SettingsError(
-                f"{folder} was made with other policies, or their weights, statistics, URDF or "
-                "`output` have changed, as when a `last` link moves. So it cannot be resumed. Give "
-                "a new --out."
-            )
-        if changed:
-            raise SettingsError(
-                f"{folder} was made with another `{changed[0]}`, so it cannot be resumed. Give a "
-                "new --out."
-            )
-        if not all(each.info.fingerprint for each in self._evaluation.policies):
-            logger.warning("The server does not say which weights it has. They may have changed.")
 
 
 def begin(folder: Path) -> Path:
@@ -137,15 +193,5 @@ def _read(path: Path) -> Json | None:
     return content if isinstance(content, dict) else None
 
 
-def _differences(earlier: Json, now: Json) -> list[str]:
-    """Name the options and parameters that have changed. The policies' `keys` cover `compare`."""
-    old, new = ({**plan, **plan["parameters"]} for plan in (earlier, now))
-    names = [name for name in old if name not in ("parameters", "compare", "keys")]
-    return [name for name in names if _differs(old[name], new.get(name))]
-
-
-def _differs(old: object, new: object) -> bool:
-    """The entries of a group such as `camera` may have gained keys in a later release."""
-    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
-        return not all(old[name].items() <= new[name].items() for name in old)
-    return old != new
+def _precision(predictions: Path) -> str:
+    return (_read(predictions / NOTES_FILE) or {}).get("policy", {}).get("precision", "")

@@ -11,13 +11,14 @@ import numpy as np
 
 from vla_ros.core.errors import BagError, listing
 from vla_ros.core.observation import Array
-from vla_ros.core.units import to_seconds
+from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.evaluation.chunk_writer import ChunkWriter
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.highlights import ChunkSample
 from vla_ros.evaluation.metrics import Json, Scores, seam_jump
 from vla_ros.evaluation.predicted_chunk import PredictedChunk, read_chunks
 from vla_ros.evaluation.predictor import CHUNKS_FILE, NOTES_FILE
+from vla_ros.evaluation.ranking import Parts
 from vla_ros.evaluation.step_table import StepTable
 
 _TURNS = {"rad": math.tau, "deg": 360.0}
@@ -30,6 +31,7 @@ def score_clip(evaluation: Evaluation, stored: Sequence[Path], folder: Path) -> 
     scores, sample, count = Scores(names, evaluation.horizon, len(stored)), ChunkSample(), 0
     largest_step, largest_value = np.zeros((2, len(names)))
     last: Sequence[PredictedChunk] = ()
+    parts = Parts(to_ns(evaluation.horizon * evaluation.step))
     with (
         (folder / "steps.csv").open("w", newline="", encoding="utf-8") as table_file,
         (folder / "predictions.mcap").open("wb") as chunk_file,
@@ -37,6 +39,7 @@ def score_clip(evaluation: Evaluation, stored: Sequence[Path], folder: Path) -> 
         table = StepTable(table_file, names, len(stored), evaluation.step)
         writer = ChunkWriter(chunk_file, evaluation, policies)
         for chunks in _shared_chunks(stored):
+            parts.note(chunks[0].stream_id, chunks[0].stamp, scores.totals())
             _score(scores, evaluation, chunks, last)
             for output in (table, writer, sample):
                 output.add(chunks)
@@ -54,6 +57,7 @@ def score_clip(evaluation: Evaluation, stored: Sequence[Path], folder: Path) -> 
         "dropped": [*first["dropped"], *_dropped_for_others(evaluation, outcomes, count)],
         "warnings": list(dict.fromkeys([*first["warnings"], *wraps])),
         "sums": scores.state(),
+        "parts": parts.totals(scores.totals()),
         "highlights": {**sample.to_json(), "worst": first["worst"]},
         "policies": policies,
     }

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from vla_ros.core.policy_info import part_hashes
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.metrics import Json, Scores
 from vla_ros.evaluation.ranking import rank_policies
@@ -24,6 +23,8 @@ def summarize(
 ) -> Json:
     """Merge the results in the given order, so that the sums are reproducible."""
     entries: list[Json] = []
+    wholes: list[list[float]] = []
+    parts: list[list[float]] = []
     run, total = None, _empty_scores(evaluation)
     for clip in clips:
         entry = {"path": str(clip.path), "name": clip.name, "episode": clip.episode}
@@ -31,10 +32,12 @@ def summarize(
             status = "failed" if clip in failures else "not_run"
             entries.append({**entry, "status": status, "error": failures.get(clip)})
             continue
-        run = run or _describe_run(evaluation, result["policies"])
+        run = run or _describe_run(results, result["policies"])
         scores = _empty_scores(evaluation)
         for each in (scores, total):
             each.merge(result["sums"])
+        parts += result.get("parts") or [scores.totals()]
+        wholes.append(scores.totals())
         entries.append(
             {
                 **entry,
@@ -61,7 +64,7 @@ def summarize(
         "dropped": sum(each["count"] for entry in scored for each in entry["dropped"]),
         "scores": {**total.summary(), "policies": policies} if scored else None,
         "coverage": _coverage(evaluation, scored) if scored else None,
-        "ranking": _ranking(scored),
+        "ranking": rank_policies(wholes, parts),
         "bags": entries,
     }
 
@@ -70,7 +73,8 @@ def _empty_scores(evaluation: Evaluation) -> Scores:
     return Scores(evaluation.layout.names, evaluation.horizon, len(evaluation.policies))
 
 
-def _describe_run(evaluation: Evaluation, as_run: Sequence[Json]) -> Json:
+def _describe_run(results: Results, as_run: Sequence[Json]) -> Json:
+    evaluation = results.evaluation
     return {
         "source": evaluation.first.recording_kind,
         "joints": evaluation.layout.names,
@@ -82,11 +86,15 @@ def _describe_run(evaluation: Evaluation, as_run: Sequence[Json]) -> Json:
         "policies": [
             {
                 **facts,
+                # Results are kept for a checkpoint that has moved.
+                **({"checkpoint": policy.settings.checkpoint} if policy.is_local else {}),
                 "name": policy.name,
-                "fingerprint": part_hashes(policy.info).get("sample", ""),
+                "fingerprint": entry.fingerprint,
                 "training_step": policy.training_step,
             }
-            for policy, facts in zip(evaluation.policies, as_run, strict=True)
+            for policy, entry, facts in zip(
+                evaluation.policies, results.policies, as_run, strict=True
+            )
         ],
     }
 
@@ -107,10 +115,3 @@ def _coverage(evaluation: Evaluation, scored: Sequence[Json]) -> Json:
         "by_joint": dict(zip(names, shares.tolist(), strict=True)),
         "unscored": [name for name, is_absent in absent if is_absent and name not in ignored],
     }
-
-
-def _ranking(scored: Sequence[Json]) -> list[Json]:
-    if not (known := [entry for entry in scored if entry["scores"]["hold_still"]["count"]]):
-        return []
-    cells = np.array([entry["scores"]["hold_still"]["count"] for entry in known])
-    return rank_policies(np.array([entry["mae_by_policy"] for entry in known]), cells)
