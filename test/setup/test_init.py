@@ -20,7 +20,7 @@ from vla_ros.checks.training import Distribution, Training
 from vla_ros.recordings.dataset_meta import read_meta
 from vla_ros.robot.camera_names import in_order, match_cameras, shared_words
 from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.settings.parameter_file import read_parameter_file
+from vla_ros.settings.parameter_file import read_parameter_file, read_settings
 from vla_ros.setup.calibration import read_calibration
 from vla_ros.setup.draft import Draft
 from vla_ros.setup.draft_file import Entry, render_draft, unconfirmed_guesses
@@ -119,6 +119,7 @@ def test_the_published_urdf_is_saved_but_replaces_no_edited_one(init, cli, packs
     words = [*overrides(packs.settings("pi05/tiny")), "--bag", "bag", "--out", file, "--force"]
     assert cli("init", *words).code == 0
     assert saved.read_text() == edited != urdf
+    assert read_settings(str(file), []).urdf == str(saved)
 
 
 def test_ros_reads_a_draft_as_we_do(init, graph):

@@ -11,14 +11,18 @@ from vla_ros.checkpoints.files import read_json
 from vla_ros.checkpoints.folders import TOKENIZER_FILES
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import REPLACED_STATISTICS, PolicyInfo
 from vla_ros.core.user_files import exists, user_path
 
 _CONFIGURATION = ("config.json", "*processor.json", "*processor_config.json")
+_STATISTICS = ("*stat*s.json", "*normalizer*.safetensors", "assets/**/norm_stats.json")
 
 
-def identified(checkpoint: Checkpoint, folder: Path) -> PolicyInfo:
-    """Return the checkpoint's description with its `fingerprint`, `files` and parts' hashes."""
+def identified(checkpoint: Checkpoint, folder: Path, stats: str) -> PolicyInfo:
+    """Return the checkpoint's description with its `fingerprint`, `files` and parts' hashes.
+
+    `stats` is the parameter: a file that replaces the statistics in the checkpoint's `folder`.
+    """
     stamps = _file_stamps(checkpoint.tensors)  # first, so that a write during hashing is noticed
     tensors = checkpoint.tensors.without(checkpoint.optional_tensors)
     adapter = {path for path in tensors.paths() if path.name.startswith("adapter_")}
@@ -34,6 +38,9 @@ def identified(checkpoint: Checkpoint, folder: Path) -> PolicyInfo:
     fingerprint = _hash(parts)
     # One machine may have the tokenizer in a folder and another from the hub, for the same model.
     parts["tokenizer"] = _tokenizer_hash(checkpoint.info.tokenizer)
+    own = hash_files(_files(folder, _STATISTICS)) if stats else []
+    if own and hash_file(user_path(stats)) not in own:
+        parts[REPLACED_STATISTICS] = _hash(own)
     hashes = tuple(f"{name}={digest}" for name, digest in parts.items() if digest)
     return replace(checkpoint.info, fingerprint=fingerprint, files=stamps, _hashes=hashes)
 

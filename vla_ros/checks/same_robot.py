@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vla_ros.checks.training_monitor import TrainingMonitor
 from vla_ros.core.errors import SettingsError, listing
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import REPLACED_STATISTICS, PolicyInfo, part_hashes
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.settings.policy import PolicySettings
 
@@ -44,3 +44,16 @@ def check_same_robot(
                 f"Its {what} columns differ from the running policy's in "
                 f"{listing(changed) if changed else 'their order'}. Deactivate the node to load it."
             )
+
+
+def check_kept_statistics(running: PolicyInfo, stats: str, info: PolicyInfo) -> None:
+    """Raise if `stats`, which was set for the running checkpoint, would replace a new one's own.
+
+    That is right only if both bring the same, as the steps of one training run do.
+    """
+    old, new = (part_hashes(each).get(REPLACED_STATISTICS) for each in (running, info))
+    if new and new != old:
+        raise SettingsError(
+            f"It has statistics of its own, but `stats` is still {stats}. Set `checkpoint` and "
+            '`stats` in one request: to "" for its own, or to a file.'
+        )

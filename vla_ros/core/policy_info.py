@@ -9,6 +9,8 @@ from vla_ros.core.errors import ObservationError, listing
 from vla_ros.core.training_record import TrainingRecord
 
 OTHER_SERVER_FAMILY = "remote"
+REPLACED_STATISTICS = "statistics that `stats` replaces"
+"""The part in `part_hashes` that a checkpoint has if its own statistics are not the ones in use."""
 UNRECORDED_VELOCITY_UNITS = "the unit of joint velocities (`action.NAME.scale`)"
 """With this in `PolicyInfo.untold`, velocities are not taken for rad/s. DROID's are not."""
 

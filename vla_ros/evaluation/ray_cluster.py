@@ -86,6 +86,10 @@ def _connect(ray: Any, address: str, workers: int) -> None:
             f"Cannot use Ray at '{address}': {str(error).rstrip('.')}. Give the HOST:PORT that "
             "`ray start --head` printed, auto, or local."
         ) from None
+    except Exception as error:  # Ray raises the bare class when its node is not up within 30 s
+        raise PlacementError(
+            f"Ray did not start: {error} Try again when the machine is less busy, or without --ray."
+        ) from None
 
 
 def _probe_port(address: str) -> None:

@@ -73,7 +73,7 @@ def _read(settings: PolicySettings) -> Checkpoint:
     _refuse_unused_settings(settings, family)
     unlisted = may_be_partial(folder) and not exists(user_path(settings.checkpoint))
     info = replace(
-        with_training(identified(checkpoint, folder), **training_dataset(folder)),
+        with_training(identified(checkpoint, folder, settings.stats), **training_dataset(folder)),
         engine=family.engine,
         warnings=checkpoint.info.warnings + ((_UNLISTED,) if unlisted else ()),
     )

@@ -5,15 +5,15 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from vla_ros.checkpoints.run_record import RunRecord
-from vla_ros.checks.same_robot import check_same_robot
+from vla_ros.checks.same_robot import check_kept_statistics, check_same_robot
 from vla_ros.checks.training_monitor import TrainingMonitor
 from vla_ros.core.chunk import Chunk, Stream
 from vla_ros.core.errors import SettingsError, VlaError
 from vla_ros.core.observation import Observation
+from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.report import FINGERPRINT, ExecutorReport
 from vla_ros.core.status import Level, Status
 from vla_ros.core.units import to_seconds
@@ -131,10 +131,21 @@ class Pipeline:
         self.supervisor.task = task
         self._observer.set_task(task, now)
 
-    def switch(self, settings: PolicyNodeSettings) -> None:
-        """Load another placement, precision or checkpoint beside the running policy."""
-        policy = settings.policy
-        check = partial(check_same_robot, self.layout, policy, settings.ignore_checks)
+    def switch(self, settings: PolicyNodeSettings, stated: Collection[str] = ()) -> None:
+        """Load another placement, precision or checkpoint beside the running policy.
+
+        `stated` names the parameters that the request has set, perhaps to the values they had.
+        """
+        policy, layout, running = settings.policy, self.layout, self.supervisor.info
+        before = self.supervisor.accepted
+        keeps_stats = policy.stats and policy.stats == before.stats and "stats" not in stated
+
+        def check(info: PolicyInfo) -> None:
+            check_same_robot(layout, policy, settings.ignore_checks, info)
+            if keeps_stats and policy.checkpoint != before.checkpoint:
+                check_kept_statistics(running, policy.stats, info)
+                logger.warning(f"The new checkpoint keeps `stats`, which is {policy.stats}.")
+
         self.supervisor.switch(policy, check)
 
     def set_robot_description(self, content: str) -> None:

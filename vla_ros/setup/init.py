@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,15 +51,16 @@ def draft_parameters(
     if survey.description and not given.get("urdf"):
         urdf, file = _published_urdf(survey.description, out)
         if file:
-            stated["urdf"], files[file] = str(file.absolute()), survey.description
+            stated["urdf"] = str(file.absolute())
+            files = {} if file.exists() else {file: survey.description}
     return Draft(info, training, survey, stated, urdf, motors, controllers).entries(), files
 
 
 def _published_urdf(content: str, out: Path | None) -> tuple[dict[str, UrdfJoint], Path | None]:
-    """Return the joints in robot_description, and the file beside `out` to save it in, if any.
+    """Return the robot's joints, and the file beside `out` that has or is to have its URDF.
 
-    The policy node needs a file, since it takes no joint types or kinematics from the topic. A
-    file with other content is never replaced, because the user may have lowered its limits.
+    The policy node needs a file, since it takes no joint types or kinematics from the topic. One
+    that describes the same joints stays in use, because the user may have lowered its limits.
     """
     try:
         joints = read_urdf(content, "robot_description")
@@ -67,13 +68,21 @@ def _published_urdf(content: str, out: Path | None) -> tuple[dict[str, UrdfJoint
         logger.warning(f"{error} It is not used.")
         return {}, None
     file = out.with_suffix(".urdf") if out else None
-    if not file or file == out or (file.exists() and file.read_bytes() != content.encode()):
-        logger.warning(
-            "robot_description is not saved, so `urdf` stays unset. Give --urdf, or an --out that "
-            "has no .urdf file beside it yet."
-        )
-        return joints, None
-    return joints, file
+    if file and file != out:
+        if not file.exists() or file.read_bytes() == content.encode():
+            return joints, file
+        with suppress(SettingsError):
+            if (edited := read_urdf_file(str(file))).keys() == joints.keys():
+                logger.warning(
+                    f"{file} differs from robot_description, and is kept and used. Delete it to "
+                    "save the published one."
+                )
+                return edited, file
+    logger.warning(
+        "robot_description is not saved, so `urdf` stays unset. Give --urdf, or an --out that has "
+        "no other robot's .urdf file beside it."
+    )
+    return joints, None
 
 
 def _file_value(name: str, value: Any) -> Any:

@@ -199,7 +199,7 @@ class PolicyNode(ManagedNode):
             self._paused &= "task" not in changed
             self._pipeline.paused = self._paused
             if changed - {"task"}:
-                self._pipeline.switch(settings)
+                self._pipeline.switch(settings, changed)
         wanted, began = supervisor.wanted, time.monotonic()
         for chunk in self._pipeline.step(now):
             extras = {**chunk.extras, GOAL: self._tasks.goal} if self._tasks.goal else chunk.extras
