@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import ssl
 
 import msgpack
 import numpy as np
@@ -196,11 +197,16 @@ def test_web_pages_are_refused(pi0, internvla):
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1"])
-def test_another_address_needs_a_key_or_insecure(host):
+def test_another_address_needs_a_key_and_tls_or_insecure(host):
     """`address` only decides. Nothing is bound here."""
     with pytest.raises(VlaError, match=r"VLA_ROS_API_KEY.*--insecure"):
         Access().address(host, 0)
-    assert Access("key").address(host, 0) == Access(insecure=True).address(host, 0)
+    with pytest.raises(VlaError, match=r"in the clear.*ssh.*--tls-certificate.*--insecure"):
+        Access("key").address(host, 0)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with pytest.raises(VlaError, match="VLA_ROS_API_KEY"):
+        Access(tls=tls).address(host, 0)
+    assert Access("key", tls=tls).address(host, 0) == Access(insecure=True).address(host, 0)
     assert Access().address("localhost", 0)[1][0] == "127.0.0.1"
 
 
@@ -211,6 +217,8 @@ def test_mistakes_at_the_start(pi0, capsys, tmp_path):
         "a server runs the policy itself": ["-p", f"placement:={pi0.address}"],
         "must hold one word": ["-p", f"api_key_file:={empty}"],
         "Cannot read `api_key_file`": ["-p", "api_key_file:=secret"],
+        "Cannot load --tls-certificate": ["--tls-certificate", str(empty)],
+        "without --tls-certificate": ["--tls-key", str(empty)],
         "Camera 'nose' is unknown": [pi0.parameters["checkpoint"], "--camera", "a=nose"],
     }
     for words, arguments in mistakes.items():

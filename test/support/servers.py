@@ -39,7 +39,7 @@ class Server:
     def wait(self):
         def announced():
             assert self.process.popen.poll() is None, self.process.log
-            return re.search(r"at ws://127.0.0.1:(\d+) ", self.process.log)
+            return re.search(r"at wss?://127.0.0.1:(\d+) ", self.process.log)
 
         self.port = int(wait_until(announced, "the server")[1])
         return self

@@ -2,7 +2,10 @@
 
 import errno
 import os
+import stat
 from pathlib import Path
+
+from vla_ros.core.errors import SettingsError
 
 _PACKAGE = "package://vla_ros/"
 
@@ -23,6 +26,17 @@ def exists(path: Path) -> bool:
 def cache_folder(name: str) -> Path:
     """Return a folder for results that can be made again. It may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or user_path("~/.cache"), "vla_ros", name)
+
+
+def refuse_exposed(path: Path, secret: str) -> None:
+    """Raise SettingsError if every user of this machine can reach and read a file with a secret."""
+    if not path.is_file() or not path.stat().st_mode & stat.S_IROTH:
+        return
+    if all(folder.stat().st_mode & stat.S_IXOTH for folder in path.resolve().parents):
+        raise SettingsError(
+            f"Every user of this machine can read {secret} in {path}. Run `chmod 600` on that "
+            "file, and replace the key if others may have seen it."
+        )
 
 
 def read_small_file(path: Path, most_bytes: int) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import ssl
 from collections.abc import Callable, Mapping
 from contextlib import closing
 
@@ -40,7 +41,9 @@ def serve(
         application = make_application(engine, CameraNames(engine.info, renames), access, limits)
         name, port = listener.getsockname()[:2]
         address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
-        asyncio.run(_run(application, listener, engine, lambda: on_ready(address, engine)))
+        asyncio.run(
+            _run(application, listener, access.tls, engine, lambda: on_ready(address, engine))
+        )
 
 
 def _bind(access: Access, host: str, port: int) -> socket.socket:
@@ -66,6 +69,7 @@ def _cannot_listen(address: tuple[str, int], error: OSError) -> SettingsError:
 async def _run(
     application: web.Application,
     listener: socket.socket,
+    tls: ssl.SSLContext | None,
     engine: Engine,
     on_ready: Callable[[], None],
 ) -> None:
@@ -84,7 +88,7 @@ async def _run(
     await runner.setup()
     try:
         try:
-            await web.SockSite(runner, listener).start()
+            await web.SockSite(runner, listener, ssl_context=tls).start()
         except OSError as error:
             raise _cannot_listen(listener.getsockname(), error) from None
         on_ready()

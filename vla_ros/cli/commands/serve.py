@@ -7,7 +7,7 @@ import logging
 from vla_ros.cli import options
 from vla_ros.serving.limits import Limits
 
-EXAMPLE = "--params-file robot.yaml --host 0.0.0.0 -p api_key_file:=~/.vla_key"
+EXAMPLE = "--params-file robot.yaml -p api_key_file:=~/.vla_key"
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="address to bind; default: 127.0.0.1")
     parser.add_argument("--port", type=_port, default=8000, help="default: 8000; 0: any free port")
     parser.add_argument(
-        "--insecure", action="store_true", help="serve other machines without an API key"
+        "--insecure", action="store_true", help="serve other machines without an API key or TLS"
     )
+    parser.add_argument(
+        "--tls-certificate", metavar="FILE", help="serve wss://, with this PEM file"
+    )
+    parser.add_argument("--tls-key", metavar="FILE", help="the certificate's private key")
     parser.add_argument(
         "--camera",
         type=_rename,
@@ -35,12 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from vla_ros.robot.robot import Robot
     from vla_ros.runtime.remote.api_key import read_api_key
-    from vla_ros.serving.access import Access
+    from vla_ros.serving.access import Access, load_tls
     from vla_ros.serving.engine import Engine
     from vla_ros.serving.server import serve
 
     settings = options.settings_from(arguments)
-    access = Access(read_api_key(settings.api_key_file), arguments.insecure)
+    tls = load_tls(arguments.tls_certificate, arguments.tls_key)
+    access = Access(read_api_key(settings.api_key_file), arguments.insecure, tls)
     limits = Limits(arguments.max_connections, arguments.max_queue)
 
     def announce(address: str, engine: Engine) -> None:
@@ -52,7 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
             )
         keyed = "with an API key" if access.key else "without an API key"
         where = f"{policy.placement} in {policy.precision}"
-        print(f"Serving {policy.info.family} on {where} at ws://{address} {keyed}.", flush=True)
+        url = f"{'wss' if tls else 'ws'}://{address}"
+        print(f"Serving {policy.info.family} on {where} at {url} {keyed}.", flush=True)
 
     with options.signals_as_interrupt():  # also while it loads
         renames = dict(arguments.camera)

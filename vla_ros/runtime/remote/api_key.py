@@ -4,7 +4,7 @@ import os
 import re
 
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.user_files import user_path
+from vla_ros.core.user_files import refuse_exposed, user_path
 
 VARIABLE = "VLA_ROS_API_KEY"
 _MAX_LENGTH = 1024
@@ -17,6 +17,7 @@ def read_api_key(file: str) -> str:
         try:
             with user_path(file).open(encoding="utf-8-sig", errors="replace") as opened:
                 key = opened.read(2 * _MAX_LENGTH)
+            refuse_exposed(user_path(file), "the API key")
         except OSError as error:
             # Without its name: a key that was given in place of the path must not be logged.
             raise SettingsError(
@@ -26,6 +27,6 @@ def read_api_key(file: str) -> str:
     if (file or key) and not re.fullmatch(f"[!-~]{{1,{_MAX_LENGTH}}}", key):
         raise SettingsError(
             f"{'`api_key_file`' if file else VARIABLE} must hold one word of up to {_MAX_LENGTH} "
-            "ASCII characters. Make one with `openssl rand -hex 24`."
+            "ASCII characters. Make one with `(umask 077; openssl rand -hex 24 > ~/.vla_key)`."
         )
     return key
