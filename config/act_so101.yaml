@@ -1,5 +1,7 @@
 # An ACT policy on an SO-101. `vla-ros inspect` lists its cameras.
 # ACT ignores the words of a task, but the arm starts only when it gets one: `vla-ros run go`.
+# The topics are those of mock hardware with controllers.yaml. The SO-101's makers have no ROS
+# driver, so `vla-ros init` must tell you the topics and joint names of the one that you use.
 /**:
   ros__parameters:
     checkpoint: ~/outputs/train/act_so101     # a training run, a checkpoint's folder or a hub id

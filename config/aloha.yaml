@@ -1,5 +1,6 @@
 # InternVLA-A1 on a two-armed ALOHA. Every parameter is described in docs/parameters.md.
-# Joint names and topics are an example: `ros2 topic echo --once /joint_states` shows yours.
+# The joints and topics are those of mock hardware with both arms in one URDF, as controllers.yaml
+# has it. For Interbotix's driver, take them from aloha_interbotix.yaml.
 /**:
   ros__parameters:
     checkpoint: ~/models/internvla_a1_aloha   # a folder or a hub id

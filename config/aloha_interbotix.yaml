@@ -1,6 +1,5 @@
 # A fine-tune on a stationary ALOHA, with the topics of Interbotix's aloha_bringup.launch.py.
-# The driver takes commands in Interbotix's own messages, so also run interbotix_xsarm_ros_control
-# for each follower. Its controllers take the trajectories below, and the gripper's takes metres.
+# Start the controllers for each follower as interbotix_controllers.yaml says, and heed its warnings.
 # docs/columns.md explains the state and the actions, and docs/parameters.md every parameter.
 /**:
   ros__parameters:
@@ -53,8 +52,8 @@
         joints: [left_waist, left_shoulder, left_elbow, left_forearm_roll, left_wrist_angle,
                  left_wrist_rotate]
       left_hand:
-        type: trajectory
-        topic: /follower_left/gripper_controller/joint_trajectory
+        type: position
+        topic: /follower_left/finger_controller/commands
         joints: [left_gripper]
       right_arm:
         type: trajectory
@@ -62,6 +61,6 @@
         joints: [right_waist, right_shoulder, right_elbow, right_forearm_roll, right_wrist_angle,
                  right_wrist_rotate]
       right_hand:
-        type: trajectory
-        topic: /follower_right/gripper_controller/joint_trajectory
+        type: position
+        topic: /follower_right/finger_controller/commands
         joints: [right_gripper]

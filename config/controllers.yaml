@@ -1,12 +1,13 @@
-# ros2_control settings for the examples in this folder. They go to the controller manager, not to
-# vla_ros. Spawn joint_state_broadcaster and the controllers of your example, such as:
-#   ros2 run controller_manager spawner joint_state_broadcaster arm_controller gripper_controller
+# ros2_control settings for mock hardware (mock_components/GenericSystem), on which the examples can
+# be tried. They go to the controller manager, not to vla_ros. A real arm takes its driver's own
+# settings. Spawn joint_state_broadcaster and the controllers of your example, such as:
+#   ros2 run controller_manager spawner joint_state_broadcaster forward_position_controller
 controller_manager:
   ros__parameters:
     update_rate: 500
     joint_state_broadcaster:
       type: joint_state_broadcaster/JointStateBroadcaster
-    arm_controller:
+    fr3_arm_controller:
       type: joint_trajectory_controller/JointTrajectoryController
     gripper_controller:
       type: forward_command_controller/ForwardCommandController
@@ -16,25 +17,22 @@ controller_manager:
       type: joint_trajectory_controller/JointTrajectoryController
     right_arm_controller:
       type: joint_trajectory_controller/JointTrajectoryController
-    finger_controller:
-      type: forward_command_controller/ForwardCommandController
 
-# A Panda on mock hardware. A real Franka takes franka_ros2's own controller settings, and its hand
-# is no controller but the franka_gripper node, which droid_franka.yaml commands.
-arm_controller:
+# An FR3, for droid_franka.yaml. Mock hardware has no franka_gripper node, so make that file's hand a
+# `gripper` output on /gripper_controller/commands, and read /joint_states.
+fr3_arm_controller:
   ros__parameters:
-    joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5, panda_joint6,
-             panda_joint7]
+    joints: [fr3_joint1, fr3_joint2, fr3_joint3, fr3_joint4, fr3_joint5, fr3_joint6, fr3_joint7]
     command_interfaces: [position]
     state_interfaces: [position, velocity]
     interpolation_method: splines
     interpolate_from_desired_state: true   # on Humble: open_loop_control
 gripper_controller:
   ros__parameters:
-    joints: [panda_finger_joint1]
+    joints: [fr3_finger_joint1]
     interface_name: position
 
-# An SO-101, for pi05_so101.yaml.
+# An SO-101, for the *_so101.yaml files.
 forward_position_controller:
   ros__parameters:
     joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll, gripper]
@@ -55,9 +53,3 @@ right_arm_controller:
     command_interfaces: [position]
     state_interfaces: [position, velocity]
     interpolate_from_desired_state: true
-
-# A WidowX's gripper, for openvla_widowx.yaml. MoveIt Servo moves its arm.
-finger_controller:
-  ros__parameters:
-    joints: [left_finger]
-    interface_name: position

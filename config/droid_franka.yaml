@@ -1,4 +1,7 @@
-# InternVLA-A1 on a Franka Panda set up as in the DROID data set.
+# InternVLA-A1, trained on DROID, on a Franka FR3 with its own hand. Start franka_ros2 with:
+#   ros2 launch franka_bringup franka.launch.py robot_type:=fr3 robot_ip:=IP load_gripper:=true \
+#     controllers_yaml:=$(ros2 pkg prefix --share franka_fr3_moveit_config)/config/fr3_ros_controllers.yaml
+#   ros2 run controller_manager spawner fr3_arm_controller
 # Every parameter is described in docs/parameters.md.
 /**:
   ros__parameters:
@@ -20,24 +23,23 @@
       image2: {topic: /exterior_2/image_raw/compressed}
 
     # The state, in the policy's order. Messages may have any order, and are merged by name.
-    joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5, panda_joint6,
-             panda_joint7, gripper]
+    joints: [fr3_joint1, fr3_joint2, fr3_joint3, fr3_joint4, fr3_joint5, fr3_joint6,
+             fr3_joint7, gripper]
     # Not /joint_states: there, joint_state_publisher goes on repeating a driver that has stopped.
-    # The hand's namespace differs between versions of franka_ros2; see `ros2 topic list`.
     joint_topics: [/franka/joint_states, /franka_gripper/joint_states]
     grippers: [gripper]
     joint:
-      # In DROID, 0 is open and 1 is closed. The Panda's finger goes from 0.04 m to 0.
-      gripper: {ros_name: panda_finger_joint1, scale: -25.0, offset: 1.0}
+      # In DROID, 0 is open and 1 is closed. The hand's finger goes from 0.04 m to 0.
+      gripper: {ros_name: fr3_finger_joint1, scale: -25.0, offset: 1.0}
 
-    # The executor. Limits come from robot_description, or from `urdf`. See controllers.yaml.
+    # The executor. Limits come from robot_description, or from `urdf`.
     speed_scale: 0.25               # raise it once the motion looks right
     output:
       arm:
         type: trajectory
-        topic: /arm_controller/joint_trajectory
-        joints: [panda_joint1, panda_joint2, panda_joint3, panda_joint4, panda_joint5,
-                 panda_joint6, panda_joint7]
+        topic: /fr3_arm_controller/joint_trajectory
+        joints: [fr3_joint1, fr3_joint2, fr3_joint3, fr3_joint4, fr3_joint5,
+                 fr3_joint6, fr3_joint7]
       hand:
         # Set `default_grasp_epsilon.inner` and `.outer` to 0.08 on the franka_gripper node, or the
         # hand lets go of anything thicker than 5 mm.

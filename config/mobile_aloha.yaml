@@ -1,6 +1,5 @@
 # A fine-tune on a Mobile ALOHA with a SLATE base, with the topics of Interbotix's bringup.
-# The driver takes commands in Interbotix's own messages, so also run interbotix_xsarm_ros_control
-# for each follower. Its controllers take the trajectories below, and the gripper's takes metres.
+# Start the controllers for each follower as interbotix_controllers.yaml says, and heed its warnings.
 # docs/columns.md explains the state and the actions, and docs/parameters.md every parameter.
 /**:
   ros__parameters:
@@ -58,8 +57,8 @@
         joints: [left_waist, left_shoulder, left_elbow, left_forearm_roll, left_wrist_angle,
                  left_wrist_rotate]
       left_hand:
-        type: trajectory
-        topic: /follower_left/gripper_controller/joint_trajectory
+        type: position
+        topic: /follower_left/finger_controller/commands
         joints: [left_gripper]
       right_arm:
         type: trajectory
@@ -67,8 +66,8 @@
         joints: [right_waist, right_shoulder, right_elbow, right_forearm_roll, right_wrist_angle,
                  right_wrist_rotate]
       right_hand:
-        type: trajectory
-        topic: /follower_right/gripper_controller/joint_trajectory
+        type: position
+        topic: /follower_right/finger_controller/commands
         joints: [right_gripper]
       base:
         type: base

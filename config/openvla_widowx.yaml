@@ -1,5 +1,9 @@
 # OpenVLA on a WidowX set up as in BridgeData V2. It takes one camera and no joints, and each
 # chunk is one row: dx, dy, dz, droll, dpitch, dyaw, and an absolute gripper (1 is open).
+# Start interbotix_xsarm_control with `robot_model:=wx250s`, and with `mode_configs:=` the modes.yaml
+# of interbotix_xsarm_ros_control: in the default modes, each move takes 2 s and the gripper takes
+# PWM. Then start the controllers in /wx250s as interbotix_controllers.yaml says, and MoveIt Servo
+# with /wx250s/arm_controller/joint_trajectory as its `command_out_topic`.
 /**:
   ros__parameters:
     checkpoint: openvla/openvla-7b
@@ -17,6 +21,7 @@
       image: {topic: /over_shoulder/image_raw}
 
     # The executor. docs/controllers.md says how to prepare MoveIt Servo.
+    joint_topics: [/wx250s/joint_states]      # they show whether Servo follows
     speed_scale: 0.25               # raise it once the motion looks right
     output:
       arm:
@@ -27,9 +32,9 @@
         max_angular_speed: 0.5
       hand:
         type: gripper
-        topic: /finger_controller/commands
+        topic: /wx250s/finger_controller/commands
         joints: [gripper]
         threshold: 0.5
         hysteresis: 0.2
-        low: 0.015                  # closed, in the controller's units
+        low: 0.015                  # closed, as the left finger's position in metres
         high: 0.037

@@ -1,5 +1,8 @@
-# openpi's pi0.5 for LIBERO, on a Panda whose state is its tool's pose. In openpi, run
+# openpi's pi0.5 for LIBERO, on a Franka FR3 whose state is its tool's pose. In openpi, run
 #   uv run scripts/serve_policy.py --env LIBERO
+# Start franka_ros2 as droid_franka.yaml says, and MoveIt Servo with
+# /fr3_arm_controller/joint_trajectory as its `command_out_topic`. The policy was trained in a
+# simulator, so `world` and the cameras must be placed as they are there.
 # docs/columns.md explains the state and the actions, and docs/parameters.md every parameter.
 /**:
   ros__parameters:
@@ -19,19 +22,18 @@
       wrist_image: {topic: /eye_in_hand/image_raw, rotation: 180}
 
     # The state: a position and an axis-angle in the simulator's world frame, and both fingers.
-    joints: [tool.x, tool.y, tool.z, tool.rx, tool.ry, tool.rz, panda_finger_joint1,
-             panda_finger_joint2]
+    joints: [tool.x, tool.y, tool.z, tool.rx, tool.ry, tool.rz, fr3_finger_joint1,
+             fr3_finger_joint2]
     tool_pose_topic: /tool_pose     # or compute it: set `urdf` and `tool_link` instead
     base_link: world
     # Not /joint_states: there, joint_state_publisher goes on repeating a driver that has stopped.
-    # The hand's namespace differs between versions of franka_ros2; see `ros2 topic list`.
     joint_topics: [/franka/joint_states, /franka_gripper/joint_states]
-    grippers: [panda_finger_joint1, panda_finger_joint2]
+    grippers: [fr3_finger_joint1, fr3_finger_joint2]
     joint:
       # The hand points down, which is about a half turn. The data has that as +pi, never -pi,
       # and the server does not share its statistics.
       tool.rx: {center: 2.9}
-      panda_finger_joint2: {scale: -1.0}    # in the data it runs from 0 to -0.04 m
+      fr3_finger_joint2: {scale: -1.0}    # in the data it runs from 0 to -0.04 m
 
     # The actions are inputs from -1 to 1 of robosuite's OSC_POSE controller, which aims 0.05 m
     # or 0.5 rad ahead per unit. With its gains (kp 150, critically damped), the arm covers about
@@ -39,7 +41,7 @@
     # them on your arm. For a bridge that hands each step to that controller, use 20 and 2.
     action_space: end_effector_delta
     action_frame: world
-    action_names: [dx, dy, dz, drx, dry, drz, panda_finger_joint1]
+    action_names: [dx, dy, dz, drx, dry, drz, fr3_finger_joint1]
     action:
       dx: {scale: 75.0}
       dy: {scale: 75.0}
@@ -47,7 +49,7 @@
       drx: {scale: 7.5}
       dry: {scale: 7.5}
       drz: {scale: 7.5}
-      panda_finger_joint1: {scale: -50.0, offset: 1.0}      # -1 is open (0.04 m), 1 is closed
+      fr3_finger_joint1: {scale: -50.0, offset: 1.0}      # -1 is open (0.04 m), 1 is closed
 
     # The executor. docs/controllers.md says how to prepare MoveIt Servo.
     speed_scale: 0.25               # raise it once the motion looks right
@@ -65,7 +67,7 @@
         # hand lets go of anything thicker than 5 mm.
         type: gripper_action
         topic: /franka_gripper/gripper_action
-        joints: [panda_finger_joint1]
+        joints: [fr3_finger_joint1]
         threshold: 0.02
         hysteresis: 0.008
         low: 0.0

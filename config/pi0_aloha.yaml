@@ -1,4 +1,6 @@
 # A LeRobot pi0 fine-tune on a two-armed ALOHA. `vla-ros inspect` lists its cameras and joints.
+# The joints and topics are those of mock hardware with both arms in one URDF, as controllers.yaml
+# has it. For Interbotix's driver, take them from aloha_interbotix.yaml.
 /**:
   ros__parameters:
     checkpoint: ~/outputs/train/pi0_aloha     # a training run, a checkpoint's folder or a hub id

@@ -1,4 +1,6 @@
 # A SmolVLA fine-tune on an SO-101. `vla-ros inspect` lists its cameras.
+# The topics are those of mock hardware with controllers.yaml. The SO-101's makers have no ROS
+# driver, so `vla-ros init` must tell you the topics and joint names of the one that you use.
 /**:
   ros__parameters:
     checkpoint: ~/outputs/train/smolvla_so101 # a training run, a checkpoint's folder or a hub id

@@ -58,7 +58,9 @@ def test_droid_gives_a_report_and_the_rest_are_refused_with_their_cause(
     real_files, packs, cli, tmp_path
 ):
     stats = real_files / "policies" / "droid_delta_stats.json"
-    words = ["--params-file", CONFIG / "droid_franka.yaml"]
+    panda = tmp_path / "panda.yaml"  # the recording is of the older arm
+    panda.write_text((CONFIG / "droid_franka.yaml").read_text().replace("fr3_", "panda_"))
+    words = ["--params-file", panda]
     words += overrides(packs.settings("internvla_a1/tiny", stats=stats))
     words += overrides({"task": "Put the block in the bowl", "joint_topics": ["/joint_states"]})
     # The recording has DROID's own gripper value, on a topic of its own.

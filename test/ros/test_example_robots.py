@@ -6,6 +6,8 @@ records what the policy is given, and always answers with the same row.
 
 import contextlib
 import math
+import os
+import shutil
 
 import numpy as np
 import pytest
@@ -15,10 +17,14 @@ from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from support import messages
+from support.openpi_folders import LORA, openpi_settings
+from support.packs import PARITY, LocalPolicy, first_case
 from support.robots import PLANAR_URDF
+from support.ros import actions_of
 from support.sensors import CONFIG, Sensors
 from support.servers import OtherServer
 from support.waiting import wait_until
+from vla_ros import Observation
 from vla_ros.ros.messages import message_class
 from vla_ros.settings.parameter_file import read_parameter_file
 from vla_ros.sim.trajectory_controller import TrajectoryController
@@ -34,7 +40,13 @@ TIMES = {
     "window": 0.5,
     "command_delay": 0.1,
 }
-PANDA = [f"panda_joint{number}" for number in range(1, 8)]
+# A hand's action needs control_msgs, so a topic stands in for it.
+PLAIN_HAND = {
+    "output.hand.type": "gripper",
+    "output.hand.topic": "/gripper_controller/commands",
+    "output.hand.max_effort": 0.0,
+}
+FRANKA = [f"fr3_joint{number}" for number in range(1, 8)]
 VIPERX = ["waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate"]
 PIPER = [f"joint{number}" for number in range(1, 7)]
 
@@ -59,6 +71,12 @@ class Driver:
 
         self._graph.node.create_subscription(JointTrajectory, topic, receive, 10)
         return received
+
+    def add_forward_controller(self, topic, names):
+        def receive(message):
+            self.positions.update(zip(names, message.data, strict=True))
+
+        self._graph.node.create_subscription(Float64MultiArray, topic, receive, 10)
 
     def wait_until_at(self, targets, tolerance=1e-3):
         def arrived():
@@ -93,7 +111,8 @@ def run(graph):
         parameters = read_parameter_file(CONFIG / f"{file}.yaml") | TIMES | changes
         parameters |= {"placement": server.address, "urdf": str(urdf), "speed_scale": 1.0}
         parameters["task"] = "pick up the cube"
-        parameters.pop("checkpoint", None)
+        for local in ("checkpoint", "openpi_config"):
+            parameters.pop(local, None)
         cameras = Sensors(graph, {**parameters, "joints": None}, changing=changing)
         policy, executor = graph.policy_node(parameters), graph.executor_node(parameters)
         chunk = policy.next_chunk()
@@ -123,31 +142,52 @@ def components(twist):
 @pytest.mark.slow
 def test_droid_velocities_are_scaled_and_integrated(graph, run):
     knuckle, start = "robotiq_85_left_knuckle_joint", [0.0, -0.6, 0.1, -2.2, 0.2, 1.8, 0.3]
-    arm = Driver(graph, "/franka/joint_states", dict(zip(PANDA, start, strict=True)))
-    Driver(graph, "/robotiq/joint_states", {knuckle: 0.2})
-    trajectories = arm.add_trajectory_controller("/arm_controller/joint_trajectory", PANDA)
+    arm = Driver(graph, "/arm/franka/joint_states", dict(zip(FRANKA, start, strict=True)))
+    Driver(graph, "/joint_states", {knuckle: 0.7929 / 4})
+    trajectories = arm.add_trajectory_controller("/arm/fr3_arm_controller/joint_trajectory", FRANKA)
     grips = graph.listen(Float64MultiArray, "/gripper_controller/commands")
-    row, limits = (
-        [0.14, 0, 0, 0, 0, 0, -0.28, 0.9],
-        turning(PANDA) | {knuckle: ("revolute", 0, 0.8)},
+    row = [0.14, 0, 0, 0, 0, 0, -0.28, 0.9]
+    remote = {"remote_keys": "droid", "remote_cameras": ["base_0_rgb", "left_wrist_0_rgb"]}
+    request, chunk, _, _ = run(
+        "pi05_droid_openpi", row, 15, turning(FRANKA), **remote, **PLAIN_HAND
     )
-    request, chunk, _, _ = run("pi05_droid_openpi", row, 15, limits)
 
     assert request["observation/joint_position"] == pytest.approx(start)
-    assert request["observation/gripper_position"] == pytest.approx([0.25])
+    assert request["observation/gripper_position"] == pytest.approx([0.25], abs=1e-3)
     assert chunk.horizon == 8
     speeds = [0.1, 0, 0, 0, 0, 0, -0.2]
     wait_for_value(trajectories, lambda each: list(each.points[0].velocities), speeds, abs=2e-3)
     wait_for_value(grips, lambda each: list(each.data), [0.79])
-    wait_until(lambda: arm.positions["panda_joint1"] > 0.1, "the first joint to have moved")
-    moved = np.array([dict(arm.positions)[name] for name in PANDA]) - start
+    wait_until(lambda: arm.positions["fr3_joint1"] > 0.1, "the first joint to have moved")
+    moved = np.array([dict(arm.positions)[name] for name in FRANKA]) - start
     assert moved / moved[0] == pytest.approx([1, 0, 0, 0, 0, 0, -2], abs=0.1)
 
 
 @pytest.mark.slow
+def test_droid_runs_from_openpis_own_folder(graph, tmp_path, monkeypatch):
+    for environment in (graph.environment, os.environ):
+        monkeypatch.setitem(environment, "XDG_CACHE_HOME", str(tmp_path))
+    shutil.copy(PARITY / LORA / "tokenizer/paligemma_tokenizer.model", tmp_path)
+    model = openpi_settings(LORA, openpi_config="pi05_droid", tokenizer=str(tmp_path))
+    parameters = read_parameter_file(CONFIG / "pi05_droid_openpi.yaml") | TIMES | model
+    parameters |= {"task": "wipe", "urdf": "", "rows_to_play": 15, "pacing": "stop_and_go"}
+    *angles, closed = state = first_case(LORA).fields["state"]
+    Driver(graph, "/arm/franka/joint_states", dict(zip(FRANKA, angles, strict=True)))
+    Driver(graph, "/joint_states", {"robotiq_85_left_knuckle_joint": closed / 1.261})
+    cameras = Sensors(graph, {**parameters, "joints": None})
+    chunk = graph.policy_node(parameters).next_chunk()
+
+    assert (chunk.policy, chunk.control_ready) == ("pi05", True)
+    assert list(chunk.spaces) == [chunk.JOINT_VELOCITY] * 7 + [chunk.GRIPPER]
+    stamp = chunk.header.stamp.sec * 10**9 + chunk.header.stamp.nanosec
+    expected = LocalPolicy(model).predict(Observation(cameras.pictures, state, "wipe", stamp))
+    assert actions_of(chunk) == pytest.approx(expected.actions / ([1.4] * 7 + [1.261]), abs=1e-4)
+
+
+@pytest.mark.slow
 def test_libero_takes_a_tool_pose_and_turned_frames(graph, run):
-    fingers = {"panda_finger_joint1": 0.03, "panda_finger_joint2": 0.03}
-    Driver(graph, "/franka/joint_states", dict.fromkeys(PANDA, 0.0))
+    fingers = {"fr3_finger_joint1": 0.03, "fr3_finger_joint2": 0.03}
+    Driver(graph, "/franka/joint_states", dict.fromkeys(FRANKA, 0.0))
     Driver(graph, "/franka_gripper/joint_states", fingers)
     down = [math.sin(1.6), 0, 0, math.cos(1.6)]  # just over a half turn about x
     publish_regularly(
@@ -159,16 +199,13 @@ def test_libero_takes_a_tool_pose_and_turned_frames(graph, run):
     twists = graph.listen(TwistStamped, "/servo_node/delta_twist_cmds")
     grips = graph.listen(Float64MultiArray, "/gripper_controller/commands")
     limits = dict.fromkeys(fingers, ("prismatic", 0, 0.04))
-    # The hand's action needs control_msgs, so a topic stands in for it.
-    hand = {"type": "gripper", "topic": "/gripper_controller/commands", "max_effort": 0.0}
-    changes = {f"output.hand.{key}": value for key, value in hand.items()}
     request, chunk, pictures, _ = run(
         "pi05_libero_openpi",
         [0.3, 0, -0.15, 0, 0, 0.075, -1],
         10,
         limits,
         changing=False,
-        **changes,
+        **PLAIN_HAND,
     )
 
     assert request["observation/state"] == pytest.approx([-0.1, 0, 1, 3.2, 0, 0, 0.03, -0.03])
@@ -196,9 +233,12 @@ class Aloha:
             positions = dict(zip(VIPERX, angles, strict=True))
             positions |= {"gripper": 1.0, "left_finger": finger, "right_finger": -finger}
             arm = Driver(graph, f"/follower_{side}/joint_states", positions)
-            for name, joints in (("arm", VIPERX), ("gripper", ["left_finger"])):
-                topic = f"/follower_{side}/{name}_controller/joint_trajectory"
-                arm.add_trajectory_controller(topic, joints)
+            arm.add_trajectory_controller(
+                f"/follower_{side}/arm_controller/joint_trajectory", VIPERX
+            )
+            arm.add_forward_controller(
+                f"/follower_{side}/finger_controller/commands", ["left_finger"]
+            )
             self._arms.append(arm)
 
     def wait_until_at_the_row(self):
