@@ -2,7 +2,7 @@
 
 from typing import BinaryIO
 
-from mcap.writer import Writer
+from mcap.writer import CompressionType, Writer
 
 from vla_ros.recordings.message_types import typestore
 
@@ -10,8 +10,11 @@ from vla_ros.recordings.message_types import typestore
 class McapWriter:
     """Writes serialized ROS 2 messages with their schemas. Call `finish` to write the index."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._writer = Writer(file)
+    def __init__(self, file: BinaryIO, *, quick: bool = False) -> None:
+        """`quick` is for live cameras, whose noise costs Zstandard much time for little gain."""
+        self._writer = Writer(
+            file, compression=CompressionType.LZ4 if quick else CompressionType.ZSTD
+        )
         self._writer.start(profile="ros2", library="vla_ros")
         self._schemas: dict[str, int] = {}
         self._channels: dict[str, int] = {}

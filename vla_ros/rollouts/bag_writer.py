@@ -1,4 +1,4 @@
-"""Write a bag in a thread, so that compression and a slow disk delay no message's arrival."""
+"""Write a bag in a thread, so that compression and a slow disk do not hold up the topics."""
 
 import os
 import queue
@@ -49,7 +49,7 @@ class BagWriter:
     def _write(self) -> None:
         try:
             with self._file as file:
-                writer = McapWriter(file)
+                writer = McapWriter(file, quick=True)
                 while message := self._queue.get():
                     writer.add(*message)
                     self._written_bytes += len(message[2])

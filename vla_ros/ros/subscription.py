@@ -35,11 +35,21 @@ class _PolledGroup(ReentrantCallbackGroup):
         return False
 
 
-def take_message(subscription: Any) -> tuple[Any, int] | None:
-    """Take a subscription's next message without spinning, with when it was sent (system ns)."""
+class Taken(NamedTuple):
+    """A message with its system times (ns), which are 0 if the middleware does not give them."""
+
+    message: Any
+    sent_at: int
+    received_at: int
+
+
+def take_message(subscription: Any) -> Taken | None:
+    """Take a subscription's next message without spinning."""
     with subscription.handle:
-        taken = subscription.handle.take_message(subscription.msg_type, False)
-    return (taken[0], taken[1]["source_timestamp"]) if taken else None
+        taken = subscription.handle.take_message(subscription.msg_type, subscription.raw)
+    if not taken:
+        return None
+    return Taken(taken[0], taken[1]["source_timestamp"], taken[1]["received_timestamp"])
 
 
 class FollowingSubscription:
@@ -51,7 +61,7 @@ class FollowingSubscription:
 
     If `polled`, messages are delivered only by `poll`, which is cheaper than waking rclpy's
     executor. `take_latched` asks once for a transient-local publisher's stored message.
-    With `raw`, the callback gets serialized messages, which cannot be polled.
+    With `raw`, `poll` gives the callback a `Taken` with the serialized message.
     """
 
     def __init__(
@@ -92,12 +102,12 @@ class FollowingSubscription:
         for _ in range(self._depth):
             if not (taken := take_message(self._subscription)):
                 return
-            message, sent_at = taken
+            message, sent_at, _ = taken
             if self._profile.latched and 0 < sent_at <= max(latched_after, self._newest_sent_at):
                 logger.info(f"Ignoring an outdated latched message on {self._topic}.")
             else:
                 self._newest_sent_at = sent_at
-                self._receive(message)
+                self._receive(taken if self._raw else message)
 
     def close(self) -> None:
         self._node.destroy_subscription(self._subscription)
