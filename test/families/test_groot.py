@@ -259,6 +259,26 @@ def test_lerobots_configuration_applies(edited, tmp_path):
     assert "base cannot be read" in describe(edited(ABSOLUTE, values)).info.warnings[0]
 
 
+def test_lerobot_leaves_a_state_beyond_the_actions_unscaled(edited):
+    checkpoint = describe(
+        edited(RELATIVE, {"config.json input_features observation.state shape": [8]})
+    )
+    normalized = checkpoint.processing.scaling.normalize_state(np.array([[*STATE, 0.25, 3]]))
+    assert normalized[0, 6:].tolist() == [-0.5, 1]
+    assert (checkpoint.info.state_width, checkpoint.info.state_centre) == (8, ())
+
+
+def test_another_backbone_must_have_the_same_constants(edited, packs, tmp_path):
+    backbone = shutil.copytree(packs.folder(NVIDIA) / "backbone", tmp_path / "backbone")
+    settings = edited(NVIDIA, {"config.json model_name": str(backbone)})
+    assert describe(settings).info.family == "groot"
+    config = json.loads((backbone / "config.json").read_text())
+    config["vision_config"]["deepstack_visual_indexes"] = [8, 16, 24]
+    (backbone / "config.json").write_text(json.dumps(config))
+    with pytest.raises(VlaError, match="other constants than Cosmos-Reason2-2B"):
+        describe(settings)
+
+
 def test_lerobots_libero_plays_eight_rows_with_its_own_gripper(edited):
     values = {
         "config.json action_decode_transform": "libero",

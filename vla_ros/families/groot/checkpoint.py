@@ -44,7 +44,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Groo
         origin = f"The base model {config.get('base_model_path')}"
         config, warnings = lerobot_layout.network_config(config)
     else:
-        processing = nvidia_layout.read_processing(folder, config, settings)
+        processing = nvidia_layout.read_processing(folder, settings)
         if settings.letterbox == "auto" and not processing.frames.letterbox:
             untold += (_UNRECORDED_LETTERBOX,)
     if settings.letterbox != "auto":
@@ -58,7 +58,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Groo
     scaling, timing = processing.scaling, processing.timing
     record = replace(scaling.training_record(), cameras=processing.cameras)
     groups = ", ".join(f"{group.name} {group.width}" for group in scaling.state)
-    backbone = checked_backbone(processing.backbone, settings.tokenizer)
+    backbone = checked_backbone(config.get("model_name") or processing.backbone, settings.tokenizer)
     values = tensors.without(_NEVER_RESIDENT).count_values()
     info = PolicyInfo(
         family="groot",
@@ -75,8 +75,8 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Groo
         flow_steps=network.num_steps,
         robot_units=True,
         statistics=f"{processing.statistics} ({processing.embodiment}; state: {groups})",
-        state_centre=record.state["mean"],
-        state_deviation=record.state["std"],
+        state_centre=record.state.get("mean", ()),
+        state_deviation=record.state.get("std", ()),
         _training=record,
         tokenizer=tokenizer_source(settings.tokenizer, folder, backbone),
         float32_bytes=4 * values,

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vla_ros.checkpoints.files import positive_int, read_json
 from vla_ros.checkpoints.folders import locate_folder
 from vla_ros.checkpoints.formats.lerobot.processors import (
@@ -65,6 +67,7 @@ _AFTER: Steps = {
         "normalize_min_max": (True,),
     },
 }
+_MAX_WIDTH = 1024
 _IMAGES = "observation.images"
 
 
@@ -143,11 +146,15 @@ def _read_scaling(
 ) -> tuple[GroupScaling, tuple[str, ...]]:
     """Return the scaling, and the action columns' names if the steps have groups."""
     pack, grouped = processors.before.config(_PACK), processors.after.config(_DECODE_GROUPS)
+    declared = {**config["input_features"], **config["output_features"]}
     names: tuple[str, ...] = ()
     if grouped:
         if settings.stats:
             raise SettingsError("`stats` cannot replace this checkpoint's groups. Remove it.")
         state, action = _read_grouped(grouped, processors.after.path, horizon)
+        if 0 < (spare := declared[STATE]["shape"][0] - total_width(state)) <= _MAX_WIDTH:
+            # LeRobot's groups follow the actions, and it takes any further state to span 0 to 1.
+            state.append(Group("other", np.full(spare, 0.5), np.full(spare, 0.5), {}))
         widths = {group.name: group.width for group in action}
         gripper = column_slices(widths).get("gripper", slice(0, 0))
         gripper_column = gripper.start if gripper.stop - gripper.start == 1 else None
@@ -158,13 +165,11 @@ def _read_scaling(
     else:
         state, action = _read_flat(processors, settings)
         gripper_column = action[0].width - 1 if action[0].width >= 7 else None
-    declared = {**config["input_features"], **config["output_features"]}
     for key, groups in ((STATE, state), (ACTION, action)):
         if (width := declared[key]["shape"][0]) != total_width(groups):
             raise CheckpointError(
                 f"The statistics of {key} have {total_width(groups)} columns, but config.json "
-                f"declares {width}. They belong to another robot, or LeRobot padded them: check "
-                "`stats`, or set `engine: lerobot`."
+                f"declares {width}. They belong to another robot: check `stats`."
             )
     transform = str(config.get("action_decode_transform", "auto") or "none").lower()
     if transform not in ("auto", "none", "libero"):

@@ -8,6 +8,7 @@ from vla_ros.checkpoints.files import positive_int, read_json
 from vla_ros.checkpoints.folders import locate_folder
 from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError
+from vla_ros.core.user_files import exists, user_path
 from vla_ros.families.groot.options import AUGMENTATIONS, FRAME_OPTIONS, refuse_options
 
 # Cosmos-Reason2-2B is a fine-tune of this model, which has the same tokenizer and is not gated.
@@ -115,9 +116,8 @@ def checked_backbone(named: str, tokenizer: str) -> str:
     """
     if re.search("cosmos-reason2-2b|qwen3-vl-2b", named, re.IGNORECASE):
         return QWEN
-    config = read_json(
-        locate_folder(tokenizer or named, "tokenizer", ["config.json"]) / "config.json"
-    )
+    source = named if exists(user_path(named)) else tokenizer or named
+    config = read_json(locate_folder(source, "tokenizer", ["config.json"]) / "config.json")
     text, vision = config.get("text_config", {}), config.get("vision_config", {})
     rotary = {**text, **(text.get("rope_scaling") or text.get("rope_parameters") or {})}
     if not (

@@ -26,6 +26,7 @@ _OPTIONS = {
     *FRAME_OPTIONS,
     *AUGMENTATIONS,
 }
+_MODALITIES = ("video", "state", "action", "language", "mask")  # masks guide augmentation
 _MODALITY_OPTIONS = {
     *("delta_indices", "modality_keys", "action_configs"),
     *("sin_cos_embedding_keys", "mean_std_embedding_keys", "exclude_state"),
@@ -39,7 +40,7 @@ _DEFAULTS = {
 _NEW_EMBODIMENT = {"new_embodiment": 10}  # the release's file of slots lacks it
 
 
-def read_processing(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Processing:
+def read_processing(folder: Path, settings: PolicySettings) -> Processing:
     """Read the embodiment that `stats_key` names."""
     if not (folder / _CONFIG).exists() and (folder / "processor" / _CONFIG).exists():
         folder = folder / "processor"  # as at the end of a training run
@@ -53,7 +54,7 @@ def read_processing(folder: Path, config: dict[str, Any], settings: PolicySettin
     }
     name = choose_entry(usable, settings.stats_key, stats_file)
     embodiment = usable[name]
-    refuse_options(f"{name} in {path}", embodiment, ("video", "state", "action", "language"))
+    refuse_options(f"{name} in {path}", embodiment, _MODALITIES)
     for kind, modality in embodiment.items():
         refuse_options(f"The {kind} of {name} in {path}", modality or {}, _MODALITY_OPTIONS)
     slots = _NEW_EMBODIMENT | read_json(folder / "embodiment_id.json")
@@ -81,7 +82,7 @@ def read_processing(folder: Path, config: dict[str, Any], settings: PolicySettin
         scaling=scaling,
         action_names=modalities.column_names({g.name: g.width for g in action}, configs),
         plain_task=bool(options["formalize_language"]),
-        backbone=config.get("model_name") or options.get("model_name") or QWEN,
+        backbone=options.get("model_name") or QWEN,
         statistics=str(stats_file),
     )
 

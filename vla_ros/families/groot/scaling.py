@@ -238,6 +238,8 @@ def _split(groups: Sequence[Group], values: Array) -> list[tuple[Group, Array]]:
 
 def _joined_record(groups: Sequence[Group]) -> dict[str, tuple[float, ...]]:
     """Join the recorded statistics. A quarter of the range stands in for a missing deviation."""
+    if not all(group.recorded for group in groups):
+        return {}
     records = [
         {
             "mean": np.atleast_2d(group.center).mean(axis=0),
