@@ -5,6 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from small_pi0 import SPECIAL_TOKENS, Design
 from torch import Tensor
 
 from vla_ros.core.observation import Array
@@ -15,7 +16,19 @@ HORIZON = 16
 IMAGE_SIZE = (40, 40)
 # Only the colour carries meaning. The rest are there so that any phrasing is familiar.
 FILLERS = ("<unk>", "reach", "touch", "go", "move", "point", "for", "to", "at", "the", "disc")
-VOCABULARY = ("<pad>", "<eos>", "<bos>", "\n", *table.COLOURS, *FILLERS)
+VOCABULARY = (*SPECIAL_TOKENS, *table.COLOURS, *FILLERS)
+DESIGN = Design(
+    cameras=tuple(cameras.CAMERAS),
+    image_size=IMAGE_SIZE,
+    patch=8,
+    joints=tuple(table.JOINTS),
+    vocabulary=VOCABULARY,
+    horizon=HORIZON,
+    rows_played=HORIZON,
+    flow_steps=10,
+    depth=3,
+    heads=2,
+)
 
 _MOST_FILLERS = 8
 _SPEEDS = (0.6, 1.2)  # rad/s

@@ -4,8 +4,8 @@ They reward finding the discs, and looking at the named one, long before the flo
 """
 
 import torch
-from demonstrations import Batch
-from small_pi0 import HEAD_SIZE, PATCH, WIDTH
+from demonstrations import DESIGN, Batch
+from small_pi0 import HEAD_SIZE, WIDTH
 from torch import Tensor
 from torch.nn import functional
 
@@ -25,7 +25,9 @@ class Probes(torch.nn.Module):
         """The losses. `values` are the last layer's, and `goals` is `batch.goals`, normalized."""
         overhead = batch.images[:, :1]
         pixels = ((overhead - _COLOURS).abs().sum(2) < 0.3).float()
-        cover = functional.avg_pool2d(pixels, PATCH).flatten(2).mT  # [batch, patches, colours]
+        cover = (
+            functional.avg_pool2d(pixels, DESIGN.patch).flatten(2).mT
+        )  # [batch, patches, colours]
         seen = patches[:, : cover.shape[1]]
         present = (cover > 0).float()
         colours = functional.binary_cross_entropy_with_logits(self._colours_in_patch(seen), present)

@@ -1,35 +1,53 @@
 """Fresh weights for a small pi0, under LeRobot's names."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import torch
-from demonstrations import IMAGE_SIZE, VOCABULARY
 from torch import Tensor
-
-from vla_ros.demo.table import JOINTS
 
 PALIGEMMA = "paligemma_with_expert.paligemma"
 EXPERT = "paligemma_with_expert.gemma_expert.model"
 TOKEN_TABLE = f"{PALIGEMMA}.model.language_model.embed_tokens.weight"
-WIDTH, HEAD_SIZE, PATCH = 64, 32, 8
+PATCH_KERNEL = f"{PALIGEMMA}.model.vision_tower.embeddings.patch_embedding.weight"
+WIDTH, HEAD_SIZE = 64, 32
+PERIODS = (0.25, 8.0)  # of the flow's time code
+SPECIAL_TOKENS = ("<pad>", "<eos>", "<bos>", "\n")
 
-_DEPTH, _HEADS = 3, 2
+
+@dataclass(frozen=True)
+class Design:
+    """What differs from one small pi0 to the next."""
+
+    cameras: tuple[str, ...]
+    image_size: tuple[int, int]
+    """The height and width, as multiples of `patch`."""
+    patch: int
+    joints: tuple[str, ...]
+    """An action is relative to the state, unless it is a gripper's."""
+    vocabulary: tuple[str, ...]
+    horizon: int
+    rows_played: int
+    flow_steps: int
+    depth: int
+    heads: int
 
 
 class SmallPi0(dict[str, Tensor]):
     """A source of weights whose tensors take gradients."""
 
-    def __init__(self) -> None:
+    def __init__(self, design: Design) -> None:
+        self.design = design
         self._add_tower(f"{PALIGEMMA}.model.vision_tower")
         self._add_linear(f"{PALIGEMMA}.model.multi_modal_projector.linear", WIDTH, WIDTH)
-        self[TOKEN_TABLE] = torch.randn(len(VOCABULARY), WIDTH) / WIDTH**0.5
+        self[TOKEN_TABLE] = torch.randn(len(design.vocabulary), WIDTH) / WIDTH**0.5
         self._add_gemma(f"{PALIGEMMA}.model.language_model")
         self._add_gemma(EXPERT)
-        self._add_linear("state_proj", len(JOINTS), WIDTH)
-        self._add_linear("action_in_proj", len(JOINTS), WIDTH)
+        self._add_linear("state_proj", len(design.joints), WIDTH)
+        self._add_linear("action_in_proj", len(design.joints), WIDTH)
         self._add_linear("action_time_mlp_in", 2 * WIDTH, WIDTH)
         self._add_linear("action_time_mlp_out", WIDTH, WIDTH)
-        self._add_linear("action_out_proj", WIDTH, len(JOINTS))
+        self._add_linear("action_out_proj", WIDTH, len(design.joints))
         for tensor in self.values():
             tensor.requires_grad_()
 
@@ -54,11 +72,12 @@ class SmallPi0(dict[str, Tensor]):
         self[f"{name}.weight"], self[f"{name}.bias"] = torch.ones(WIDTH), torch.zeros(WIDTH)
 
     def _add_tower(self, name: str) -> None:
-        patches = IMAGE_SIZE[0] * IMAGE_SIZE[1] // PATCH**2
-        kernel = torch.randn(WIDTH, 3, PATCH, PATCH) * 0.1
-        # Blind to a flat patch at first, or the bare table would drown out the discs.
+        (height, width), patch = self.design.image_size, self.design.patch
+        patches = height * width // patch**2
+        kernel = torch.randn(WIDTH, 3, patch, patch) * 0.1
+        # Blind to a flat patch at first, or the bare table would drown out the objects.
         kernel -= kernel.mean((1, 2, 3), keepdim=True)
-        self[f"{name}.embeddings.patch_embedding.weight"] = kernel
+        self[PATCH_KERNEL] = kernel
         self[f"{name}.embeddings.patch_embedding.bias"] = torch.zeros(WIDTH)
         self[f"{name}.embeddings.position_embedding.weight"] = torch.randn(patches, WIDTH) * 0.3
         block = f"{name}.encoder.layers.0"
@@ -71,15 +90,15 @@ class SmallPi0(dict[str, Tensor]):
 
     def _add_gemma(self, name: str) -> None:
         shapes = {
-            "self_attn.q_proj": (WIDTH, _HEADS * HEAD_SIZE),
+            "self_attn.q_proj": (WIDTH, self.design.heads * HEAD_SIZE),
             "self_attn.k_proj": (WIDTH, HEAD_SIZE),
             "self_attn.v_proj": (WIDTH, HEAD_SIZE),
-            "self_attn.o_proj": (_HEADS * HEAD_SIZE, WIDTH),
+            "self_attn.o_proj": (self.design.heads * HEAD_SIZE, WIDTH),
             "mlp.gate_proj": (WIDTH, 2 * WIDTH),
             "mlp.up_proj": (WIDTH, 2 * WIDTH),
             "mlp.down_proj": (2 * WIDTH, WIDTH),
         }
-        for layer in (f"{name}.layers.{index}" for index in range(_DEPTH)):
+        for layer in (f"{name}.layers.{index}" for index in range(self.design.depth)):
             for projection, shape in shapes.items():
                 self._add_linear(f"{layer}.{projection}", *shape, bias=False)
             for norm in ("input_layernorm", "post_attention_layernorm"):
