@@ -6,6 +6,8 @@
     placement: cpu
     precision: float32
     threads: 1                      # the model is too small to share out
+    autostart: true                 # this and the next are for the nodes, with --robot-only
+    use_sim_time: true
 
     control_rate: 10.0
     action_space: joint_position
@@ -15,6 +17,8 @@
       y: {type: prismatic, scale: 1000.0, min_position: 0.0, max_position: 0.512, max_velocity: 2.0}
     environment_state_topic: /keypoints   # the block's eight corners; the policy has no camera
 
+    pose:
+      home: {position: [0.256, 0.4]}
     output:
       pusher:
         type: trajectory

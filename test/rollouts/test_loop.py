@@ -44,6 +44,14 @@ def test_each_round_has_every_checkpoint_in_a_seeded_order_that_is_never_said():
     assert {a for a, b in itertools.pairwise(robot.calls) if b == "load"} <= {"home", "load"}
 
 
+def test_the_trials_of_a_round_share_a_seed_also_after_a_break():
+    robot, log, seeds = Script("first"), TrialLog(), []
+    robot.begin = lambda task, seed: seeds.append(seed)
+    order_of(log, robot, count=1)
+    order_of(log, robot, count=3)
+    assert seeds == [0] * 4 + [1] * 4 + [2] * 4
+
+
 def test_a_folder_keeps_its_order(tmp_path):
     order_of(TrialLog(tmp_path), count=3)
     (whole := TrialLog()).seed = TrialLog(tmp_path).seed
@@ -160,7 +168,7 @@ def test_a_wrong_value_is_named_and_the_file_left_alone(tmp_path, wrong):
 def test_a_discarded_demonstration_is_deleted_and_repeated(tmp_path):
     robot, verdicts = Script(""), iter([True, False, True])
 
-    def begin(task):
+    def begin(task, seed):
         robot.success = next(verdicts)
 
     def run_task(task, is_judged):

@@ -80,7 +80,7 @@ def test_success_is_half_a_second_in_the_left_hand(simulator, side, steps, succe
 
 def test_the_joints_are_those_of_lerobots_data_sets(simulator):
     joints = {joint.name: joint for joint in simulator.joints}
-    assert tuple(joints) == simulator.controllers["left"] + simulator.controllers["right"]
+    assert list(joints)[6:9] == ["left_gripper", "right_waist", "right_shoulder"]
     assert [name for name in joints if joints[name].is_gripper] == ["left_gripper", "right_gripper"]
     assert (joints["right_elbow"].lower, joints["right_elbow"].upper) == (-1.76278, 1.6057)
 

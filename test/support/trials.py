@@ -38,7 +38,7 @@ class Script:
         self.calls.append("load")
         self.running = checkpoint
 
-    def begin(self, task):
+    def begin(self, task, seed):
         pass
 
     def verdict(self):

@@ -72,7 +72,7 @@ def judge_from(
     from vla_ros.ros.clients.trial_robot import TopicJudge
 
     if arguments.verdict_topic:
-        return TopicJudge(spinner.node, arguments.verdict_topic)
+        return TopicJudge(spinner, arguments.verdict_topic)
     return stack.enter_context(closing(KeyboardJudge(spinner.wait, keys, instead)))
 
 

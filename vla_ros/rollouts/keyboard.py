@@ -29,7 +29,7 @@ class KeyboardJudge:
         if self._terminal:
             tty.setcbreak(_STDIN)
 
-    def begin(self, task: str) -> None:
+    def begin(self, task: str, seed: int) -> None:
         print(f"Set up the scene, and press Enter. Then {self._keys}.", file=sys.stderr)
         if self._terminal:  # a key that was pressed earlier must not start the arm
             termios.tcflush(_STDIN, termios.TCIFLUSH)

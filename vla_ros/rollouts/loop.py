@@ -75,8 +75,8 @@ class TrialRobot(Protocol):
 class Judge(Protocol):
     """A person or a program that sets up each trial, and says whether it succeeded."""
 
-    def begin(self, task: str) -> None:
-        """Return when the trial may start."""
+    def begin(self, task: str, seed: int) -> None:
+        """Return when the trial may start. Trials with the same seed should get the same scene."""
 
     def verdict(self) -> bool | None:
         """Return None until there is a verdict. One that comes during the task ends the task."""
@@ -130,7 +130,7 @@ class TrialLoop:
                             self._load(checkpoint)
                         number = 1 + sum(done(name, each) for name in names for each in tasks)
                         self.say(f"{noun} {number} of {total}: {task}")
-                        self.attempt(checkpoint, task)
+                        self.attempt(checkpoint, task, round_ - 1)
                         self.go_home()
 
     def go_home(self) -> None:
@@ -142,10 +142,10 @@ class TrialLoop:
         if ending.outcome != "reached":
             raise self._error(f"The arm cannot go home. {ending.reason}")
 
-    def attempt(self, checkpoint: str, task: str) -> None:
+    def attempt(self, checkpoint: str, task: str, seed: int = 0) -> None:
         """Run one trial from where the arm is. If this raises, the trial has no verdict."""
         judge, log = self.judge, self.log
-        judge.begin(task)
+        judge.begin(task, seed)
         if change := self._change(checkpoint):
             raise VlaError(f"{change} Undo that to go on, or the next trials are counted apart.")
         trial = log.begin(checkpoint, task, self.setups[checkpoint])

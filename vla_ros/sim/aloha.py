@@ -50,9 +50,6 @@ class AlohaSimulator(Simulator):
             self.physics.model.vis.quality.shadowsize = 0
 
         self.joints = tuple(map(self._joint, JOINT_NAMES))
-        self.controllers = {
-            side: tuple(name for name in JOINT_NAMES if name.startswith(side)) for side in _SIDES
-        }
         self._steps_held = 0
 
     @classmethod

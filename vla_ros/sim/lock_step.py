@@ -28,7 +28,6 @@ from vla_ros.pipeline.pipeline import Pipeline
 from vla_ros.recordings.message_types import empty_message
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.codecs.image import IMAGES, fill_image
-from vla_ros.robot.sensors import Sensors
 from vla_ros.runtime.supervisor import Result, Supervisor
 from vla_ros.sensing.state import StateReader
 from vla_ros.sensing.state_source import Sampling
@@ -125,7 +124,6 @@ class _LockStep:
         self._executor = Executor(
             settings, scene.driven, self._feedback, lambda: ClockReading(self._now, self._now, True)
         )
-        self._sensors = Sensors(robot, robot.state, str, supervisor.info.environment_width)
         self._watched = StateReader(
             watched_columns(scene.driven),
             in_action_frame(scene.driven),
@@ -173,11 +171,8 @@ class _LockStep:
 
     def _sense(self) -> None:
         """Publish the simulator's state to both nodes."""
-        pairs = zip(self._scene.robot.state, self._scene.simulator.state().tolist(), strict=False)
-        values = {column.name: float(column.to_ros(value)) for column, value in pairs}
-        objects = self._scene.simulator.environment_state().tolist()
-        values |= zip(self._sensors.environment, objects, strict=False)
-        for topic, message in self._sensors.messages(self._now, values, empty_message):
+        values = self._scene.measurements()
+        for topic, message in self._scene.sensors.messages(self._now, values, empty_message):
             self._publish(topic, message)
             self._watched.feed(topic, message, self._now)
         feedback, problems = self._feedback, self._watched.problems(self._now)

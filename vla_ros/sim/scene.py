@@ -11,6 +11,7 @@ from vla_ros.core.policy_info import (
 from vla_ros.executor.validation import check_settings
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.robot import Robot
+from vla_ros.robot.sensors import Sensors
 from vla_ros.settings.simulator import SceneSettings
 from vla_ros.sim.description import robot_description
 from vla_ros.sim.simulator import Simulator
@@ -46,6 +47,16 @@ class Scene:
             )
         self.cameras = {name: self._camera_for(name) for name in self.robot.cameras}
         """The simulator's camera for each of the robot's."""
+        width = len(simulator.environment_state()) if self.robot.environment_state_topic else 0
+        self.sensors = Sensors(self.robot, self.robot.state, str, width)
+        """They turn `measurements` into messages."""
+
+    def measurements(self) -> dict[str, float]:
+        """Return the simulator's present state and objects by column. The state is in ROS units."""
+        pairs = zip(self.robot.state, self.simulator.state().tolist(), strict=False)
+        objects = self.simulator.environment_state().tolist()
+        values = {column.name: float(column.to_ros(value)) for column, value in pairs}
+        return values | dict(zip(self.sensors.environment, objects, strict=False))
 
     def check_policy(self, info: PolicyInfo) -> None:
         """Raise SettingsError unless this policy can drive the simulator."""

@@ -29,8 +29,6 @@ class Simulator:
 
     joints: tuple[Joint, ...] = ()
     """The joints of `agent_pos` and of an action, with their limits in ROS units, if known."""
-    controllers: Mapping[str, tuple[str, ...]] = {}
-    """The joints of each controller that the robot has over ROS. Empty: one controller for all."""
     scale = 1.0
     """The environment's units per radian or metre."""
 

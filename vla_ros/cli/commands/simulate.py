@@ -1,12 +1,14 @@
-"""Run a policy in a simulator, through the nodes' own pipeline and executor. Needs no ROS."""
+"""Run a policy in a simulator, through the nodes' own pipeline and executor."""
 
 import argparse
 from contextlib import closing, nullcontext
 
 from vla_ros.cli import options
+from vla_ros.core.errors import SettingsError
 from vla_ros.core.user_files import user_path
 
 EXAMPLE = "--params-file config/sim_aloha.yaml --episodes 50 --latency 0.1 --baseline --out results"
+_ROBOT_OPTIONS = ("params_file", "param", "seed", "robot_only", "ros_args")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +19,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline", action="store_true", help="also run the policy's own loop")
     parser.add_argument("--out", metavar="DIR", help="a folder for each episode's bag")
     options.add_json(parser)
+    parser.add_argument(
+        "--robot-only",
+        action="store_true",
+        help="run no policy, but be a ROS robot and the judge of `vla-ros trials`",
+    )
+    options.add_ros_args(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.robot_only:
+        return _run_robot(arguments)
+    if arguments.ros_args:
+        raise SettingsError("--ros-args has no effect without --robot-only. Remove it.")
+    return _run_episodes(arguments)
+
+
+def _run_robot(arguments: argparse.Namespace) -> int:
+    add_arguments(parser := argparse.ArgumentParser())
+    for name, default in vars(parser.parse_args([])).items():
+        if name not in _ROBOT_OPTIONS and getattr(arguments, name) != default:
+            option = name.replace("_", "-")
+            raise SettingsError(f"--{option} has no effect with --robot-only. Remove it.")
+    from vla_ros.ros.simulator import run_robot
+    from vla_ros.settings.simulator import SceneSettings
+
+    settings = SceneSettings.read(arguments.params_file, arguments.param)
+    run_robot(settings, arguments.seed, arguments.ros_args, lambda text: print(text, flush=True))
+    return 0
+
+
+def _run_episodes(arguments: argparse.Namespace) -> int:
     from vla_ros.settings.simulator import SceneSettings
     from vla_ros.sim.episode import Episode
     from vla_ros.sim.episode_bag import open_bag

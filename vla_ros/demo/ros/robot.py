@@ -103,7 +103,7 @@ class Referee:
         self.episode = Episode("", robot.now(), over=True)
         robot.create_timer(1 / _JOINT_RATE, self._watch)
 
-    def begin(self, task: str) -> None:
+    def begin(self, task: str, seed: int) -> None:
         self._robot.scatter_discs()
         self.episode = Episode(task, self._robot.now())
 
@@ -121,7 +121,7 @@ def run_robot_alone(seed: int, ros_args: Sequence[str]) -> None:
         robot, verdicts = SimulatedRobot(seed), []
         referee, publisher = Referee(robot), robot.create_publisher(Bool, "verdict", 10)
         robot.create_subscription(
-            String, "vla_trials/task", lambda task: referee.begin(task.data), LATCHED
+            String, "vla_trials/task", lambda task: referee.begin(task.data, seed), LATCHED
         )
         judged = referee.episode
         while not interrupted():

@@ -68,7 +68,7 @@ class ControlJudge:
         self._subscription = FollowingSubscription(node, topic, [String], self._receive, depth=10)
         node.create_timer(0.5, self._subscription.follow)
 
-    def begin(self, task: str) -> None:
+    def begin(self, task: str, seed: int) -> None:
         self._say(f"Waiting for `start` on {self._topic}.")
         self._status.publish(String(data="ready"))
         self._spinner.wait(lambda: self._next_word() == "start")

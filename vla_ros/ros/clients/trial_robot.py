@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from rcl_interfaces.srv import SetParameters
-from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from std_msgs.msg import Bool, String
+from std_msgs.msg import Bool, String, UInt32
 
 from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import VlaError
@@ -14,30 +13,46 @@ from vla_ros.core.status import Level, Status
 from vla_ros.rollouts.loop import Ending
 from vla_ros.rollouts.watch import record_in
 from vla_ros.ros.clients.executor_client import ExecutorClient
+from vla_ros.ros.clients.spinner import Spinner
 from vla_ros.ros.subscription import FollowingSubscription
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+SEED_TOPIC, READY_TOPIC = "vla_trials/seed", "vla_trials/ready"
 
 _ANSWER_TIMEOUT = 20.0  # s
+_RESET_TIMEOUT = 120.0  # s
 _STALE_STATUSES = 3  # this many may have been published before the node began to switch
 
 
 class TopicJudge:
-    """Announces each trial's task on `vla_trials/task`, and takes the next Bool as its verdict."""
+    """Announces each trial's task on `vla_trials/task`, and takes the next Bool as its verdict.
 
-    def __init__(self, node: Node, topic: str) -> None:
+    A judge that resets the scene gets a seed too. If it has a publisher on `READY_TOPIC`, the trial
+    waits until the seed comes back there.
+    """
+
+    def __init__(self, spinner: Spinner, topic: str) -> None:
+        self._spinner, node = spinner, spinner.node
         self._verdicts: list[bool] = []
+        self._ready: list[UInt32] = []
         self._tasks = node.create_publisher(String, "vla_trials/task", LATCHED)
+        self._seeds = node.create_publisher(UInt32, SEED_TOPIC, LATCHED)
+        self._answers = node.create_subscription(UInt32, READY_TOPIC, self._ready.append, 10)
         self._subscription = FollowingSubscription(
             node, topic, [Bool], lambda message: self._verdicts.append(message.data), depth=10
         )
         node.create_timer(0.5, self._subscription.follow)
 
-    def begin(self, task: str) -> None:
+    def begin(self, task: str, seed: int) -> None:
         if self._subscription.mismatch:
             raise VlaError(self._subscription.mismatch)
-        self._verdicts.clear()
+        self._ready.clear()
         self._tasks.publish(String(data=task))
+        self._seeds.publish(announced := UInt32(data=seed))
+        if self._spinner.node.count_publishers(topic := self._answers.topic_name):
+            failure = f"The judge has not sent the seed {seed} back on {topic}. See its log."
+            self._spinner.wait(lambda: announced in self._ready, _RESET_TIMEOUT, failure)
+        self._verdicts.clear()
 
     def verdict(self) -> bool | None:
         return self._verdicts[0] if self._verdicts else None
