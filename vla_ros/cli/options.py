@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from vla_ros.core.errors import SettingsError
 from vla_ros.core.signals import handling_stop_signals
 from vla_ros.settings.node import PolicyNodeSettings
 from vla_ros.settings.parameter_file import read_outputs, read_settings
@@ -58,6 +59,36 @@ def settings_from(arguments: argparse.Namespace) -> PolicyNodeSettings:
     given = getattr(arguments, "checkpoint", None)
     checkpoint = [f"checkpoint:={given}"] if given else []
     return read_settings(arguments.params_file, [*arguments.param, *checkpoint])
+
+
+def add_comparisons(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--compare",
+        action="append",
+        default=[],
+        metavar="NAME:=VALUE",
+        help="also run a policy that differs in this parameter; each further value adds one",
+    )
+    parser.add_argument(
+        "--all-checkpoints",
+        action="store_true",
+        help="compare every checkpoint of the training run that `checkpoint` belongs to",
+    )
+
+
+def add_ray(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ray", metavar="ADDRESS", help="Ray cluster to use; `local` starts one")
+    parser.add_argument(
+        "--workers",
+        type=above_zero(int),
+        default=0,
+        help="Ray actors; default: one per GPU, or per machine",
+    )
+
+
+def check_ray(arguments: argparse.Namespace) -> None:
+    if arguments.workers and not arguments.ray:
+        raise SettingsError("--workers counts Ray actors. Add --ray local, or a cluster's address.")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

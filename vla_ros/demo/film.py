@@ -2,19 +2,16 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from vla_ros.core.observation import Array
+from vla_ros.pages.gif import save_gif
 
 _MAX_SECONDS = 12.0
 _FRAME_MS = 70
 _CAPTION_HEIGHT = 30
-# By number, since the Pillow of Humble has no names for them.
-_MAX_COVERAGE, _NO_DITHER = 1, cast("Image.Dither", 0)
 
 
 class Film:
@@ -37,8 +34,4 @@ class Film:
         self._frames.append(frame)
 
     def save(self, path: Path) -> None:
-        first, *rest = map(Image.fromarray, self._frames)
-        # One palette, or the table would flicker and no frame could reuse the last.
-        palette = first.quantize(48, _MAX_COVERAGE)
-        first, *rest = (f.quantize(palette=palette, dither=_NO_DITHER) for f in (first, *rest))
-        first.save(path, save_all=True, append_images=rest, duration=_FRAME_MS, loop=0)
+        save_gif(self._frames, path, _FRAME_MS / 1e3, colours=48)

@@ -3,6 +3,7 @@
 The jobs are ordered by policy, so that each is loaded once and only one is in memory.
 """
 
+import functools
 import json
 import logging
 import struct
@@ -14,9 +15,9 @@ from pathlib import Path
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from vla_ros.core.errors import BagError, SettingsError, VlaError
+from vla_ros.core.errors import BagError, SettingsError
 from vla_ros.core.user_files import user_path
-from vla_ros.evaluation import results as folders
+from vla_ros.evaluation import output_folder as folders
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.evaluator import Evaluator, Job
 from vla_ros.evaluation.gates import Gate
@@ -57,6 +58,8 @@ class Batch:
             self._clips += clips
             self._warnings += warnings
         self._results = Results(out, evaluation)
+        self.policies = plan.policies
+        self.make_worker = functools.partial(Evaluator, evaluation)
         self.jobs: deque[Job] = deque()
         self._failures: dict[Clip, str] = {}
         self._missing: dict[Clip, set[int]] = {}
@@ -66,23 +69,17 @@ class Batch:
 
     def run(self, runner: Runner, gates: Sequence[Gate] = (), *, resume: bool = False) -> Json:
         """Return the summary. After an error or interrupt, it is written for what is finished."""
-        try:
-            with self._results.locked(resume=resume) as earlier:
-                if earlier:
-                    resume_from(earlier, self._results, self._clips)
-                self._results.write_plan()
-                try:
-                    self._run(runner)
-                except BaseException:
-                    self._stop(gates)
-                    raise
-                self._results.discard_unfinished()
-                return self._write(gates)
-        except OSError as error:
-            raise VlaError(
-                f"Cannot write to {self._results.folder}: {error.strerror or error}. Free space, "
-                "or give another --out."
-            ) from None
+        with self._results.locked(resume=resume) as earlier:
+            if earlier:
+                resume_from(earlier, self._results, self._clips)
+            self._results.write_plan()
+            try:
+                self._run(runner)
+            except BaseException:
+                self._stop(gates)
+                raise
+            self._results.discard_unfinished()
+            return self._write(gates)
 
     def next_job(self) -> Job | None:
         while self.jobs:

@@ -30,7 +30,7 @@ class Evaluation:
         if meta:
             fitted, self._predictor = functools.partial(DatasetPolicy, meta), EpisodePredictor
         self.policies: list[PlannedPolicy] = []
-        names = policy_names(plan.policies)
+        names = policy_names([vars(each.policy) for each in plan.policies])
         for name, settings, info in zip(names, plan.policies, infos, strict=True):
             try:
                 self.policies.append(fitted(name, plan, settings, info))

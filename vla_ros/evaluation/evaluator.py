@@ -20,6 +20,9 @@ class Job(NamedTuple):
     policy: int
     clip: Clip
 
+    def __str__(self) -> str:
+        return str(self.clip)
+
 
 class Evaluator:
     """Loads a policy on first use. An error that it raises would recur for every clip."""

@@ -18,6 +18,24 @@ _NEED_EVERY_COLUMN = ("mae", "rmse", "ratio")
 METRICS = (*_PER_POLICY, "difference", "dropped")
 
 
+def parse_limit(
+    text: str, option: str, metrics: Sequence[str], example: str, least: float = 0.0
+) -> tuple[str, float]:
+    """Parse an option's `[METRIC=]LIMIT`. The first of `metrics` is the default."""
+    metric, _, number = text.replace(":=", "=").rpartition("=")
+    metric = metric.strip() or metrics[0]
+    try:
+        limit = float(number)
+    except ValueError:
+        limit = math.nan
+    if metric not in metrics or not math.isfinite(limit) or limit < least:
+        raise SettingsError(
+            f"{option} cannot be '{text}'. Write METRIC=NUMBER, such as {example}, with one of: "
+            f"{listing(metrics)}."
+        )
+    return metric, limit
+
+
 @dataclass(frozen=True)
 class Gate:
     """An upper limit on one of `METRICS`."""
@@ -28,16 +46,7 @@ class Gate:
     @classmethod
     def parse(cls, text: str, *, comparing: bool) -> "Gate":
         """Parse `[METRIC=]LIMIT`. `comparing` says whether there is a second policy."""
-        metric, _, number = text.replace(":=", "=").rpartition("=")
-        try:
-            gate = cls(metric.strip() or "mae", float(number))
-        except ValueError:
-            gate = cls(metric, math.nan)
-        if gate.metric not in METRICS or not 0 <= gate.limit < math.inf:
-            raise SettingsError(
-                f"--fail-above cannot be '{text}'. Write METRIC=NUMBER, such as ratio=0.8, with "
-                f"one of: {listing(METRICS)}."
-            )
+        gate = cls(*parse_limit(text, "--fail-above", METRICS, "ratio=0.8"))
         if gate.metric == "difference" and not comparing:
             raise SettingsError("--fail-above difference needs a second policy. Add --compare.")
         return gate

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from vla_ros.checkpoints.locate import locate_checkpoint
 from vla_ros.core.errors import CheckpointError, SettingsError
@@ -57,18 +58,18 @@ def training_step(checkpoint: str) -> int | None:
     return _split_step(folder)[1] if (folder := _step_folder(checkpoint)) else None
 
 
-def policy_names(policies: Sequence[PolicyNodeSettings]) -> list[str]:
-    """Name each policy by the parameters in which they differ. A lone one is `policy`."""
+def policy_names(policies: Sequence[Mapping[str, Any]], lone: str = "policy") -> list[str]:
+    """Name each policy by the parameters in which they differ."""
     parts: list[list[str]] = [[] for _ in policies]
-    for key in vars(policies[0].policy):
-        values = [getattr(each, key) for each in policies]
+    for key in {key: None for each in policies for key in each}:
+        values = [each.get(key, "unset") for each in policies]
         if all(value == values[0] for value in values):
             continue
         is_checkpoint = key == "checkpoint"
         texts = _distinct_ends(values) if is_checkpoint else [_named(key, each) for each in values]
         for part, text in zip(parts, texts, strict=True):
             part.append(text)
-    return [", ".join(part) or "policy" for part in parts]
+    return [", ".join(part) or lone for part in parts]
 
 
 def _named(key: str, value: object) -> str:

@@ -6,17 +6,13 @@ Recordings and checkpoints must have the same paths on every node. Results come 
 import logging
 import shutil
 import tempfile
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from vla_ros.core.errors import PlacementError, VlaError, WorkerError
 from vla_ros.core.placement import Placement
-from vla_ros.evaluation.batch import Batch
-from vla_ros.evaluation.evaluation import Evaluation
-from vla_ros.evaluation.evaluator import Evaluator, Job
-from vla_ros.evaluation.predictor import CHUNKS_FILE, NOTES_FILE
 from vla_ros.evaluation.ray_cluster import ray_cluster
 from vla_ros.settings.policy import PolicySettings
 
@@ -26,23 +22,57 @@ _BLOCK = 8 << 20
 logger = logging.getLogger(__name__)
 
 
+class Worker(Protocol):
+    """Does jobs in one process. A job is hashable, has the index `policy`, and prints its name."""
+
+    def load(self, index: int, /) -> object:
+        """Get ready for the jobs of this policy."""
+
+    def evaluate(self, job: Any, folder: Path, /) -> str:
+        """Write the job's files into `folder`. Return the reason if that failed, or else ""."""
+
+    def close(self) -> None: ...
+
+
+class Jobs(Protocol):
+    """The work of `eval` or `simulate`. Each `next_job` fills a folder from `begin`, and ends."""
+
+    jobs: deque[Any]
+
+    @property
+    def policies(self) -> Sequence[PolicySettings]: ...
+
+    @property
+    def make_worker(self) -> Callable[[], Worker]:
+        """It is pickled, and called on each node."""
+
+    def next_job(self) -> Any: ...
+
+    def begin(self, job: Any, /) -> Path: ...
+
+    def end(self, job: Any, failure: str, /) -> None: ...
+
+
 class JobActor:
     """Runs jobs on one Ray node. It returns errors, since Ray wraps raised ones in tracebacks."""
 
-    def __init__(self, evaluation: Evaluation) -> None:
-        self._evaluator = Evaluator(evaluation)
+    def __init__(self, make_worker: Callable[[], Worker]) -> None:
+        self._worker = make_worker()
         self._scratch = tempfile.TemporaryDirectory(prefix="vla_ros_actor_")
         self._folder = Path(self._scratch.name, "job")
 
-    def evaluate(self, job: Job, only_load: bool) -> VlaError | str:
-        """A string is the clip's failure, or empty. An error ends the evaluation."""
+    def evaluate(self, job: Any, only_load: bool) -> VlaError | str:
+        """A string is the job's failure, or empty. An error ends all the work."""
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
         try:
-            self._evaluator.load(job.policy)
-            return "" if only_load else self._evaluator.evaluate(job, self._folder)
+            self._worker.load(job.policy)
+            return "" if only_load else self._worker.evaluate(job, self._folder)
         except VlaError as error:
             return error
+
+    def files(self) -> list[str]:
+        return [each.name for each in self._folder.iterdir()]
 
     def read(self, name: str, offset: int) -> bytes:
         with (self._folder / name).open("rb") as file:
@@ -50,11 +80,11 @@ class JobActor:
             return file.read(_BLOCK)
 
     def close(self) -> None:
-        self._evaluator.close()
+        self._worker.close()
         self._scratch.cleanup()
 
 
-def run_on_ray(batch: Batch, address: str, workers: int) -> None:
+def run_on_ray(batch: Jobs, address: str, workers: int) -> None:
     with ray_cluster(address, workers) as ray:
         _Dispatcher(ray, batch).run(workers)
 
@@ -82,12 +112,12 @@ def gpus_per_actor(policies: Sequence[PolicySettings], most_on_a_node: int) -> i
 class _Dispatcher:
     """Gives jobs to idle actors, copies their results back, and replaces lost actors."""
 
-    def __init__(self, ray: Any, batch: Batch) -> None:
+    def __init__(self, ray: Any, batch: Jobs) -> None:
         self._ray, self._batch = ray, batch
-        self._calls: dict[Any, tuple[Any, Job | None]] = {}
-        self._losses: Counter[Job | None] = Counter()
+        self._calls: dict[Any, tuple[Any, Any]] = {}
+        self._losses: Counter[Any] = Counter()
         self._nodes = [int(n["Resources"].get("GPU", 0)) for n in ray.nodes() if n["Alive"]]
-        self._gpus = gpus_per_actor(batch.evaluation.plan.policies, max(self._nodes))
+        self._gpus = gpus_per_actor(batch.policies, max(self._nodes))
 
     def run(self, workers: int) -> None:
         ray, batch = self._ray, self._batch
@@ -108,7 +138,7 @@ class _Dispatcher:
 
     def _start_actor(self) -> None:
         resources = {"num_cpus": 1, "num_gpus": self._gpus, "scheduling_strategy": "SPREAD"}
-        actor = self._ray.remote(**resources)(JobActor).remote(self._batch.evaluation)
+        actor = self._ray.remote(**resources)(JobActor).remote(self._batch.make_worker)
         self._calls[actor.evaluate.remote(self._batch.jobs[0], True)] = (actor, None)
 
     def _keep_busy(self, actor: Any) -> None:
@@ -118,29 +148,28 @@ class _Dispatcher:
             self._ray.wait([actor.close.remote()], timeout=30)
             self._ray.kill(actor)
 
-    def _collect(self, outcome: VlaError | str, actor: Any, job: Job | None) -> None:
+    def _collect(self, outcome: VlaError | str, actor: Any, job: Any) -> None:
         if isinstance(outcome, VlaError):
             raise outcome
         if not job:
             self._losses[None] = 0
             return
         folder = self._batch.begin(job)
-        for name in [] if outcome else [CHUNKS_FILE, NOTES_FILE]:
+        for name in [] if outcome else self._ray.get(actor.files.remote()):
             with (folder / name).open("wb") as file:
                 while block := self._ray.get(actor.read.remote(name, file.tell())):
                     file.write(block)
         self._batch.end(job, outcome)
 
-    def _replace(self, actor: Any, job: Job | None, error: Exception) -> None:
+    def _replace(self, actor: Any, job: Any, error: Exception) -> None:
         self._ray.kill(actor)
         self._losses[job] += 1
         cause = " ".join(str(getattr(error, "cause", None) or error).split())[-300:]
         if self._losses[job] < _ATTEMPTS:
-            work = job.clip if job else "loading"
-            logger.warning(f"A Ray actor was lost on {work}. Starting another.")
+            logger.warning(f"A Ray actor was lost on {job or 'loading'}. Starting another.")
             self._batch.jobs.extendleft([job] if job else [])
         elif job:
-            self._batch.end(job, f"{_ATTEMPTS} Ray actors were lost on {job.clip}: {cause}")
+            self._batch.end(job, f"{_ATTEMPTS} Ray actors were lost on {job}: {cause}")
         else:
             raise WorkerError(
                 f"{_ATTEMPTS} Ray actors were lost while loading the policy. Check that each node "

@@ -1,11 +1,9 @@
-"""The output folder. It is locked while in use, and each subfolder appears whole or not at all."""
+"""The files of an evaluation, and whether they can be resumed."""
 
-import fcntl
 import hashlib
 import itertools
 import json
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,19 +11,20 @@ from pathlib import Path
 
 from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import SettingsError
+from vla_ros.evaluation import output_folder
 from vla_ros.evaluation.evaluation import Evaluation
 from vla_ros.evaluation.evaluator import Job
 from vla_ros.evaluation.metrics import Json
+from vla_ros.evaluation.output_folder import read_stored
 from vla_ros.evaluation.predictor import NOTES_FILE
 from vla_ros.recordings.recording import Clip
 
 RESULT_FILE = "result.json"
-_PLAN_FILE, _LOCK_FILE = "plan.json", "lock"
-_UNFINISHED = ".unfinished"
+_PLAN_FILE = "plan.json"
 
 
 def holds_evaluation(folder: Path) -> bool:
-    return {"parameters", "compare"} <= (_read(folder / _PLAN_FILE) or {}).keys()
+    return {"parameters", "compare"} <= (read_stored(folder / _PLAN_FILE) or {}).keys()
 
 
 @dataclass(frozen=True)
@@ -77,17 +76,7 @@ class Results:
     def locked(self, *, resume: bool) -> Iterator[Json | None]:
         """Take the folder, if it is new or may be resumed. Yield the plan of any results in it."""
         folder = self.folder
-        has_files = any(each.name != _LOCK_FILE for each in folder.glob("*"))
-        if folder.is_file() or (has_files and not holds_evaluation(folder)):
-            raise SettingsError(f"{folder} exists, and holds no evaluation. Give a new --out.")
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / _LOCK_FILE).open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SettingsError(
-                    f"Another evaluation is writing to {folder}. Wait for it, or give a new --out."
-                ) from None
+        with output_folder.locked(folder, "evaluation", holds_evaluation):
             finished = (f"bags/*/{RESULT_FILE}", f"trials/*/*/{NOTES_FILE}")
             has_results = any(any(folder.glob(pattern)) for pattern in finished)
             if has_results and not resume:
@@ -95,7 +84,7 @@ class Results:
                     f"{folder} holds an earlier evaluation. Give a new --out, or --resume to keep "
                     "its scores and add the rest."
                 )
-            yield _read(folder / _PLAN_FILE) if has_results else None
+            yield read_stored(folder / _PLAN_FILE) if has_results else None
 
     def write_plan(self) -> None:
         policies = [each.to_json() for each in self.policies]
@@ -103,9 +92,7 @@ class Results:
         self.write(_PLAN_FILE, json.dumps(content, indent=2))
 
     def discard_unfinished(self) -> None:
-        for pattern in ("bags/*", "trials/*/*"):
-            for folder in list(self.folder.glob(pattern + _UNFINISHED)):
-                shutil.rmtree(folder, ignore_errors=True)
+        output_folder.discard_unfinished(self.folder, "bags/*", "trials/*/*")
 
     def folder_of(self, clip: Clip) -> Path:
         """The hash of a clip's path separates those with the same name."""
@@ -122,18 +109,20 @@ class Results:
 
     def has(self, key: str, clip: Clip) -> bool:
         """Whether a policy's predictions are there for the clip as it is now."""
-        notes = _read(self.predictions_of(key, clip) / NOTES_FILE) or {}
+        notes = read_stored(self.predictions_of(key, clip) / NOTES_FILE) or {}
         return notes.get("version") == clip.version
 
     def count(self, key: str) -> int:
         """Count the clips for which a policy has predictions or scores."""
         names = {file.parent.name for file in self.folder.glob(f"trials/{key}/*/{NOTES_FILE}")}
         scored = self.folder.glob(f"bags/*/{RESULT_FILE}") if not names else ()
-        return len(names) or sum(key in (_read(f) or {}).get("scored_from", ()) for f in scored)
+        return len(names) or sum(
+            key in (read_stored(f) or {}).get("scored_from", ()) for f in scored
+        )
 
     def is_outdated(self, clip: Clip) -> bool:
         """Whether the clip has changed since it was scored."""
-        result = _read(self.folder_of(clip) / RESULT_FILE) or {}
+        result = read_stored(self.folder_of(clip) / RESULT_FILE) or {}
         return result.get("scored_from", [clip.version])[0] != clip.version
 
     def forget(self, clip: Clip) -> None:
@@ -144,7 +133,7 @@ class Results:
 
     def reported_fingerprints(self) -> list[str]:
         """Return the policies' fingerprints in the last summary, if there is one."""
-        run = (_read(self.folder / "summary.json") or {}).get("run") or {}
+        run = (read_stored(self.folder / "summary.json") or {}).get("run") or {}
         return [each["fingerprint"] for each in run.get("policies", ())]
 
     def finish_predictions(self, job: Job) -> None:
@@ -152,46 +141,24 @@ class Results:
         final = self.predictions_folder(job)
         others = (each for each in final.parent.glob("*") if each != final and not each.suffix)
         known = next(filter(None, map(_precision, others)), "")
-        if known not in ("", precision := _precision(final.with_suffix(_UNFINISHED))):
+        if known not in ("", precision := _precision(output_folder.unfinished(final))):
             raise SettingsError(
                 f"{self.evaluation.policies[job.policy].name} has run in {known} so far, and now "
                 f"runs in {precision}. Use the same device, or give a new --out and `precision`."
             )
-        finish(final)
+        output_folder.finish(final)
 
     def scored_from(self, clip: Clip) -> list[str]:
         """Say what a result must have been made from to count."""
         return [clip.version, *self.keys]
 
     def result_of(self, clip: Clip) -> Json | None:
-        result = _read(self.folder_of(clip) / RESULT_FILE) or {}
+        result = read_stored(self.folder_of(clip) / RESULT_FILE) or {}
         return result if result.get("scored_from") == self.scored_from(clip) else None
 
     def write(self, name: str, text: str) -> None:
-        unfinished = self.folder / f"{name}{_UNFINISHED}"
-        unfinished.write_text(text, encoding="utf-8", errors="replace")
-        unfinished.replace(self.folder / name)
-
-
-def begin(folder: Path) -> Path:
-    """Make an empty folder to fill, and then to `finish` as `folder`."""
-    shutil.rmtree(unfinished := folder.with_suffix(_UNFINISHED), ignore_errors=True)
-    unfinished.mkdir(parents=True)
-    return unfinished
-
-
-def finish(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)  # an outdated or unreadable result
-    folder.with_suffix(_UNFINISHED).rename(folder)
-
-
-def _read(path: Path) -> Json | None:
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return None
-    return content if isinstance(content, dict) else None
+        output_folder.write_whole(self.folder / name, text)
 
 
 def _precision(predictions: Path) -> str:
-    return (_read(predictions / NOTES_FILE) or {}).get("policy", {}).get("precision", "")
+    return (read_stored(predictions / NOTES_FILE) or {}).get("policy", {}).get("precision", "")

@@ -6,7 +6,6 @@ import math
 import sys
 
 from vla_ros.cli import options
-from vla_ros.core.errors import SettingsError
 from vla_ros.core.user_files import user_path
 from vla_ros.evaluation.gates import METRICS, Gate
 
@@ -35,25 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stride", type=count, default=0, help="control steps per observation")
     parser.add_argument("--start", type=float, default=0.0, help="start in each recording (s)")
     parser.add_argument("--end", type=float, default=math.inf, help="end in each recording (s)")
-    repeatable(
-        "--compare",
-        metavar="NAME:=VALUE",
-        help="also run a policy that differs in this parameter; each further value adds one",
-    )
-    parser.add_argument(
-        "--all-checkpoints",
-        action="store_true",
-        help="compare every checkpoint of the training run that `checkpoint` belongs to",
-    )
+    options.add_comparisons(parser)
     repeatable(
         "--fail-above",
         metavar="[METRIC=]LIMIT",
         help=f"exit with {_GATE_FAILED} if a metric exceeds LIMIT; one of {', '.join(METRICS)}",
     )
-    parser.add_argument("--ray", metavar="ADDRESS", help="Ray cluster to use; `local` starts one")
-    parser.add_argument(
-        "--workers", type=count, default=0, help="Ray actors; default: one per GPU, or per machine"
-    )
+    options.add_ray(parser)
     options.add_json(parser)
 
 
@@ -63,8 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     from vla_ros.evaluation.ray_runner import run_on_ray
     from vla_ros.evaluation.report import problem_lines, table_rows
 
-    if arguments.workers and not arguments.ray:
-        raise SettingsError("--workers counts Ray actors. Add --ray local, or a cluster's address.")
+    options.check_ray(arguments)
     plan = Plan.read(
         arguments.params_file,
         arguments.param,
