@@ -1,23 +1,49 @@
 """Run a policy in a simulator, through the nodes' own pipeline and executor."""
 
 import argparse
-from contextlib import closing, nullcontext
+import functools
+import sys
+import tempfile
+from contextlib import closing, redirect_stdout
+from pathlib import Path
 
 from vla_ros.cli import options
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.user_files import user_path
+from vla_ros.sim.gates import METRICS, Gate
 
 EXAMPLE = "--params-file config/sim_aloha.yaml --episodes 50 --latency 0.1 --baseline --out results"
+
+_GATE_FAILED = 3
 _ROBOT_OPTIONS = ("params_file", "param", "seed", "robot_only", "ros_args")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_parameters(parser)
-    parser.add_argument("--episodes", type=options.above_zero(int), default=10)
+    parser.add_argument(
+        "--episodes", type=options.above_zero(int), default=10, help="how many seeds; default: 10"
+    )
     parser.add_argument("--seed", type=int, default=0, help="the first episode's seed")
-    parser.add_argument("--latency", type=float, default=0.0, help="time of an inference (s)")
+    parser.add_argument(
+        "--latency",
+        type=float,
+        nargs="+",
+        action="extend",
+        metavar="SECONDS",
+        help="the time that each inference is taken to need, or several; default: as measured",
+    )
     parser.add_argument("--baseline", action="store_true", help="also run the policy's own loop")
-    parser.add_argument("--out", metavar="DIR", help="a folder for each episode's bag")
+    parser.add_argument("--out", metavar="DIR", help="a new folder for the report and the bags")
+    parser.add_argument("--resume", action="store_true", help="keep the episodes that --out has")
+    options.add_comparisons(parser)
+    parser.add_argument(
+        "--fail-below",
+        action="append",
+        default=[],
+        metavar="[METRIC=]LIMIT",
+        help=f"exit with {_GATE_FAILED} if a metric is below LIMIT; one of {', '.join(METRICS)}",
+    )
+    options.add_ray(parser)
     options.add_json(parser)
     parser.add_argument(
         "--robot-only",
@@ -50,37 +76,48 @@ def _run_robot(arguments: argparse.Namespace) -> int:
 
 
 def _run_episodes(arguments: argparse.Namespace) -> int:
-    from vla_ros.settings.simulator import SceneSettings
-    from vla_ros.sim.episode import Episode
-    from vla_ros.sim.episode_bag import open_bag
-    from vla_ros.sim.lock_step import run_lock_step, start_policy
-    from vla_ros.sim.own_loop import run_own_loop
-    from vla_ros.sim.registry import open_simulator
-    from vla_ros.sim.scene import Scene
+    from vla_ros.evaluation.ray_runner import run_on_ray
+    from vla_ros.rollouts.report import difference_lines
+    from vla_ros.sim.batch import REPORT_FILE, Batch
+    from vla_ros.sim.plan import Plan, read_setups
+    from vla_ros.sim.runner import Runner
+    from vla_ros.sim.summary import table_rows
 
-    def rates(episodes: list[Episode]) -> dict[str, object]:
-        return {
-            "episodes": len(episodes),
-            "success_rate": sum(each.success for each in episodes) / len(episodes),
-            "mean_reward": sum(each.best_reward for each in episodes) / len(episodes),
-        }
-
-    settings = SceneSettings.read(arguments.params_file, arguments.param)
-    if out := arguments.out and user_path(arguments.out):
-        out.mkdir(parents=True, exist_ok=True)
-    ours, own = [], []
-    with options.signals_as_interrupt(), closing(open_simulator(settings.simulator)) as simulator:
-        scene = Scene(settings, simulator)
-        with closing(start_policy(scene)) as supervisor:
-            assert supervisor.policy
-            for seed in range(arguments.seed, arguments.seed + arguments.episodes):
-                with open_bag(out / f"{seed}.mcap", scene.robot) if out else nullcontext() as bag:
-                    ours.append(run_lock_step(scene, supervisor, seed, arguments.latency, bag))
-                if arguments.baseline:
-                    own.append(run_own_loop(scene, supervisor.policy, seed))
-    summary = rates(ours) | ({"baseline": rates(own)} if own else {})
+    options.check_ray(arguments)
+    if arguments.resume and not arguments.out:
+        raise SettingsError("--resume needs the earlier run's folder. Give it as --out.")
+    gates = [Gate.parse(text, has_baseline=arguments.baseline) for text in arguments.fail_below]
+    plan = Plan(
+        read_setups(
+            arguments.params_file,
+            arguments.param,
+            arguments.compare,
+            all_checkpoints=arguments.all_checkpoints,
+        ),
+        range(arguments.seed, arguments.seed + arguments.episodes),
+        tuple(dict.fromkeys(arguments.latency or ())),
+        arguments.baseline,
+        keeps_bags=bool(arguments.out),
+    )
+    on_ray = functools.partial(run_on_ray, address=arguments.ray, workers=arguments.workers)
+    with (
+        options.signals_as_interrupt(),
+        redirect_stdout(sys.stderr),  # simulators print
+        tempfile.TemporaryDirectory(prefix="vla_ros_simulate_") as scratch,
+        closing(Runner(plan)) as runner,
+    ):
+        out = user_path(arguments.out) if arguments.out else Path(scratch)
+        batch = Batch(plan, runner, out)
+        report = batch.run(on_ray if arguments.ray else Batch.run_here, gates, arguments.resume)
+    failed = [Gate.describe(each) for each in report["gates"] if not each["passed"]]
+    for line in (*(f"warning: {x}" for x in report["warnings"]), *(f"failed: {x}" for x in failed)):
+        print(line, file=sys.stderr)
     if arguments.json:
-        options.print_json(summary)
+        options.print_json(report)
     else:
-        options.print_table(summary.items())
-    return 0
+        options.print_table(table_rows(report))
+        for line in difference_lines(report):
+            print(line)
+        if arguments.out:
+            print(f"Report: {out / REPORT_FILE}")
+    return _GATE_FAILED if failed else 0
