@@ -20,12 +20,12 @@ RENAMES = {name: f"observation.images.camera{slot + 1}" for slot, name in enumer
 CPU = {"placement": "cpu", "precision": "float32"}
 
 
-def train(folder, *options):
+def train(folder, *options, dataset=DATASET):
     import datasets
     from lerobot.scripts.lerobot_train import main
 
     common = [
-        *("--dataset.repo_id=local/so101", f"--dataset.root={DATASET}", f"--output_dir={folder}"),
+        *("--dataset.repo_id=local/so101", f"--dataset.root={dataset}", f"--output_dir={folder}"),
         *("--dataset.video_backend=pyav", "--steps=2", "--batch_size=2", "--num_workers=0"),
         *("--policy.push_to_hub=false", "--policy.device=cpu"),
     ]

@@ -12,6 +12,7 @@ from PIL import Image
 from support.commands import run_command
 from support.waiting import wait_until
 from vla_ros.demo import reach
+from vla_ros.recordings.dataset_meta import read_meta
 
 
 def report_of(out, *arguments):
@@ -46,6 +47,16 @@ def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):
     assert scores["policy"]["ratio_to_hold_still"] < 1
     explained = run_command("explain", files["bag"], "--out", tmp_path / "story.html")
     assert "PLAYING" in explained.stdout, explained.stderr
+
+    options[3] = tmp_path / "dataset"
+    exported = run_command("export", files["bag"], *options, "--max-gap", 5)  # for a busy machine
+    assert exported.returncode == 0, exported.stderr
+    tasks = [each["task"] for each in json.loads(exported.stdout)["episodes"]]
+    assert tasks == [result["task"] for result in report["results"]], exported.stderr
+    meta = read_meta(tmp_path / "dataset")
+    assert (meta.rate, meta.state.names) == (15, ("shoulder", "elbow"))
+    for feature in (meta.state, meta.action):  # each starts at home, which is at 2.1 rad
+        assert feature.statistics["min"][1] - 3 < 120.3 < feature.statistics["max"][1] + 3
 
 
 @pytest.mark.parametrize("fault", [["--swap-red-blue"], ["-p", "units:=radians"]])

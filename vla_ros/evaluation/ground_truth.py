@@ -117,6 +117,10 @@ class GroundTruth:
         rows[times >= stretch.end] = np.nan
         return rows
 
+    def last(self, name: str, stamp: int) -> tuple[int, float] | None:
+        """Return the time and the value of a column's last command up to `stamp`."""
+        return self._tracks[name].last(stamp)
+
     def holding_still(self, stamp: int, measured: Mapping[Source, float]) -> Array:
         """Return the baseline action [columns], which keeps the robot where it was observed."""
         row, last = {}, np.array([stamp + self._lead - self._step])

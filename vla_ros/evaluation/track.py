@@ -35,6 +35,11 @@ class Track:
     def forget_before(self, stamp: int) -> None:
         self._samples.remove(0, max(0, bisect.bisect_left(self._samples.stamps, stamp) - 1))
 
+    def last(self, stamp: int) -> tuple[int, float] | None:
+        """Return the stamp and the value of the last sample up to `stamp`, however old it is."""
+        index = bisect.bisect_right(self._samples.stamps, stamp) - 1
+        return (self._samples.stamps[index], self._samples.values[index][0]) if index >= 0 else None
+
     def at(self, times: Array) -> Array:
         if not self._samples:
             return np.full(len(times), np.nan)

@@ -14,6 +14,7 @@ from vla_ros.checkpoints.files import check_downloaded, read_json
 from vla_ros.core.errors import BagError, CheckpointError, first_line
 from vla_ros.core.observation import Array
 from vla_ros.core.user_files import user_path
+from vla_ros.recordings.robot_record import read_robot_record
 from vla_ros.robot.columns import is_gripper_name
 
 EPISODE_SPACING = 1000 * 10**9
@@ -47,6 +48,8 @@ class DatasetMeta:
     frame_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, compare=False)
     """Each camera's frames have this height and width (pixels), where the data set records them."""
     environment: Feature = Feature()
+    robot: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The parameters of the robot that made it, by dotted name, if `vla-ros export` wrote it."""
 
     @property
     def in_percent(self) -> bool:
@@ -111,7 +114,8 @@ def read_meta(path: str | Path) -> DatasetMeta:
         shapes = {key: features[key].get("shape") or () for key in cameras}
         sides = {key: tuple(x for x in shape if x > 4) for key, shape in shapes.items()}
         sizes = {key: size for key, size in sides.items() if len(size) == 2}  # without channels
-        return DatasetMeta(rate, state, action, cameras, sizes, environment)
+        robot = read_robot_record(file.parent)
+        return DatasetMeta(rate, state, action, cameras, sizes, environment, robot)
 
 
 @contextmanager

@@ -84,7 +84,8 @@ class SpanTracker:
         # The first chunk is published after its observation, whose task it still tells.
         self._chunk_task = "" if has_task_topic else _first_task(bag, self._chunk_topic)
         self._given_task = "" if self._chunk_task else task
-        self._has_driven = _has_driven(bag, self._state_topic)
+        self.has_driven = _has_driven(bag, self._state_topic)
+        """Whether an executor moves the robot by a chunk anywhere in the bag."""
         self._state: Any = None
         self._is_cancelled = False
         self._span: TaskSpan | None = None
@@ -117,7 +118,7 @@ class SpanTracker:
         if self._is_cancelled and not _is_taken_over(self._state):
             self._chunk_task = ""
         self._update(time)
-        if self._stretch and self._has_driven and topic == self._state_topic:
+        if self._stretch and self.has_driven and topic == self._state_topic:
             self._stretch.end = time + _EXECUTOR_TIMEOUT
 
     def _update(self, time: int) -> None:
@@ -127,7 +128,7 @@ class SpanTracker:
         if self._span and (not is_wanted or self._span.task != self.task):
             self._span = None
         by_person = _is_taken_over(state)
-        is_driven = is_wanted and (by_person or not self._has_driven or _plays_chunk(state))
+        is_driven = is_wanted and (by_person or not self.has_driven or _plays_chunk(state))
         speed = state.speed_scale if _plays_chunk(state) and not by_person else 1.0
         driver = (by_person, speed)
         is_same = stretch and self._span and (stretch.by_person, stretch.speed) == driver
@@ -137,7 +138,7 @@ class SpanTracker:
             if not self._span:
                 self.spans.append(span := TaskSpan(self.task))
                 self._span = span
-            end = time + _EXECUTOR_TIMEOUT if self._has_driven else FOREVER
+            end = time + _EXECUTOR_TIMEOUT if self.has_driven else FOREVER
             self._stretch = Stretch(time, end, by_person, speed)
             self._span.stretches.append(self._stretch)
 

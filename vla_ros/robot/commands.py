@@ -132,7 +132,7 @@ class CommandReader:
             return
         grippers = [name for name, c in self._columns.items() if c.space == Space.GRIPPER]
         arm = [name for name in self._columns if name not in grippers]
-        output = self._output(topic)
+        output = self.output_of(topic)
         orders = [output.joints] if output else [list(self._columns), arm, grippers]
         if not (names := next((order for order in orders if len(order) == count), None)):
             expected = f"the actions are {len(arm)} for the arm and {len(grippers)} for grippers"
@@ -148,7 +148,7 @@ class CommandReader:
 
     def _twist(self, topic: str, command: TwistCommand, now: int) -> Iterator[Samples]:
         speeds = dict(zip(AXES, [*command.linear, *command.angular], strict=True))
-        columns, output = self._columns_in(topic, _TWIST_SPACES), self._output(topic)
+        columns, output = self._columns_in(topic, _TWIST_SPACES), self.output_of(topic)
         if output and output.axes:
             axes = output.axes
         elif all(column.space in DELTAS for column in columns):
@@ -210,7 +210,7 @@ class CommandReader:
         is_on_another_clock = not self._robot.timing.by_header and abs(start - now) > to_ns(60)
         return now if not start or is_on_another_clock else start
 
-    def _output(self, topic: str) -> OutputSettings | None:
+    def output_of(self, topic: str) -> OutputSettings | None:
         """An output's relative topic may have been recorded in a namespace."""
         if topic in self._recorded:
             return self._recorded[topic]
@@ -221,7 +221,7 @@ class CommandReader:
 
     def _columns_in(self, topic: str, spaces: Sequence[Space]) -> list[Column]:
         """Return the output's columns in its order, or else all columns, in these spaces."""
-        names = output.joints if (output := self._output(topic)) else list(self._columns)
+        names = output.joints if (output := self.output_of(topic)) else list(self._columns)
         return [column for _, column in self._named(names) if column.space in spaces]
 
     def _named(self, names: Sequence[str]) -> list[tuple[int, Column]]:
@@ -244,7 +244,7 @@ class CommandReader:
         Without an output, as for a leader arm, the topic must share a word such as `left` with the
         name or the state topic of one joint only.
         """
-        if output := self._output(topic):
+        if output := self.output_of(topic):
             found = [j for j, own in twins.items() if any(c.name in output.joints for c in own)]
             if not found:
                 return ""

@@ -7,6 +7,7 @@ from typing import Any
 
 from vla_ros.checks.camera_survey import CameraSurvey
 from vla_ros.checks.mismatches import find_mismatches, judge
+from vla_ros.checks.recorded_robot import compare_with_record
 from vla_ros.checks.state_range import StateRange
 from vla_ros.checks.state_survey import StateComparison, StateSurvey
 from vla_ros.checks.training import Training
@@ -150,6 +151,7 @@ class _Checker:
             except SettingsError as error:
                 yield Finding.warning("parameters", str(error))
         mismatches = find_mismatches(layout, self._info, training)
+        mismatches += compare_with_record(layout, self._info, training, self._dataset.meta)
         if layout.gaps:
             gaps = f"No chunk would be control_ready: {'; '.join(layout.gaps)}."
             yield Finding.error("parameters", gaps)

@@ -17,6 +17,7 @@ from vla_ros.setup.calibration import read_calibration
 from vla_ros.setup.draft import Draft
 from vla_ros.setup.draft_file import Entry
 from vla_ros.setup.guess_outputs import find_controllers
+from vla_ros.setup.recorded_draft import recorded_parameters
 from vla_ros.setup.survey import survey_stream
 from vla_ros.setup.training_data import TrainingData
 
@@ -47,13 +48,17 @@ def draft_parameters(
     for warning in (*info.warnings, *data.warnings, *training.warnings, *stream.warnings):
         logger.warning(warning)
     stated = {name: _file_value(name, value) for name, value in given.items() if value is not None}
-    files = {}
-    if survey.description and not given.get("urdf"):
+    recorded, files = recorded_parameters(info, training, data.meta, survey), {}
+    stated |= {name: value for name, value in recorded.items() if name not in stated}
+    if survey.description and not stated.get("urdf"):
         urdf, file = _published_urdf(survey.description, out)
         if file:
             stated["urdf"] = str(file.absolute())
             files = {} if file.exists() else {file: survey.description}
-    return Draft(info, training, survey, stated, urdf, motors, controllers).entries(), files
+    entries = Draft(info, training, survey, stated, urdf, motors, controllers).entries()
+    if recorded:  # what they leave unset had its default, so it needs no guess
+        entries = [each for each in entries if each.name in {*stated, "autostart", "output"}]
+    return entries, files
 
 
 def _published_urdf(content: str, out: Path | None) -> tuple[dict[str, UrdfJoint], Path | None]:

@@ -1,0 +1,1 @@
+"""Bags as a LeRobot data set: `vla-ros export`."""
