@@ -146,11 +146,13 @@ def test_edits_stay_even_from_an_editor_that_was_opened_earlier(tmp_path):
     assert [each.bag for each in log.trials] == ["trial_0001.mcap", "trial_0003.mcap"]
 
 
-def test_an_edit_that_breaks_the_file_meanwhile_is_set_aside(tmp_path, caplog):
-    Script("a").loop(log := TrialLog(tmp_path)).complete([], ["x"], 1)
-    (tmp_path / "trials.json").write_text("{remark")
+@pytest.mark.parametrize("text", ["{remark", '{"version": 1, "revision": 1, "trials": []}'])
+def test_an_edit_that_is_broken_or_too_old_to_merge_is_set_aside(tmp_path, caplog, text):
+    complete(Script("a"), tmp_path, 1)
+    log = TrialLog(tmp_path)
+    (tmp_path / "trials.json").write_text(text)
     Script("a").loop(log).complete([], ["x"], 2)
-    assert (tmp_path / "trials_unreadable_1.json").read_text() == "{remark"
+    assert (tmp_path / "trials_unreadable_1.json").read_text() == text
     assert "is not used" in caplog.text
     assert [each.success for each in TrialLog(tmp_path).trials] == [True, True]
 

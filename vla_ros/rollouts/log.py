@@ -80,6 +80,7 @@ class TrialLog:
             raise SettingsError(
                 f"Cannot read {self._path}: {error}. Repair it, or choose another folder."
             ) from None
+        self._first_revision = self._content.get("revision", 0)
         self.seed: int = self._content.get("seed", random.randrange(10**6))
         """Orders the checkpoints. It is stored with the next change."""
 
@@ -116,7 +117,8 @@ class TrialLog:
         trial = Trial(checkpoint, task, next(free), setup=self.setup_key(record))
 
         def add(content: Json) -> None:
-            content["trials"].append(asdict(trial))
+            if all(each["bag"] != trial.bag for each in content["trials"]):
+                content["trials"].append(asdict(trial))
             if record is not None:
                 content.setdefault("setups", {})[trial.setup] = record.to_json()
 
@@ -142,6 +144,8 @@ class TrialLog:
         """Take in people's edits. A file that an edit has broken is set aside."""
         try:
             content = self._read() or self._content
+            if content.get("revision", 0) < self._first_revision:
+                raise ValueError("it was made to a copy that lacks an earlier command's trials")
             # An editor that was opened earlier saves a file that lacks our later changes.
             missed = [each for each in self._changes if each[0] > content.get("revision", 0)]
             for revision, change in missed:

@@ -19,6 +19,8 @@ class NodeReports:
         self.policy_node = ""
         self.statuses: dict[str, Status] = {}
         """Their keys are the executor's `motion`, and the policy node's `policy` and `sensors`."""
+        self._unclaimed: dict[tuple[str, str], Status] = {}
+        """What came before the executor said which policy node is its own, by node and part."""
         self._watch: TaskWatch | None = None
         self._chunks: Any = None
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 50)
@@ -32,22 +34,29 @@ class NodeReports:
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
         for each in message.status:
             name, _, part = each.name.rpartition(": ")
-            if f"/{name}" not in (self._executor, self.policy_node):
-                continue
             values = {pair.key: pair.value for pair in each.values}
-            self.statuses[part] = status = Status(
-                Level(min(ord(each.level), 2)), each.message, values
-            )
-            if (policy := values.get("policy_node", self.policy_node)) != self.policy_node:
-                self._listen_to(policy)
-            if self._watch:
-                self._watch.note_status(part, status)
+            status = Status(Level(min(ord(each.level), Level.ERROR)), each.message, values)
+            if f"/{name}" in (self._executor, self.policy_node):
+                self._take(part, status)
+            elif not self.policy_node and part in ("policy", "sensors"):
+                self._unclaimed[f"/{name}", part] = status
+
+    def _take(self, part: str, status: Status) -> None:
+        self.statuses[part] = status
+        if self._watch:
+            self._watch.note_status(part, status)
+        if (policy := str(status.values.get("policy_node", self.policy_node))) != self.policy_node:
+            self._listen_to(policy)
 
     def _listen_to(self, policy_node: str) -> None:
         if self._chunks:
             self._node.destroy_subscription(self._chunks)
         self.policy_node, topic = policy_node, f"{policy_node}/action_chunk"
         self._chunks = self._node.create_subscription(ActionChunk, topic, self._on_chunk, 10)
+        unclaimed, self._unclaimed = self._unclaimed, {}
+        for (name, part), status in unclaimed.items():
+            if name == policy_node:
+                self._take(part, status)
 
     def _on_chunk(self, message: ActionChunk) -> None:
         if self._watch and message.horizon:

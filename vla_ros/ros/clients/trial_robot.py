@@ -116,11 +116,14 @@ class RosTrialRobot:
 
     @property
     def _no_answer(self) -> str:
-        name = self._reports.policy_node or "The policy node"
+        name = self._reports.policy_node or "The executor"
         return f"{name} does not answer. Start it, and wait until it has loaded."
 
     def _policy_status(self) -> Status:
         statuses = self._reports.statuses
+        self._spinner.wait(lambda: "motion" in statuses, _ANSWER_TIMEOUT, self._no_answer)
+        if not self._reports.policy_node:
+            raise VlaError(f"The executor is not active. {statuses['motion'].message}")
         self._spinner.wait(lambda: "policy" in statuses, _ANSWER_TIMEOUT, self._no_answer)
         if (status := statuses["policy"]).values.get("state") != "active":
             raise VlaError(f"{self._reports.policy_node} is not active. {status.message}")
