@@ -123,6 +123,14 @@ def test_checkpoints_that_differ_in_more_than_their_weights_are_pointed_out(tmp_
     assert "From a to b, more than the checkpoint has changed: `seed`" in warning
 
 
+@pytest.mark.parametrize("is_seeded", [True, False])
+def test_trials_are_paired_only_if_the_judge_made_their_scenes_from_the_seeds(tmp_path, is_seeded):
+    robot = Script("a")
+    robot.begin = lambda task, seed: is_seeded
+    (difference,) = complete(robot, tmp_path, 2, ["a", "b"])["differences"]
+    assert difference["paired"] == is_seeded
+
+
 def test_tasks_that_differ_in_their_spaces_are_one(tmp_path):
     complete(Script("a"), tmp_path, 1, tasks=["go\u00a0left "])
     (rate,) = complete(Script("a"), tmp_path, 2, tasks=["go left"])["checkpoints"]
@@ -172,6 +180,7 @@ def test_a_discarded_demonstration_is_deleted_and_repeated(tmp_path):
 
     def begin(task, seed):
         robot.success = next(verdicts)
+        return True
 
     def run_task(task, is_judged):
         (tmp_path / log.trials[-1].bag).write_text(str(robot.success))
@@ -181,7 +190,7 @@ def test_a_discarded_demonstration_is_deleted_and_repeated(tmp_path):
     with open_log(tmp_path, "record") as log:
         robot.loop(log, demonstrations=True).complete([], ["x"], 2)
     assert [bag.read_text() for bag in tmp_path.glob("*.mcap")] == ["True", "True"]
-    assert [each.success for each in TrialLog(tmp_path).trials] == [True, True]
+    assert [(x.success, x.seed) for x in TrialLog(tmp_path).trials] == [(True, 0), (True, 2)]
     with pytest.raises(VlaError, match="made by `vla-ros record`"), open_log(tmp_path):
         pass
 

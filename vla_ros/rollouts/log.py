@@ -22,6 +22,7 @@ FILE_NAME = "trials.json"
 _BAG = "trial_{:04d}.mcap"
 _KINDS: dict[str, tuple[Any, str]] = {
     "success": (bool | None, "true, false or null"),
+    "seed": (int | None, "a whole number or null"),
     "taken_over": (bool, "true or false"),
     "elapsed_s": (int | float, "a number"),
     "warnings": (list, "a list"),
@@ -53,6 +54,8 @@ class Trial:
     taken_over: bool = False
     setup: str = ""
     """The key of the record of what ran in the log's `setups`, or empty if there is none."""
+    seed: int | None = None
+    """The seed of its scene, if the judge has made the scene from one."""
     warnings: Sequence[str] = field(default_factory=list)
     dropped_frames: Mapping[str, int] = field(default_factory=dict)
     """How many frames of each camera the bag lacks."""
@@ -106,7 +109,9 @@ class TrialLog:
             and trial.success is not None
         ]
 
-    def begin(self, checkpoint: str, task: str, record: RunRecord | None) -> Trial:
+    def begin(
+        self, checkpoint: str, task: str, record: RunRecord | None, seed: int | None
+    ) -> Trial:
         """Add a trial, with the name of a bag that does not exist yet."""
         self.refresh()
         taken = {trial.bag for trial in self.trials}
@@ -114,7 +119,7 @@ class TrialLog:
         free = (
             x for x in bags if x not in taken and not (self.folder and (self.folder / x).exists())
         )
-        trial = Trial(checkpoint, task, next(free), setup=self.setup_key(record))
+        trial = Trial(checkpoint, task, next(free), setup=self.setup_key(record), seed=seed)
 
         def add(content: Json) -> None:
             if all(each["bag"] != trial.bag for each in content["trials"]):

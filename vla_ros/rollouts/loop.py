@@ -1,5 +1,6 @@
 """The one trial loop: go home, run the task while it is recorded, and take a verdict."""
 
+import itertools
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -75,8 +76,8 @@ class TrialRobot(Protocol):
 class Judge(Protocol):
     """A person or a program that sets up each trial, and says whether it succeeded."""
 
-    def begin(self, task: str, seed: int) -> None:
-        """Return when the trial may start. Trials with the same seed should get the same scene."""
+    def begin(self, task: str, seed: int) -> bool | None:
+        """Return when the trial may start, with true if its scene is the one of this seed."""
 
     def verdict(self) -> bool | None:
         """Return None until there is a verdict. One that comes during the task ends the task."""
@@ -122,6 +123,9 @@ class TrialLoop:
             return min(count, len(self.log.judged(checkpoint, task, self.setups[checkpoint])))
 
         noun, total = "Episode" if self.demonstrations else "Trial", count * len(names) * len(tasks)
+        # Checkpoints share a round's scene. A scene that a demonstrator fails in is not repeated.
+        used = (1 + each.seed for each in self.log.trials if each.seed is not None)
+        new = itertools.count(max([len(self.log.trials), *used]))
         for round_ in range(1, count + 1):
             for checkpoint in order.sample(names, len(names)):
                 for task in tasks:
@@ -130,7 +134,9 @@ class TrialLoop:
                             self._load(checkpoint)
                         number = 1 + sum(done(name, each) for name in names for each in tasks)
                         self.say(f"{noun} {number} of {total}: {task}")
-                        self.attempt(checkpoint, task, round_ - 1)
+                        self.attempt(
+                            checkpoint, task, next(new) if self.demonstrations else round_ - 1
+                        )
                         self.go_home()
 
     def go_home(self) -> None:
@@ -145,10 +151,10 @@ class TrialLoop:
     def attempt(self, checkpoint: str, task: str, seed: int = 0) -> None:
         """Run one trial from where the arm is. If this raises, the trial has no verdict."""
         judge, log = self.judge, self.log
-        judge.begin(task, seed)
+        is_seeded = judge.begin(task, seed)
         if change := self._change(checkpoint):
             raise VlaError(f"{change} Undo that to go on, or the next trials are counted apart.")
-        trial = log.begin(checkpoint, task, self.setups[checkpoint])
+        trial = log.begin(checkpoint, task, self.setups[checkpoint], seed if is_seeded else None)
         with self.record(trial) as recorded:
             ending = self.robot.run_task(task, lambda: judge.verdict() is not None)
         warnings, voided = [*ending.warnings, *recorded.warnings], _why_void(ending)

@@ -137,6 +137,7 @@ def _attempt(trial: Trial, task: str) -> Attempt:
     return Attempt(
         None if trial.success is None else trial.success and not trial.taken_over,
         trial.elapsed_s,
+        seed=trial.seed,
         bag=trial.bag,
         task=task,
         note=" ".join([*notes, *map(str, trial.warnings)]),

@@ -43,7 +43,7 @@ class TopicJudge:
         )
         node.create_timer(0.5, self._subscription.follow)
 
-    def begin(self, task: str, seed: int) -> None:
+    def begin(self, task: str, seed: int) -> bool:
         if self._subscription.mismatch:
             raise VlaError(self._subscription.mismatch)
         self._ready.clear()
@@ -53,6 +53,7 @@ class TopicJudge:
             failure = f"The judge has not sent the seed {seed} back on {topic}. See its log."
             self._spinner.wait(lambda: announced in self._ready, _RESET_TIMEOUT, failure)
         self._verdicts.clear()
+        return announced in self._ready
 
     def verdict(self) -> bool | None:
         return self._verdicts[0] if self._verdicts else None
