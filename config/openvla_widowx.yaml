@@ -8,7 +8,6 @@
   ros__parameters:
     checkpoint: openvla/openvla-7b
     stats_key: bridge_orig          # which data set's action range to use
-    center_crop: false              # true for fine-tunes trained with image augmentation
     autostart: true
 
     # What the checkpoint does not record. All of it must be as in the training data.

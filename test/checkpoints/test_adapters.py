@@ -96,3 +96,27 @@ def test_an_unchecked_variant_is_refused(adapter, option):
 def test_no_tensor_is_left_unused(adapter, tensors, message):
     with pytest.raises(VlaError, match=message):
         describe(adapter(tensors))
+
+
+@pytest.mark.parametrize("use_peft", [True, False])
+def test_use_peft_chooses_between_an_adapter_and_whole_weights(adapter, use_peft):
+    folder = (settings := adapter())["checkpoint"]
+    shutil.copy(f"{adapter.base}/model.safetensors", folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"use_peft": use_peft}))
+    assert distance(weight(settings), weight({"checkpoint": adapter.base}) + use_peft) < 1e-6
+    unread = "model" if use_peft else "adapter_model"
+    assert describe(settings).info.warnings[0].startswith(f"{unread}.safetensors in")
+
+
+def test_another_base_is_noticed(adapter, packs, tmp_path):
+    def said(base, **options):
+        return " ".join(describe(adapter(**options) | {"base_checkpoint": base}).info.warnings)
+
+    copy = shutil.copytree(adapter.base, tmp_path / "copy")
+    assert not said(copy)
+    assert "has other weights" in said(packs.settings("pi0/tiny")["checkpoint"])
+    assert not said(copy, base_model_name_or_path="lab/base")
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"pretrained_path": "lab/base"}))
+    assert "is a fine-tune of it" in said(copy, base_model_name_or_path="lab/base")

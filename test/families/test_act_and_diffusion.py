@@ -9,7 +9,8 @@ from PIL import Image
 
 from support.packs import TOLERANCE, Case, LocalPolicy, describe, distance, in_the_old_format
 from support.recorders import TracingRecorder, verified_shapes
-from vla_ros import VlaError
+from vla_ros import Observation, VlaError
+from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.backends.cuda import GraphedBackend
 from vla_ros.core.request import synthetic_observations
 from vla_ros.models.resnet import ResNet
@@ -160,3 +161,14 @@ def test_a_shape_with_its_channels_last(configured, engine):
     }
     settings = configured(ACT, {"input_features": features})
     assert describe(settings | {"engine": engine}).info.image_size == (120, 160)
+
+
+@pytest.mark.parametrize("engine", ["native", "lerobot"])
+@pytest.mark.parametrize(
+    "crop", [{"crop_shape": [48, 64]}, {"resize_shape": [64, 64], "crop_ratio": 0.5}]
+)
+def test_the_picture_of_what_the_model_sees_is_cropped(configured, engine, crop):
+    info = describe(configured(DIFFUSION, crop) | {"engine": engine}).info
+    frame = np.pad(np.full((48, 64, 3), 200, np.uint8), ((24, 24), (32, 32), (0, 0)))
+    (seen,) = as_the_model_sees(Observation({"front": [frame]}), info)["front"]
+    assert (info.image_crop, seen.min()) == ((0.5, 0.5), 200)

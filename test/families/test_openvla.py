@@ -1,5 +1,7 @@
 import dataclasses
 import json
+import os
+import shutil
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from vla_ros.families.openvla.model import center_crop
 PACK = "openvla/tiny"
 CASE = Case.read(PACK, "bridge_carrot")
 IMAGES = PARITY / "openvla/images"
+RUN = "openvla-7b+mine+b16+lr-0.0005+lora-r32+dropout-0.0"
 
 
 @pytest.fixture(scope="module")
@@ -69,5 +72,27 @@ def test_dataset_statistics_replace_the_base_models(variant):
     pack.path("dataset_statistics.json").write_text(json.dumps(stats))
     with pytest.raises(VlaError, match="one of: mine"):
         describe(pack.settings())
-    actions = LocalPolicy(pack.settings(stats_key=None)).predict(CASE.observation).actions
+    actions = LocalPolicy(pack.settings(stats_key=None, center_crop=False)).predict(CASE.observation).actions
     assert distance(actions, 2 * (CASE.tensors["actions_normalized"] + 1)) <= 1e-6
+
+
+@pytest.mark.parametrize(
+    ("name", "is_fine_tune", "setting", "crops", "warns"),
+    [
+        ("openvla-7b", False, None, False, False),
+        ("openvla-7b-finetuned-libero-10", True, None, True, True),
+        ("mine", True, True, True, False),
+        ("mine", True, False, False, False),
+        (f"{RUN}--image_aug", True, None, True, False),
+        (f"{RUN}--image_aug", True, False, False, True),
+        (RUN, True, None, False, False),
+    ],
+)
+def test_a_fine_tune_gets_its_crop(packs, tmp_path, name, is_fine_tune, setting, crops, warns):
+    source = packs.folder(PACK) / "checkpoint"
+    folder = shutil.copytree(source, tmp_path / name, copy_function=os.link)
+    if is_fine_tune:
+        stats = json.loads((folder / "config.json").read_text())["norm_stats"]
+        (folder / "dataset_statistics.json").write_text(json.dumps(stats))
+    info = describe(packs.settings(PACK, checkpoint=folder, center_crop=setting)).info
+    assert (info.image_fit == "stretch_and_crop", bool(info.warnings)) == (crops, warns)

@@ -42,10 +42,14 @@ def test_reference_case(policy):
 def test_noise_follows_the_stamp(policy):
     first, again, other = (
         policy.predict(dataclasses.replace(CASE.observation, stamp_ns=stamp)).actions
-        for stamp in (1, 1, 2)
+        for stamp in (0, 0, 2)
     )
     assert np.array_equal(first, again)
     assert distance(first, other) > 0.1
+
+
+def test_without_a_stamp_each_call_gets_new_noise(policy):
+    assert distance(*(policy.predict(CASE.observation).actions for _ in range(2))) > 0.1
 
 
 def test_guidance_crosses_to_the_worker(policy):

@@ -7,11 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from vla_ros.checkpoints.files import positive_int, read_json
-from vla_ros.checkpoints.formats.pretrained import index_tensors, is_adapter, read_config
+from vla_ros.checkpoints.formats.pretrained import (
+    has_whole_weights,
+    index_tensors,
+    is_adapter,
+    read_config,
+)
 from vla_ros.checkpoints.hub import HubId
+from vla_ros.checkpoints.identity import hash_files
 from vla_ros.checkpoints.locate import locate_checkpoint
 from vla_ros.checkpoints.tensor_files import LowRankUpdate, TensorFiles
 from vla_ros.core.errors import CheckpointError, SettingsError, listing
+from vla_ros.core.user_files import exists, user_path
 from vla_ros.settings.policy import PolicySettings
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -34,20 +41,51 @@ def weights_folder(folder: Path, settings: PolicySettings) -> Path:
         if settings.base_checkpoint:
             raise SettingsError(f"{folder} is no LoRA adapter. Remove `base_checkpoint`.")
         return folder
-    config = read_json(folder / _CONFIG)
-    named = config.get("base_model_name_or_path") or ""
-    if config.get("revision") and HubId.parse(named):
-        named += f"@{config['revision']}"
-    if not (source := settings.base_checkpoint or named):
+    if not (source := settings.base_checkpoint or _named_base(folder)):
         raise CheckpointError(f"{folder / _CONFIG} names no base model. Set `base_checkpoint`.")
     base = locate_checkpoint(source, "base_checkpoint")
     ours, theirs = (read_config(each).get("type") for each in (folder, base))
-    if is_adapter(base) or ours != theirs:
+    if (is_adapter(base) and not has_whole_weights(base)) or ours != theirs:
         raise CheckpointError(
             f"{base} is not a whole {ours} model. Set `base_checkpoint` to the one that the "
             "adapter was trained on."
         )
     return base
+
+
+def base_warnings(folder: Path, settings: PolicySettings) -> tuple[str, ...]:
+    """Warn if the files show that `base_checkpoint` is not what an adapter was trained on.
+
+    peft records only the base's name, so another model of the same shapes can go unnoticed.
+    """
+    if not settings.base_checkpoint or not is_adapter(folder) or not (named := _named_base(folder)):
+        return ()
+    base, ids = (
+        weights_folder(folder, settings),
+        map(HubId.parse, (named, settings.base_checkpoint)),
+    )
+    if exists(original := user_path(named)) and has_whole_weights(original):
+        hashes = [hash_files(index_tensors(each).paths()) for each in (original, base)]
+        evidence = "has other weights" if hashes[0] != hashes[1] else ""
+    elif all(ids) and not exists(user_path(settings.base_checkpoint)):
+        evidence = "is another one on the hub" if named != settings.base_checkpoint else ""
+    else:
+        evidence = (
+            "is a fine-tune of it" if read_config(base).get("pretrained_path") == named else ""
+        )
+    if not evidence:
+        return ()
+    return (
+        f"The adapter was trained on {named}, and `base_checkpoint` {evidence}. On another base "
+        "its actions are wrong: use that model, or a copy of it.",
+    )
+
+
+def _named_base(folder: Path) -> str:
+    config = read_json(folder / _CONFIG)
+    named = config.get("base_model_name_or_path") or ""
+    has_revision = config.get("revision") and HubId.parse(named)
+    return f"{named}@{config['revision']}" if has_revision else named
 
 
 def read_tensors(

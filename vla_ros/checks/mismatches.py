@@ -18,6 +18,7 @@ from vla_ros.core.errors import listing
 from vla_ros.core.finding import Finding
 from vla_ros.core.policy_info import PolicyInfo, camera_keys, short_camera_name
 from vla_ros.core.status import Level
+from vla_ros.families.missing_cameras import describe_shift
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.columns import JOINT, Column
 from vla_ros.robot.robot import Robot
@@ -107,7 +108,10 @@ def _cameras(robot: Robot, info: PolicyInfo, training: Training) -> Iterator[Fin
     elif missing := [key for key in trained if key not in given]:
         names = listing(map(short_camera_name, missing))
         text = f"The policy was also trained with the camera {names}. Add it to `cameras`."
-        yield Finding("", "cameras", text, Level.WARN)
+        shift = describe_shift(info, list(trained), given)
+        yield Finding(
+            "", "cameras", f"{text} {shift}".strip(), Level.ERROR if shift else Level.WARN
+        )
 
 
 def _order(parameter: str, columns: Sequence[Column], trained: Sequence[str]) -> Iterator[Finding]:

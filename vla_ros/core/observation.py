@@ -11,6 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 
+class NoStamp(int):
+    """The stamp of an observation that was given none. It reads as 0, which is a valid stamp."""
+
+
 @dataclass(frozen=True, eq=False)
 class Observation:
     """The input of one inference: images, state and task."""
@@ -22,8 +26,9 @@ class Observation:
     """The state [width], in the checkpoint's order and units. If `state_history` is over 1, it
     may be [history, width], oldest first; the oldest row stands in for any that are missing."""
     task: str = ""
-    stamp_ns: int = 0
-    """Capture time in nanoseconds. With `seed`, it determines the noise."""
+    stamp_ns: int = NoStamp()
+    """Capture time in nanoseconds. With `seed`, it determines the noise. Without it, each call of
+    `Policy.predict` gets new noise."""
     environment_state: ArrayLike | None = None
     """What is known of the objects, [environment_width], for a policy that takes it. It may have
     a history, as `state` may."""

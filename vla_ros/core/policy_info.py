@@ -84,6 +84,8 @@ class PolicyInfo:
     """The rows of the noise, if they are not `horizon`; else 0."""
     environment_width: int = 0
     """The length of `observation.environment_state`; 0 for a policy that takes none."""
+    image_crop: tuple[float, ...] = (1.0, 1.0)
+    """The shares of a frame's height and width, about its centre, that the model looks at."""
     ensemble_coefficient: float | None = None
     """ACT's temporal ensembling, if the checkpoint asks for it: each step's action is the mean of
     the chunks that cover it, with the weight exp(-coefficient * i) for the i-th oldest."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.core.errors import PredictionError
 from vla_ros.core.observation import Prediction, Request
+from vla_ros.families.missing_cameras import missing_camera_warning
 from vla_ros.settings.policy import PolicySettings
 
 
@@ -51,6 +53,8 @@ class FamilyPolicy(ABC):
                 "The policy's actions are not finite. Its weights are damaged, or the state is "
                 "far outside the training data: check the checkpoint and `units`."
             )
+        if missing := missing_camera_warning(self.info, request.images):
+            return replace(prediction, warnings=(*prediction.warnings, missing))
         return prediction
 
     def warm_up_rounds(self) -> Iterator[None]:

@@ -6,12 +6,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from vla_ros.checkpoints.adapters import base_warnings
 from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.checkpoints.formats.lerobot.interface import training_dataset
 from vla_ros.checkpoints.formats.pretrained import is_adapter
 from vla_ros.checkpoints.hub import may_be_partial
 from vla_ros.checkpoints.identity import identified
 from vla_ros.checkpoints.locate import format_of, locate_checkpoint
+from vla_ros.checkpoints.unread_files import unread_file_warnings
 from vla_ros.core.errors import CheckpointError, SettingsError, listing
 from vla_ros.core.policy_info import with_training
 from vla_ros.core.user_files import exists, user_path
@@ -72,10 +74,15 @@ def _read(settings: PolicySettings) -> Checkpoint:
         ) from error
     _refuse_unused_settings(settings, family)
     unlisted = may_be_partial(folder) and not exists(user_path(settings.checkpoint))
+    warnings = (
+        *checkpoint.info.warnings,
+        *base_warnings(folder, settings),
+        *unread_file_warnings(folder, config, checkpoint.tensors, settings),
+    )
     info = replace(
         with_training(identified(checkpoint, folder, settings.stats), **training_dataset(folder)),
         engine=family.engine,
-        warnings=checkpoint.info.warnings + ((_UNLISTED,) if unlisted else ()),
+        warnings=warnings + ((_UNLISTED,) if unlisted else ()),
     )
     return replace(checkpoint, info=info, read_by=family.name)
 
@@ -110,7 +117,7 @@ def _unsupported(folder: Path, config: dict[str, Any], settings: PolicySettings)
 def _refuse_unused_settings(settings: PolicySettings, family: Family) -> None:
     """Refuse a parameter of another family, since it would silently have no effect."""
     for name, usable in vars(without_foreign_settings(settings, family)).items():
-        if getattr(settings, name) != usable:
+        if getattr(settings, name) not in (usable, False):
             raise SettingsError(f"`{name}` does not apply to {family.name}. Remove it.")
     for placement in settings.placements:
         check_placement(placement, family.name)

@@ -13,12 +13,15 @@ from vla_ros.backends.selection import open_backend
 from vla_ros.backends.stored_weights import StoredWeights
 from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.checkpoints.identity import hash_files, verify_unchanged
+from vla_ros.core.errors import CheckpointError, listing
 from vla_ros.core.observation import Prediction, Request
 from vla_ros.families.base import FamilyPolicy
 from vla_ros.models.weights import Weights
 from vla_ros.settings.policy import PolicySettings
 
 CheckpointT = TypeVar("CheckpointT", bound=Checkpoint)
+
+_MOST_NAMED = 5
 
 
 class NativePolicy(FamilyPolicy, Generic[CheckpointT]):
@@ -41,7 +44,8 @@ class NativePolicy(FamilyPolicy, Generic[CheckpointT]):
             verify_unchanged(checkpoint)  # or a cache would keep other weights under this identity
             identity = repr((self.info.fingerprint, hash_files(checkpoint.optional_files())))
             with torch.no_grad(), backend.loading(identity):
-                self._build(Weights(stored, backend.kernels))
+                self._build(weights := Weights(stored, backend.kernels))
+            _refuse_left_over(weights.left_over(), checkpoint)
         except BaseException:
             self.close()
             raise
@@ -75,3 +79,14 @@ class NativePolicy(FamilyPolicy, Generic[CheckpointT]):
                 "peak_reserved": torch.cuda.max_memory_reserved(device),
             }
         return details
+
+
+def _refuse_left_over(names: list[str], checkpoint: Checkpoint) -> None:
+    """Refuse tensors that have no place in the model, since it would act without them."""
+    if names:
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        raise CheckpointError(
+            f"{checkpoint.tensors.origin} holds tensors that {checkpoint.info.family} does not "
+            f"have: {listing(names[:_MOST_NAMED])}{more}. It was trained with other code, or with "
+            "another config.json. Run it with that code, or remove them if only training used them."
+        )

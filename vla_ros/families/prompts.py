@@ -107,6 +107,7 @@ class TokenTable:
     ) -> None:
         name = next(filter(weights.has, names), names[-1])
         weights.check(name, weights.size(name), width)
+        weights.skip(*names)
         self._backend = backend
         self.rows = functools.lru_cache(maxsize=64)(functools.partial(weights.rows, name))
 

@@ -69,13 +69,14 @@ def read_resnet_checkpoint(
     tensors = read_tensors(folder, settings, lambda name: name)
     is_old = any(name.startswith(BUFFERS) for name in tensors)
     processors = Processors.read_old(folder, config) if is_old else Processors.read(folder)
+    tensors = tensors.without(BUFFERS)
     refuse_foreign_steps(processors)
     robot = read_interface(config, processors, settings, default_tokenizer="")
     if robot.cameras:
         choice(config, "vision_backbone", _BACKBONES)
     sizes, values = frame_sizes(config, robot.cameras), tensors.count_values()
     history = info_fields.get("history", 1)
-    fields = robot.info_fields | size_fields(sizes, stretched=True) | info_fields
+    fields = robot.info_fields | size_fields(config, sizes, stretched=True) | info_fields
     if history > 1:
         fields["untold"] += (UNRECORDED_PERIOD,)
     info = PolicyInfo(

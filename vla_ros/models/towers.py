@@ -78,9 +78,9 @@ class TimmTower:
             self._leading = torch.cat([class_token, registers], dim=1)
         scales = ("ls1.scale_factor", "ls2.scale_factor") if dino else ()
         layout = BlockLayout(functional.gelu, branch_scales=scales)
-        self._blocks = VisionBlocks(
-            weights / "blocks", layout, self.width, weights.count("blocks") - 1
-        )
+        depth = weights.count("blocks") - 1
+        self._blocks = VisionBlocks(weights / "blocks", layout, self.width, depth)
+        weights.skip(f"blocks.{depth}", "norm", "attn_pool")
 
     def __call__(self, images: Tensor) -> Tensor:
         x = self._patches(images) + self._positions

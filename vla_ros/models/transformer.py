@@ -149,6 +149,8 @@ class Decoder:
         ]
         is_normed = spec.final_norm and not keys_only
         self._final_norms = self._load_norms(weights / "norm") if is_normed else []
+        if not is_normed:
+            weights.skip("norm")
         self._project, self._finish = weights.kernels.fuse(_project), weights.kernels.fuse(_finish)
         self._attend = weights.kernels.attend
 
@@ -216,6 +218,8 @@ class Decoder:
         projections = _Projections(spec, linear, query_heads, key_heads, head_norm)
         input_norms = self._load_norms(weights / "input_layernorm")
         if keys_only:
+            attention.skip("q_proj", "q_norm", "o_proj")
+            weights.skip("mlp", "post_attention_layernorm")
             return _Block(input_norms, projections, [], None)
         hidden = mlp.size("gate_proj.weight")
         output = attention.linear("o_proj", rows["q_proj"], self.width, bias=False)
@@ -230,6 +234,7 @@ class Decoder:
         epsilon = self.spec.epsilon
         if self._conditions is None:
             return [RmsNorm(weights.float32("weight", self.width) + self.spec.gain_offset, epsilon)]
+        weights.skip("weight")  # some exports keep the gain that the modulation replaces
         dense = weights.float32_linear("dense", self.width, 3 * self.width)
         steps = (modulation.chunk(3, dim=-1) for modulation in dense(self._conditions).unsqueeze(2))
         return [RmsNorm(1 + scale, epsilon, shift, gate) for scale, shift, gate in steps]

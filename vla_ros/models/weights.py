@@ -1,6 +1,7 @@
 """Named tensors that a model is built from.
 
-A model has no weights but those it asks for here, so none can be left random.
+A model has no weights but those it asks for here, so none can be left random. A tensor that
+it does not ask for is noticed too.
 """
 
 import re
@@ -14,6 +15,9 @@ from torch.nn import functional
 
 from vla_ros.core.errors import CheckpointError
 from vla_ros.models.kernels import Kernels, Layer, Linear, StoredMatrix
+
+# Some versions of torch and transformers save these counters and constants.
+_BUFFERS = (".num_batches_tracked", ".inv_freq", ".position_ids")
 
 
 class WeightSource(Protocol):
@@ -48,6 +52,8 @@ class Weights:
     kernels: Kernels
     prefix: str = ""
     _sized_by: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    _taken: set[str] = field(default_factory=set)
+    _skipped: set[str] = field(default_factory=set)
 
     def __truediv__(self, name: str | int) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -56,6 +62,19 @@ class Weights:
     def unquantized(self) -> "Weights":
         """Use this view for layers too sensitive to quantize, such as those with no residual."""
         return replace(self, kernels=self.kernels.unquantized())
+
+    def skip(self, *names: str) -> None:
+        """Declare that the tensors with these names, or under them, do not affect the actions."""
+        self._skipped.update(f"{self.prefix}{name}." for name in names)
+
+    def left_over(self) -> list[str]:
+        """Return the tensors that the model has neither asked for nor skipped."""
+        names, skipped = set(self.source.names()) - self._taken, tuple(self._skipped)
+        return sorted(
+            name
+            for name in names
+            if not (f"{name}.".startswith(skipped) or name.endswith(_BUFFERS))
+        )
 
     def has(self, name: str) -> bool:
         return self.prefix + name in self.source.names()
@@ -74,6 +93,7 @@ class Weights:
         return shape[axis]
 
     def check(self, name: str, *shape: int) -> None:
+        self._taken.add(self.prefix + name)
         if (stored := self.source.shape(self.prefix + name)) != shape:
             raise self._misshapen(name, stored, str(list(shape)))
 

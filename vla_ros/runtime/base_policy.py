@@ -1,5 +1,6 @@
 """The interface of a loaded policy, whether it runs in a worker or on a server."""
 
+import itertools
 import logging
 import threading
 import time
@@ -11,7 +12,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from vla_ros.core.errors import ObservationError, PlacementError, VlaError, WorkerError
-from vla_ros.core.observation import Guidance, Observation, Prediction, Request
+from vla_ros.core.observation import Guidance, NoStamp, Observation, Prediction, Request
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.request import check_task_argument, make_request, still_state_warnings
 from vla_ros.settings.policy import PolicySettings
@@ -47,6 +48,7 @@ class Policy(ABC):
         self._lock = threading.Lock()
         self._timeout = settings.inference_timeout or settings.load_timeout
         self._last_task_warned_of: str | None = None
+        self._unstamped_calls = itertools.count()
         self.warnings = []
 
     def predict(
@@ -58,9 +60,12 @@ class Policy(ABC):
         """Compute one chunk of actions. Raise a VlaError for invalid arguments or a failed device.
 
         `noise` is [horizon, noise_width]; by default it is seeded from `seed` and the observation's
-        stamp. `guidance` turns on real-time chunking.
+        stamp, or else from the number of earlier calls without one. `guidance` turns on real-time
+        chunking.
         """
         start = time.monotonic()
+        if isinstance(observation, Observation) and isinstance(observation.stamp_ns, NoStamp):
+            observation = replace(observation, stamp_ns=next(self._unstamped_calls))
         request = make_request(
             self.info, observation, seed=self._settings.seed, noise=noise, guidance=guidance
         )

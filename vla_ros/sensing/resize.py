@@ -1,7 +1,5 @@
 """A frame at the model's size, without torch: to send to a server, or to show to a person."""
 
-import math
-
 import cv2
 import numpy as np
 from PIL import Image
@@ -32,10 +30,12 @@ def as_the_model_sees(observation: Observation, info: PolicyInfo) -> dict[str, l
     """Return each camera's frames after the model's resizing: RGB uint8 [*image_size, 3]."""
 
     def fit(frame: Array) -> Array:
-        if info.image_fit == "stretch_and_crop":
-            height, width = frame.shape[:2]
-            top, left = (int(side * (1 - math.sqrt(0.9)) / 2) for side in (height, width))
-            frame = frame[top : height - top, left : width - left]
+        height, width = frame.shape[:2]
+        top, left = (
+            int(side * (1 - kept) / 2)
+            for side, kept in zip((height, width), info.image_crop, strict=True)
+        )
+        frame = frame[top : height - top, left : width - left]
         return _with_border(_scale(frame, info, antialias=False), info)
 
     return {name: list(map(fit, frames)) for name, frames in observation.images.items()}

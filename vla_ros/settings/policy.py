@@ -164,8 +164,10 @@ class PolicySettings:
         limits=(0.0, 1e6),
         live=True,
     )
-    center_crop: bool = parameter(
-        False, "OpenVLA: crop to the central 90%, for models trained with augmentation."
+    center_crop: bool | None = parameter(
+        None,
+        "OpenVLA: crop to the central 90%, as a model that was trained with image augmentation "
+        "needs. Unset: for a fine-tune, unless its folder's name shows that it had none.",
     )
     letterbox: str = parameter(
         "auto",

@@ -19,8 +19,17 @@ _MODEL_FILES = ("*.json", "*.safetensors", "*.py", *TOKENIZER_FILES)
 
 
 def is_adapter(folder: Path) -> bool:
-    """Whether the folder holds an adapter in place of a model's weights."""
-    return any(folder.glob("adapter_*")) and not any(folder.glob("model*.safetensors"))
+    """Whether the folder's policy is an adapter.
+
+    A second upload can leave both kinds of weights in a folder. As in LeRobot, `use_peft` decides.
+    """
+    if not any(folder.glob("adapter_*")):
+        return False
+    return not has_whole_weights(folder) or bool(read_json(folder / "config.json").get("use_peft"))
+
+
+def has_whole_weights(folder: Path) -> bool:
+    return any(folder.glob("model*.safetensors"))
 
 
 def read_config(folder: Path) -> dict[str, Any]:

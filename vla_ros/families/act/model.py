@@ -10,6 +10,11 @@ from vla_ros.families.resnet_policy import ResNetPolicy
 from vla_ros.models.resnet import ResNet
 from vla_ros.models.weights import Weights
 
+_VAE_PARTS = (
+    *("", "_cls_embed", "_pos_enc"),
+    *("_robot_state_input_proj", "_action_input_proj", "_latent_output_proj"),
+)
+
 
 class ActPolicy(ResNetPolicy[ActCheckpoint]):
     """Runs the stages vision, if it has cameras, and transformer."""
@@ -17,8 +22,9 @@ class ActPolicy(ResNetPolicy[ActCheckpoint]):
     def _build(self, weights: Weights) -> None:
         checkpoint, info, weights = self._checkpoint, self.info, weights / "model"
         width = checkpoint.width
-        # Outside training the latent is zero, so only the bias of its projection is left.
+        # Outside training the VAE does not run and the latent is zero, which leaves only this bias.
         self._latent = weights.float32("encoder_latent_input_proj.bias", width)[None]
+        weights.skip("encoder_latent_input_proj", *(f"vae_encoder{part}" for part in _VAE_PARTS))
         self._states_in = [
             weights.float32_linear(f"encoder_{name}_input_proj", inputs, width) if inputs else None
             for name, inputs in (
@@ -27,10 +33,10 @@ class ActPolicy(ResNetPolicy[ActCheckpoint]):
             )
         ]
         leading = 1 + sum(map(bool, self._states_in))
-        positions = [weights.stored("encoder_1d_feature_pos_embed.weight", leading, width).float()]
+        positions = [weights.float32("encoder_1d_feature_pos_embed.weight", leading, width)]
         for size in checkpoint.sizes.values():
-            positions.append(grid_positions(ResNet.feature_size(size), width))
-        self._positions = weights.to_device(torch.cat(positions))
+            positions.append(weights.to_device(grid_positions(ResNet.feature_size(size), width)))
+        self._positions = torch.cat(positions)
         if info.cameras:
             self._normalizers = [self._image_normalizer(name, weights) for name in info.cameras]
             self._backbone = ResNet(weights / "backbone", info.image_size)

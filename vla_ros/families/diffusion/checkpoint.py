@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from vla_ros.checkpoints.files import positive_int
+from vla_ros.checkpoints.formats.lerobot.frames import resize_and_crop
 from vla_ros.core.errors import CheckpointError, SettingsError
-from vla_ros.core.input_limits import MAX_IMAGE_SIDE
 from vla_ros.families.resnet_checkpoint import ResNetCheckpoint, choice, read_resnet_checkpoint
 from vla_ros.settings.policy import PolicySettings
 
@@ -89,7 +89,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Diff
     for option, is_valid in fits.items():
         if not is_valid:
             raise CheckpointError(f"`{option}` in {folder} fits no U-Net. Restore config.json.")
-    resize, crop = _resize_and_crop(config, common)
+    resize, crop = resize_and_crop(config, common.sizes)
     info = replace(common.info, noise_width=common.info.action_width)
     return DiffusionCheckpoint(
         **{**vars(common), "info": info},
@@ -103,27 +103,6 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Diff
         groups=groups,
         film_scales=bool(config.get("use_film_scale_modulation", True)),
     )
-
-
-def _resize_and_crop(
-    config: dict[str, Any], common: ResNetCheckpoint
-) -> tuple[tuple[int, int] | None, tuple[int, int] | None]:
-    def pair(option: str) -> tuple[int, int] | None:
-        if not common.sizes or not (value := config.get(option)):
-            return None
-        if len(value) != 2 or not all(1 <= side <= MAX_IMAGE_SIDE for side in value):
-            raise CheckpointError(f"`{option}` must be a height and a width, not {value}.")
-        return int(value[0]), int(value[1])
-
-    if resize := pair("resize_shape"):  # LeRobot then derives `crop_shape`
-        if not 0 < (ratio := config.get("crop_ratio", 1.0)) <= 1:
-            raise CheckpointError(f"`crop_ratio` must be above 0 and at most 1, not {ratio}.")
-        return resize, (int(resize[0] * ratio), int(resize[1] * ratio))
-    crop = pair("crop_shape")
-    for camera, size in common.sizes.items():
-        if crop and (crop[0] > size[0] or crop[1] > size[1]):
-            raise CheckpointError(f"`crop_shape` {list(crop)} exceeds {camera}'s {list(size)}.")
-    return None, crop
 
 
 def _schedule(config: dict[str, Any], settings: PolicySettings) -> Schedule:

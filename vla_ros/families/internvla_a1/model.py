@@ -80,6 +80,9 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
         self._generation = Decoder(
             experts.unquantized / "gen_expert", spec, keys_only=not foresight
         )
+        # Cosmos may run in another process, and only `foresight` needs the latents' head.
+        weights.skip(*(prefix.rstrip(".") for prefix in COSMOS_PREFIXES.values()))
+        root.skip("upsample_conv", "cosmos_out_layer_norm", "cosmos_out_proj")
         self._foresight = None
         if foresight:
             self._latent_head = LatentHead(root, middle_width)
@@ -93,6 +96,7 @@ class InternVlaPolicy(FlowPolicy[InternVlaCheckpoint]):
         self._markers = weights.to_device(self._table.rows((_VISION_START, _VISION_END)))
         # In int8 this tower alone would move the actions by 3%, as much as all the rest together.
         visual = experts.unquantized / "und_expert.model.visual"
+        visual.skip("deepstack_merger_list")  # its authors compute these, and drop the result
         self._tower = QwenTower(visual, width, rounded_frequencies=rounded)
 
         encoder: FrameEncoder

@@ -103,7 +103,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
             config, "n_action_steps" if "n_action_steps" in config else kind.rows, 1
         ),
         needs_all_cameras=not kind.flow,
-        **size_fields(sizes, stretched=kind.resnet),
+        **size_fields(config, sizes, stretched=kind.resnet),
         ensemble_coefficient=ensemble_coefficient(config),
         float32_bytes=4 * values,
         bfloat16_bytes=2 * values,

@@ -1,5 +1,7 @@
 """OpenVLA's checkpoint folder."""
 
+import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,9 @@ from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.user_files import user_path
 from vla_ros.settings.policy import PolicySettings
 
+CROP_SHARE = math.sqrt(0.9)
+"""Image augmentation keeps this share of a frame's height and width."""
+
 _SUPPORTED = {
     "vision_backbone_id": "dinosiglip-vit-so-224px",
     "llm_backbone_id": "llama2-7b-pure",
@@ -27,6 +32,13 @@ _OFT_FILES = ("action_head", "proprio_projector", "noisy_action_projector")
 _NEVER_RESIDENT = ("lm_head", "embed_tokens", "attn_pool")
 # Not x, y and z: a ROS parameter file reads a bare y as true.
 _COLUMNS = ("dx", "dy", "dz", "droll", "dpitch", "dyaw", "gripper")
+_STATISTICS = "dataset_statistics.json"
+# finetune.py names its folder after the batch size and learning rate, and then adds --image_aug.
+_RUN_NAME = re.compile(r"\+b[0-9]+\+lr-")
+_ASSUMED_CROP = (
+    "Frames are cropped to the central 90%, since this is a fine-tune and OpenVLA's script "
+    "augments images by default. Set `center_crop` to true to confirm this, or else to false."
+)
 _UNRECORDED = (
     "the control rate (`control_rate`)",
     "the units and frame of the deltas (`units`, `joint.NAME.scale`, `action_frame`)",
@@ -65,6 +77,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Open
     end = positive_int(text, "vocab_size", 32064) - config.get("pad_to_multiple_of", 64)
     values = tensors.without(_NEVER_RESIDENT).count_values()
     stored_in_bfloat16 = all(tensor.dtype == "BF16" for tensor in tensors.values())
+    crops, warnings = _choose_crop(folder, settings)
     info = PolicyInfo(
         family="openvla",
         cameras=("image",),
@@ -81,7 +94,9 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Open
         action_names=_COLUMNS if action.width == 7 else (),
         action_space="end_effector_delta",
         untold=_UNRECORDED,
-        image_fit="stretch_and_crop" if settings.center_crop else "stretch",
+        image_fit="stretch_and_crop" if crops else "stretch",
+        image_crop=(CROP_SHARE, CROP_SHARE) if crops else PolicyInfo.image_crop,
+        warnings=warnings,
     )
     return OpenVlaCheckpoint(
         info,
@@ -96,6 +111,20 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Open
         rms_epsilon=float(text.get("rms_norm_eps", 1e-6)),
         rotary_base=float(text.get("rope_theta", 10000.0)),
     )
+
+
+def _choose_crop(folder: Path, settings: PolicySettings) -> tuple[bool, tuple[str, ...]]:
+    """Return whether frames are cropped, and a warning if that is a guess or looks wrong."""
+    path = str(folder.resolve())
+    is_augmented = "image_aug" in path
+    if settings.center_crop is False and is_augmented:
+        return False, (f"By its name, {folder} needs the crop. Remove `center_crop: false`.",)
+    if settings.center_crop is not None:
+        return settings.center_crop, ()
+    if is_augmented or _RUN_NAME.search(path):
+        return is_augmented, ()
+    is_fine_tune = (folder / _STATISTICS).exists()
+    return is_fine_tune, (_ASSUMED_CROP,) if is_fine_tune else ()
 
 
 def _refuse_variants(folder: Path, config: dict[str, Any]) -> None:
@@ -119,7 +148,7 @@ def _read_action_range(
 ) -> tuple[str, Normalizer]:
     """Return the statistics' origin, and the map between their q01..q99 and -1..1."""
     # Fine-tuning writes its data set to this file and leaves the base model's in config.json.
-    path = user_path(settings.stats) if settings.stats else folder / "dataset_statistics.json"
+    path = user_path(settings.stats) if settings.stats else folder / _STATISTICS
     if settings.stats or path.exists():
         entries = read_statistics_json(path)
     else:

@@ -1,7 +1,5 @@
 """OpenVLA: two vision towers feed Llama 2, which writes one action as a token per column."""
 
-import math
-
 import numpy as np
 import torch
 from PIL import Image
@@ -11,7 +9,7 @@ from torch.nn import functional
 from vla_ros.core.errors import ObservationError
 from vla_ros.core.observation import Array, Prediction, Request
 from vla_ros.families.native import NativePolicy
-from vla_ros.families.openvla.checkpoint import OpenVlaCheckpoint
+from vla_ros.families.openvla.checkpoint import CROP_SHARE, OpenVlaCheckpoint
 from vla_ros.families.prompts import Tokenizer, TokenTable
 from vla_ros.models.attention import KeyValueCache, Rotation, rotary_frequencies
 from vla_ros.models.towers import TimmTower
@@ -83,7 +81,7 @@ class OpenVlaPolicy(NativePolicy[OpenVlaCheckpoint]):
             # Stretched, on bytes, by Pillow: torch's bicubic is near, but moves the logits.
             image = Image.fromarray(frames[-1]).resize(_IMAGE_SIZE, Image.Resampling.BICUBIC)
             pixels = np.asarray(image)
-            if self._settings.center_crop:
+            if self.info.image_fit == "stretch_and_crop":
                 pixels = center_crop(pixels)
             prompt = self._table.prompt(self._encode(request.task), _MAX_TOKENS)
             leading = 1 + self._towers[0].tokens
@@ -136,7 +134,7 @@ class OpenVlaPolicy(NativePolicy[OpenVlaCheckpoint]):
 
 def center_crop(image: Array) -> Array:
     """Enlarge the central 90% of a square uint8 image's area to its full size, as in training."""
-    side, last = math.sqrt(0.9), len(image) - 1
+    side, last = CROP_SHARE, len(image) - 1
     samples = last * (1 - side) / 2 + np.arange(len(image)) * side
     below = samples.astype(int)
     fraction = (samples - below)[:, None, None]

@@ -37,6 +37,7 @@ class Pi0Policy(FlowPolicy[Pi0Checkpoint]):
         # Where a fine-tune has both, its lm_head is untied and stale.
         tables = ["model.language_model.embed_tokens.weight", "lm_head.weight"]
         self._table = TokenTable(paligemma, tables, model.width, backend)
+        (weights / "paligemma_with_expert.gemma_expert").skip("lm_head", "model.embed_tokens")
         self._vision = backend.stage("vision", model.vision)
         self._prefix = backend.stage("prefix", model.prefix)
         self._add_denoise_stage(self._load_expert(weights, gemma_expert), model.frequencies)
@@ -92,6 +93,7 @@ class Pi05Policy(Pi0Policy):
 
     def _load_expert(self, root: Weights, stack: Weights) -> ActionExpert:
         time_emb, action_width = self._embed_times(root), self._checkpoint.flow.action_width
+        root.skip("state_proj")  # some exports have pi0's, which LeRobot passes over too
         return AdaptiveExpert(root, stack, self._model.spec, time_emb, action_width)
 
     def _prompt_parts(self, request: Request) -> list[str]:

@@ -25,6 +25,7 @@ class SmolVlaPolicy(FlowPolicy[SmolVlaCheckpoint]):
 
         self._model = model = SmolVlm(vlm, flow.image_size, weights.count(f"{EXPERT}.layers"))
         self._table = TokenTable(vlm, ["text_model.embed_tokens.weight"], model.width, backend)
+        weights.skip("vlm_with_expert.vlm.lm_head")
         self._state_in = weights.float32_linear("state_proj", flow.state_width, model.width)
         self._expert = InterleavedExpert(weights, model, self._embed_times(weights), checkpoint)
         self._vision = backend.stage("vision", model.vision)

@@ -103,7 +103,8 @@ class OwnServer(Dialect):
             "engine": settings.engine not in ("auto", self._info.engine),
             "num_steps": settings.num_steps not in (0, self._info.flow_steps),
             "delta_mask": settings.delta_mask not in ((), self._info.delta_mask),
-            "center_crop": settings.center_crop and self._info.image_fit != "stretch_and_crop",
+            "center_crop": settings.center_crop
+            not in (None, self._info.image_fit == "stretch_and_crop"),
             "foresight": settings.foresight and self._greeting.get("foresight") is not True,
         }
         for name in filter(unmet.get, unmet):
@@ -155,6 +156,7 @@ def _checked_info(fields: Any) -> PolicyInfo:
         all(0 < count <= _MAX_SIZE for count in counts)
         and all(0 <= width <= _MAX_SIZE for width in widths)
         and [0 < side <= MAX_IMAGE_SIDE for side in info.image_size] == [True, True]
+        and [0 < share <= 1 for share in info.image_crop] == [True, True]
         and len(info.state_centre) == len(info.state_deviation) in (0, info.state_width)
         and Origin.of(info) is not Origin.OTHER_SERVER
     ):

@@ -10,10 +10,12 @@ from vla_ros.checkpoints.normalization import Normalizer, Statistics
 from vla_ros.core.errors import CheckpointError, listing
 from vla_ros.core.input_limits import MAX_IMAGE_SIDE
 
+Size = tuple[int, int]
+
 _MOST_CHANNELS = 4
 
 
-def frame_sizes(config: dict[str, Any], cameras: Mapping[str, str]) -> dict[str, tuple[int, int]]:
+def frame_sizes(config: dict[str, Any], cameras: Mapping[str, str]) -> dict[str, Size]:
     """Return each camera's (height, width). `cameras` maps the robot's keys to the model's."""
     sizes = {}
     for name, key in cameras.items():
@@ -28,12 +30,41 @@ def frame_sizes(config: dict[str, Any], cameras: Mapping[str, str]) -> dict[str,
     return sizes
 
 
-def size_fields(sizes: Mapping[str, tuple[int, int]], *, stretched: bool) -> dict[str, Any]:
+def resize_and_crop(
+    config: dict[str, Any], sizes: Mapping[str, Size]
+) -> tuple[Size | None, Size | None]:
+    """Return the size that Diffusion Policy or VQ-BeT resizes frames to, and its central crop."""
+
+    def pair(option: str) -> Size | None:
+        if not sizes or not (value := config.get(option)):
+            return None
+        if len(value) != 2 or not all(1 <= side <= MAX_IMAGE_SIDE for side in value):
+            raise CheckpointError(f"`{option}` must be a height and a width, not {value}.")
+        return int(value[0]), int(value[1])
+
+    if resize := pair("resize_shape"):  # LeRobot then derives `crop_shape`
+        ratio = config.get("crop_ratio", 1.0)
+        if ratio > 1 or ratio * min(resize) < 1:
+            raise CheckpointError(f"`crop_ratio` must be above 0 and at most 1, not {ratio}.")
+        return resize, (int(resize[0] * ratio), int(resize[1] * ratio))
+    crop = pair("crop_shape")
+    for camera, size in sizes.items():
+        if crop and (crop[0] > size[0] or crop[1] > size[1]):
+            raise CheckpointError(f"`crop_shape` {list(crop)} exceeds {camera}'s {list(size)}.")
+    return None, crop
+
+
+def size_fields(
+    config: dict[str, Any], sizes: Mapping[str, Size], *, stretched: bool
+) -> dict[str, Any]:
     """Return the fields of `PolicyInfo` for these frames. If not `stretched`, the model resizes."""
     if not sizes:
         return {}
+    size = tuple(map(max, zip(*sizes.values(), strict=True)))
+    resize, crop = resize_and_crop(config, sizes) if stretched else (None, None)
     return {
-        "image_size": tuple(map(max, zip(*sizes.values(), strict=True))),
+        "image_size": size,
+        "image_crop": tuple(np.divide(crop or size, resize or size).tolist()),
         "image_fit": "stretch" if stretched and len(set(sizes.values())) == 1 else "own",
     }
 
