@@ -17,7 +17,9 @@ BEFORE, AFTER = "policy_preprocessor.json", "policy_postprocessor.json"
 def pi05(variant):
     """pi0.5 with almost no weights, for tests that only describe it."""
     pack = variant("pi05/tiny")
-    pack.rename_tensors(lambda name: name if "embed_tokens" in name or "proj." not in name else None)
+    pack.rename_tensors(
+        lambda name: name if "embed_tokens" in name or "proj." not in name else None
+    )
     return pack
 
 

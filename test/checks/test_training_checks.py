@@ -13,11 +13,15 @@ from support.messages import START
 from support.packs import describe, read_image
 from support.recordings import STEP, as_in_training, write_ros2
 from support.robots import JOINTS, policy_info, robot_parameters
+from vla_ros.checks.mismatches import find_mismatches
 from vla_ros.checks.training import Training
+from vla_ros.core.finding import Level
 from vla_ros.core.policy_info import training_record, with_training
 from vla_ros.core.request import still_state_warnings
 from vla_ros.core.training_record import TrainingRecord
 from vla_ros.recordings.dataset_meta import DatasetMeta, Feature
+from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.robot import Robot
 
 ARM = setups.generated(0)  # in radians
 WIDTH = len(ARM.names) - 1
@@ -147,6 +151,20 @@ def test_a_slot_that_the_fine_tune_left_empty(variant, cli, tmp_path):
     parameters = robot_parameters(SameSettings(settings), **{"camera.spare.topic": "/front"})
     outcome = cli("check", "--bag", two_camera_bag(tmp_path), *overrides(parameters))
     assert (outcome.code, "The slot of spare was empty in training" in outcome.out) == (1, True)
+
+
+@pytest.mark.parametrize(("camera", "shifts"), [("wrist", False), ("front", True)])
+def test_a_missing_camera_that_shifts_another_is_a_contradiction(packs, camera, shifts):
+    info = describe(packs.settings("pi05/tiny")).info
+    given = robot_parameters(packs, cameras=[camera]).items()
+    others = "camera.front" if camera == "wrist" else "camera.wrist"
+    robot = Robot.from_parameters({k: v for k, v in given if not k.startswith(others)})
+    found = find_mismatches(ChunkLayout(robot, info), info, Training.gather(info))
+    (missing,) = (each for each in found if each.kind == "cameras")
+    assert (missing.level, "takes front for wrist" in missing.message) == (
+        Level.ERROR if shifts else Level.WARN,
+        shifts,
+    )
 
 
 def test_a_large_square_frame_is_the_data_sets_own(variant):

@@ -10,10 +10,10 @@ from PIL import Image
 from support.packs import TOLERANCE, Case, LocalPolicy, describe, distance, in_the_old_format
 from support.recorders import TracingRecorder, verified_shapes
 from vla_ros import Observation, VlaError
-from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.backends.cuda import GraphedBackend
 from vla_ros.core.request import synthetic_observations
 from vla_ros.models.resnet import ResNet
+from vla_ros.sensing.resize import as_the_model_sees
 
 ACT, DIFFUSION, DDPM = "act/tiny", "diffusion/tiny", "diffusion/tiny_ddpm"
 CASES = {

@@ -134,3 +134,21 @@ def test_an_old_checkpoint_has_its_statistics_among_the_weights(act):
     assert old.is_old
     assert old.statistics.keys() == {*current.info.cameras, "observation.state", "action"}
     assert old.scaling.training_record() == current.scaling.training_record()
+
+
+def test_xvla_with_an_action_mode_of_another_width(act):
+    act.edit("config.json", lambda config: config.update(type="xvla", action_mode="ee6d"))
+    with pytest.raises(VlaError, match=r"ee6d, which gives 20 columns, but its actions have 6"):
+        describe(act.settings())
+    act.edit("config.json", lambda config: config.update(action_mode="auto"))
+    assert describe(act.settings()).info.action_width == 6
+
+
+def test_groots_relative_columns_and_its_base_model(variant):
+    pack = variant("groot/tiny_lerobot_relative")
+    pack.rename_tensors(lambda name: name if name.endswith("bias") else None)
+    settings = pack.settings(engine="lerobot", trust_remote_code=True)
+    checkpoint = describe(settings)
+    assert checkpoint.info.delta_mask == (True,) * 5 + (False,)
+    with pytest.raises(VlaError, match=r"nvidia/GR00T-N1\.7-3B, the `base_model_path`"):
+        checkpoint.locate_companions()

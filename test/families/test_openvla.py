@@ -72,7 +72,11 @@ def test_dataset_statistics_replace_the_base_models(variant):
     pack.path("dataset_statistics.json").write_text(json.dumps(stats))
     with pytest.raises(VlaError, match="one of: mine"):
         describe(pack.settings())
-    actions = LocalPolicy(pack.settings(stats_key=None, center_crop=False)).predict(CASE.observation).actions
+    actions = (
+        LocalPolicy(pack.settings(stats_key=None, center_crop=False))
+        .predict(CASE.observation)
+        .actions
+    )
     assert distance(actions, 2 * (CASE.tensors["actions_normalized"] + 1)) <= 1e-6
 
 
@@ -80,7 +84,7 @@ def test_dataset_statistics_replace_the_base_models(variant):
     ("name", "is_fine_tune", "setting", "crops", "warns"),
     [
         ("openvla-7b", False, None, False, False),
-        ("openvla-7b-finetuned-libero-10", True, None, True, True),
+        ("openvla-7b-finetuned-libero-10", True, None, True, False),
         ("mine", True, True, True, False),
         ("mine", True, False, False, False),
         (f"{RUN}--image_aug", True, None, True, False),

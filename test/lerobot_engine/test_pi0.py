@@ -1,11 +1,15 @@
-"""pi0 and pi0.5 through the library, which has to be told the miniatures' sizes."""
+"""pi0, pi0.5 and pi0-FAST through the library, which has to be told the miniatures' sizes."""
 
 import importlib
 
 import pytest
+import torch
 
 from support.packs import Case, LocalPolicy, first_case
 from vla_ros import VlaError
+from vla_ros.core.errors import PredictionError
+from vla_ros.core.request import synthetic_observations
+from vla_ros.worker.warm_up import warm_up
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +24,7 @@ def miniature(monkeypatch):
 
         return build_small
 
-    for name in ("pi0", "pi05"):
+    for name in ("pi0", "pi05", "pi0_fast"):
         module = importlib.import_module(f"lerobot.policies.{name}.modeling_{name}")
         sizes = {
             variant: module.GemmaConfig(width, 3, hidden, 8, 1, 32)
@@ -28,7 +32,8 @@ def miniature(monkeypatch):
         }
         monkeypatch.setattr(module, "get_gemma_config", sizes.get)
         for model in ("PaliGemmaForConditionalGenerationWithPiGemma", "PiGemmaForCausalLM"):
-            monkeypatch.setattr(module, model, shrunken(getattr(module, model)))
+            if hasattr(module, model):
+                monkeypatch.setattr(module, model, shrunken(getattr(module, model)))
 
 
 @pytest.mark.parametrize("pack", ["pi0/tiny", "pi0/tiny_relative", "pi05/tiny"])
@@ -44,3 +49,42 @@ def test_a_tensor_that_the_library_leaves_random_is_named(variant):
     pack.rename_tensors(lambda name: None if name == "model.state_proj.weight" else name)
     with pytest.raises(VlaError, match=r"left model\.state_proj\.weight with its initial values"):
         LocalPolicy(pack.settings(engine="lerobot"))
+
+
+@pytest.mark.parametrize(
+    ("validates", "message"), [(True, "does not start with"), (False, "tokens that are no actions")]
+)
+def test_a_malformed_generation_costs_one_chunk(packs, tmp_path, validates, message):
+    """Random weights write no actions. A text tokenizer stands in for FAST's, and decodes none."""
+    from lerobot.configs.types import FeatureType, PolicyFeature
+    from lerobot.policies import factory
+
+    tokenizer = str(packs.folder("pi0/tiny") / "checkpoint")
+    config = factory.make_policy_config(
+        "pi0_fast",
+        device="cpu",
+        text_tokenizer_name=tokenizer,
+        action_tokenizer_name=tokenizer,
+        max_decoding_steps=3,
+        validate_action_token_prefix=validates,
+        input_features={
+            "observation.state": PolicyFeature(FeatureType.STATE, (2,)),
+            "observation.images.top": PolicyFeature(FeatureType.VISUAL, (3, 224, 224)),
+        },
+        output_features={"action": PolicyFeature(FeatureType.ACTION, (2,))},
+    )
+    stats = {"mean": torch.ones(2), "std": torch.ones(2)}
+    torch.manual_seed(0)
+    model = factory.get_policy_class("pi0_fast")(config)
+    processors = factory.make_pre_post_processors(
+        config, dataset_stats=dict.fromkeys(("observation.state", "action"), stats)
+    )
+    config.text_tokenizer_name = "google/paligemma-3b-pt-224"  # which is not in the cache
+    for part in (model, *processors):
+        part.save_pretrained(tmp_path)
+    settings = {"placement": "cpu", "trust_remote_code": True, "tokenizer": tokenizer}
+    policy = LocalPolicy({"checkpoint": tmp_path, **settings})
+    policy.family._model.action_tokenizer.scale = 10
+    warm_up(policy.family, (), "pick")
+    with pytest.raises(PredictionError, match=message):  # the error that a worker outlives
+        policy.predict(next(synthetic_observations(policy.info, (), "pick")))

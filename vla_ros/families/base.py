@@ -30,6 +30,8 @@ class FamilyPolicy(ABC):
     cosmos_device = ""
     warm_up_runs = 1
     """How many calls with the same shapes it takes to reach full speed."""
+    may_refuse_noise = False
+    """Whether a sound model may raise PredictionError for the random frames of a warm-up."""
 
     def __init__(self, checkpoint: Checkpoint, settings: PolicySettings) -> None:
         self.info = checkpoint.info

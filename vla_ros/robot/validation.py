@@ -153,7 +153,9 @@ def find_gaps(
     bases = [state[i] for i in training_record(info).delta_bases if 0 <= i < len(state)] or state
     added = zip(actions, bases, info.delta_mask, strict=False)  # column by column
     if unfit := {
-        action.name: base.name for action, base, adds in added if adds and not _adds_up(action, base)
+        action.name: base.name
+        for action, base, adds in added
+        if adds and not _adds_up(action, base)
     }:
         yield (
             f"the checkpoint adds the state to {listing(unfit)}, whose space or conversion is not "

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from vla_ros.core.errors import PredictionError
 from vla_ros.core.observation import Array
 from vla_ros.core.request import make_request, synthetic_observations
 from vla_ros.families.base import FamilyPolicy
@@ -12,6 +14,7 @@ from vla_ros.families.base import FamilyPolicy
 def warm_up(policy: FamilyPolicy, cameras: Sequence[str], task: str) -> float:
     """Run every shape until it reaches full speed, and return the slowest steady latency (s)."""
     info, runs, slowest = policy.info, policy.warm_up_runs, 0.0
+    expected = [PredictionError] if policy.may_refuse_noise else []
     observations = synthetic_observations(info, cameras, task)
     frames = len(cameras or info.cameras) * info.history
     # Each number of frames that are not cached is another shape for a CUDA graph.
@@ -23,7 +26,8 @@ def warm_up(policy: FamilyPolicy, cameras: Sequence[str], task: str) -> float:
                 images = _with_distinct_frames(observation.images, distinct)
                 request = make_request(info, replace(observation, images=images))
                 start = time.monotonic()
-                policy.checked_predict(request)
+                with suppress(*expected):
+                    policy.checked_predict(request)
             slowest = max(slowest, time.monotonic() - start)
         counts = [frames]
     return slowest

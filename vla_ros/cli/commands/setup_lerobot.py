@@ -1,4 +1,4 @@
-"""Create a virtual environment that runs ACT and LeRobot's other policies (several GB)."""
+"""Create a virtual environment that runs policies through LeRobot (several GB)."""
 
 import argparse
 

@@ -39,6 +39,7 @@ class GrootPolicy(NativePolicy[GrootCheckpoint]):
         switches = {"normalize_heads": True, "causal": True, "final_norm": False}
         spec = DecoderSpec.read(language, HEAD_SIZE, network.language_depth, **switches)
         self._language = Decoder(language, replace(spec, depth=network.language_depth))
+        language.skip(*(f"layers.{index}" for index in range(network.language_depth, spec.depth)))
         self._rotary = MultimodalRotary(HEAD_SIZE, ROTARY_BASE, weights.kernels.device)
         width = self._language.width
         tables = ["model.language_model.embed_tokens.weight", "lm_head.weight"]

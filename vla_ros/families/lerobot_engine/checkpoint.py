@@ -10,7 +10,6 @@ from typing import Any
 from vla_ros.checkpoints.adapters import read_tensors, weights_folder
 from vla_ros.checkpoints.checkpoint import Checkpoint
 from vla_ros.checkpoints.files import positive_int
-from vla_ros.checkpoints.folders import TOKENIZER_FILES, locate_folder
 from vla_ros.checkpoints.formats.lerobot.frames import frame_sizes, image_normalizers, size_fields
 from vla_ros.checkpoints.formats.lerobot.interface import (
     UNRECORDED_PERIOD,
@@ -31,10 +30,22 @@ from vla_ros.checkpoints.tensor_files import TensorFiles
 from vla_ros.core.errors import CheckpointError, SettingsError, UnsetParameterError, listing
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.user_files import user_path
-from vla_ros.families.lerobot_engine.policy_types import POLICY_TYPES, STEP_COUNT_KEYS, PolicyType
+from vla_ros.families.lerobot_engine import companions
+from vla_ros.families.lerobot_engine.policy_types import (
+    OTHER_TYPE,
+    POLICY_TYPES,
+    STEP_COUNT_KEYS,
+    PolicyType,
+)
 from vla_ros.settings.policy import PolicySettings
 
-_BACKBONE_FILES = (*TOKENIZER_FILES, "config.json", "*processor_config.json", "chat_template.*")
+_XVLA_WIDTHS = {
+    "ee6d": 20,
+    "agibot_ee6d": 20,
+    "joint": 14,
+    "franka_joint7": 7,
+    "so101_bimanual": 12,
+}
 NO_LIBRARY = (
     f"This checkpoint runs through the lerobot library, which {sys.executable} lacks. Run "
     "`vla-ros setup-lerobot`, and set `python` to the environment that it makes."
@@ -57,9 +68,9 @@ class LeRobotCheckpoint(Checkpoint):
     statistics: Mapping[str, Statistics]
     """What the processors are given in place of their own files. Usually nothing."""
     frame_sizes: Mapping[str, tuple[int, int]]
-    """The (height, width) to resize each camera to. It is empty if the policy resizes by itself."""
-    backbone: str
-    """The folder or hub id with SmolVLA's backbone configuration; empty for other types."""
+    """The (height, width) that config.json declares for each camera."""
+    sources: Mapping[str, str]
+    """The folder or hub id for each option that names something outside the checkpoint."""
     config_changes: Mapping[str, Any]
     """The fields to set in the library's configuration before the model is built."""
 
@@ -69,16 +80,12 @@ class LeRobotCheckpoint(Checkpoint):
         return [self.scaling.state, self.scaling.action, *environment]
 
     def locate_companions(self) -> dict[str, Path]:
-        found = super().locate_companions()
-        for name, source in (("tokenizer", self.info.tokenizer), ("backbone", self.backbone)):
-            if source:
-                found[name] = locate_folder(source, "tokenizer", _BACKBONE_FILES)
-        return found
+        return companions.locate(self.sources)
 
 
 def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRobotCheckpoint:
     """The `Family.reader` of the `lerobot` engine."""
-    kind = POLICY_TYPES.get(config["type"], PolicyType())
+    kind = POLICY_TYPES.get(config["type"], OTHER_TYPE)
     _refuse_unrunnable(folder, config, kind)
     tensors = read_tensors(folder, settings, canonical_name)
     is_old = kind.resnet and any(name.startswith(BUFFERS) for name in tensors)
@@ -88,7 +95,9 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
     if mismatch := processors.delta_mismatch():
         raise CheckpointError(f"{mismatch} Set both as in training, in {folder}.")
     robot = read_interface(config, processors, settings, default_tokenizer="")
-    if settings.tokenizer and not robot.info_fields["tokenizer"]:
+    tokenizer = robot.info_fields["tokenizer"]
+    sources = companions.companion_sources(config, processors.before, kind, tokenizer, settings)
+    if settings.tokenizer and not sources:
         raise SettingsError(f"`tokenizer` does not apply to {config['type']}. Remove it.")
     images = image_normalizers(processors.before, robot.cameras)
     has_others = any(not each.is_identity for each in (*images.values(), robot.environment))
@@ -97,7 +106,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
     changes = _config_changes(config, kind, settings)
     values = tensors.count_values()
     info = PolicyInfo(
-        **robot.info_fields | ({"environment_width": 0} if kind.flow else {}),
+        **robot.info_fields,
         **_chunk_fields({**config, **changes}, kind, robot.scaling.action.width),
         rows_to_play=positive_int(
             config, "n_action_steps" if "n_action_steps" in config else kind.rows, 1
@@ -110,6 +119,8 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
     )
     info = replace(
         info,
+        environment_width=info.environment_width if kind.environment else 0,
+        delta_mask=_groot_deltas(processors)[: info.action_width] or info.delta_mask,
         rows_to_play=min(info.rows_to_play, info.horizon),
         untold=info.untold + ((UNRECORDED_PERIOD,) if info.history > 1 else ()),
         warnings=(*info.warnings, *_warnings(folder, config, kind, tensors, settings)),
@@ -125,10 +136,8 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> LeRo
         scaling=robot.scaling,
         environment=robot.environment,
         statistics=_replacement_statistics(processors, is_old, has_others, settings),
-        frame_sizes=sizes if kind.resnet else {},
-        backbone=(settings.tokenizer or config["vlm_model_name"])
-        if "vlm_model_name" in config and kind.flow
-        else "",
+        frame_sizes=sizes,
+        sources=sources,
         config_changes=changes,
     )
 
@@ -139,15 +148,38 @@ def _refuse_unrunnable(folder: Path, config: dict[str, Any], kind: PolicyType) -
             f"{folder} holds a {config['type']} policy, which {kind.refusal}. Only a policy that "
             "gives a chunk from its observations alone can be run."
         )
-    if kind.has_been_run:  # none of these reads any other feature that its data set had
-        return
-    inputs = config["input_features"].items()
-    vectors = (STATE, ENVIRONMENT)
-    if others := [key for key, spec in inputs if spec["type"] != "VISUAL" and key not in vectors]:
+    # A data set's other features are declared too, but a known type reads at most one of them.
+    inputs = config["input_features"]
+    others = [key for key, spec in inputs.items() if spec["type"] != "VISUAL"]
+    if kind is not OTHER_TYPE:
+        others = [key for key in others if key == config.get("domain_feature_key")]
+    if others := [key for key in others if key not in (STATE, ENVIRONMENT)]:
         raise CheckpointError(
-            f"{folder} also takes {listing(others)}. Only cameras, {listing(vectors)} and a task "
-            "can be given."
+            f"{folder} also takes {listing(others)}. Only cameras, {STATE}, {ENVIRONMENT} and a "
+            "task can be given."
         )
+    if config["type"] == "xvla":
+        mode, (width,) = (
+            config.get("action_mode", "ee6d"),
+            config["output_features"][ACTION]["shape"],
+        )
+        if (columns := _XVLA_WIDTHS.get(mode.lower(), width)) != width:
+            raise CheckpointError(
+                f"{folder} has the `action_mode` {mode}, which gives {columns} columns, but its "
+                f"actions have {width}. Fine-tune it with --policy.action_mode=auto."
+            )
+
+
+def _groot_deltas(processors: Processors) -> tuple[bool, ...]:
+    """Return the columns that GR00T's own last step adds the state to; empty without that step."""
+    step = processors.after.config("groot_n1_7_action_decode_v1")
+    if not step.get("use_relative_action"):
+        return ()
+    action, statistics = step["modality_config"]["action"], step["raw_stats"]["action"]
+    groups = zip(action["modality_keys"], action["action_configs"], strict=True)
+    return tuple(
+        group["rep"].upper() == "RELATIVE" for key, group in groups for _ in statistics[key]["min"]
+    )
 
 
 def _refuse_code(name: str, kind: PolicyType, processors: Processors) -> None:

@@ -22,6 +22,11 @@ from vla_ros.core.garbage_collection import lasting_objects
 from vla_ros.families.lerobot_engine.checkpoint import NO_LIBRARY, LeRobotCheckpoint
 
 _QUOTED_CHARACTERS = 400
+_OUTSIDE_OPTIONS = {
+    "tokenizer_processor": ("tokenizer_name",),
+    "action_tokenizer_processor": ("action_tokenizer_name", "paligemma_tokenizer_name"),
+    "groot_n1_7_vlm_encode_v1": ("model_name",),
+}
 
 
 def import_library() -> None:
@@ -38,6 +43,11 @@ def import_library() -> None:
         importlib.import_module("lerobot.utils.import_utils").register_third_party_plugins()
 
 
+def quote(error: Exception) -> str:
+    """Return the start of one of the library's errors, on one line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:_QUOTED_CHARACTERS]}"
+
+
 @contextmanager
 def explaining_errors(folder: Path) -> Iterator[None]:
     """Report the library's failures as the checkpoint's, except for memory and imports."""
@@ -50,9 +60,9 @@ def explaining_errors(folder: Path) -> Iterator[None]:
             raise
         import lerobot
 
-        cause = " ".join(str(error).split())[:_QUOTED_CHARACTERS]
+        cause = quote(error)
         raise CheckpointError(
-            f"LeRobot {lerobot.__version__} cannot load {folder} ({type(error).__name__}: {cause})."
+            f"LeRobot {lerobot.__version__} cannot load {folder} ({cause})."
             " Use the version that saved it. Nothing is downloaded while a model is built: if a "
             "backbone is missing, fetch it with `hf download`."
         ) from error
@@ -88,9 +98,12 @@ def load_model(
 
 
 def load_processors(
-    checkpoint: LeRobotCheckpoint, config: Any, tokenizer: Path | None
+    checkpoint: LeRobotCheckpoint, config: Any, folders: Mapping[str, str]
 ) -> tuple[Any, Any]:
-    """Return the library's preprocessor and postprocessor, for the device in `config`."""
+    """Return the library's preprocessor and postprocessor, for the device in `config`.
+
+    `folders` replace the steps' options of the same names.
+    """
     from lerobot.policies.factory import make_pre_post_processors
 
     statistics = {
@@ -103,7 +116,10 @@ def load_processors(
     def overrides(pipeline: Pipeline, device: str) -> dict[str, Any]:
         wanted: dict[str, Any] = {
             "device_processor": {"device": device},
-            "tokenizer_processor": tokenizer and {"tokenizer_name": str(tokenizer)},
+            **{
+                step: {option: folders[option] for option in options if option in folders}
+                for step, options in _OUTSIDE_OPTIONS.items()
+            },
             **dict.fromkeys(
                 (NORMALIZER, UNNORMALIZER), {"stats": statistics} if statistics else {}
             ),

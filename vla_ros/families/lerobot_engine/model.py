@@ -1,7 +1,7 @@
 """Predict a chunk through the `lerobot` library, keeping no state from one chunk to the next."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from vla_ros.backends import host
 from vla_ros.backends.cuda_devices import open_cuda_device, resolve_placement, unused_gpu_warnings
 from vla_ros.checkpoints.formats.lerobot.processors import ACTION, ENVIRONMENT, STATE
-from vla_ros.core.errors import NotEnoughMemoryError, PlacementError
+from vla_ros.core.errors import NotEnoughMemoryError, PlacementError, PredictionError
 from vla_ros.core.observation import Array, Prediction, Request, generator_seed
 from vla_ros.core.units import GIB
 from vla_ros.families.base import FamilyPolicy
@@ -27,28 +27,32 @@ class LeRobotPolicy(FamilyPolicy):
     def __init__(self, checkpoint: LeRobotCheckpoint, settings: PolicySettings) -> None:
         super().__init__(checkpoint, settings)
         self._checkpoint, self._seed = checkpoint, settings.seed
+        self.may_refuse_noise = checkpoint.kind.generates_tokens
         if settings.precision in ("int8", "float16"):
             raise PlacementError(
                 f"The `lerobot` engine has no {settings.precision}. Set `precision` to auto."
             )
-        companions = checkpoint.locate_companions()
+        folders = {option: str(path) for option, path in checkpoint.locate_companions().items()}
         library.import_library()
         self._device = self._open_device(settings)
         # Most processors only emulate bfloat16, several times slower than float32.
         on_cpu = self._device.type == "cpu"
         precision = "float32" if settings.precision == "auto" and on_cpu else settings.precision
-        changes = {"device": self._device.type, "compile_model": settings.compile and not on_cpu}
+        changes: dict[str, Any] = {
+            "device": self._device.type,
+            "compile_model": settings.compile and not on_cpu,
+        }
         if precision != "auto":
-            changes["dtype"] = precision
-        if "backbone" in companions:
-            changes["vlm_model_name"] = str(companions["backbone"])
+            changes |= {"dtype": precision, "use_bf16": precision == "bfloat16"}
+        changes |= {name: folders[name] for name in checkpoint.kind.companions}
         with library.explaining_errors(checkpoint.folder):
             self._model: Any = library.load_model(checkpoint, changes, widen=precision == "float32")
             self._preprocess, self._postprocess = library.load_processors(
-                checkpoint, self._model.config, companions.get("tokenizer")
+                checkpoint, self._model.config, folders
             )
         types = {parameter.dtype for parameter in self._model.parameters()}
-        self.precision = "bfloat16" if torch.bfloat16 in types else "float32"
+        autocasts = getattr(self._model.config, "use_bf16", False)
+        self.precision = "bfloat16" if autocasts or torch.bfloat16 in types else "float32"
         if precision not in ("auto", self.precision):
             raise PlacementError(
                 f"LeRobot runs {self.info.family} only in {self.precision}. Remove `precision`."
@@ -62,17 +66,17 @@ class LeRobotPolicy(FamilyPolicy):
         with torch.no_grad():
             for part in (self._model, self._preprocess, self._postprocess):
                 part.reset()
-            batch = self._join_history([self._preprocess(each) for each in self._inputs(request)])
+            inputs = self._inputs(request, sizes := self._frame_sizes(request))
+            batch = self._join_history([self._preprocess(each) for each in inputs])
             options = self._sampling_options(request)
             prepared = time.monotonic()
             # DDPM, and the types that take no noise, draw from torch's global generator.
             torch.manual_seed(generator_seed(self._seed, request))
-            chunk = self._model.predict_action_chunk(batch, **options)[:, : self.info.horizon]
+            chunk = self._chunk(batch, options)
             normalized = _to_host(chunk)
             actions = _to_host(self._postprocess(chunk))
         timings = {"preprocess": prepared - start, "model": time.monotonic() - prepared}
-        warnings = distortions(request, self._checkpoint.frame_sizes)
-        return Prediction(actions, normalized, timings, warnings=warnings)
+        return Prediction(actions, normalized, timings, warnings=distortions(request, sizes))
 
     def details(self) -> dict[str, Any]:
         import lerobot
@@ -95,13 +99,36 @@ class LeRobotPolicy(FamilyPolicy):
         self.device = f"CPU ({torch.get_num_threads()} threads), through LeRobot"
         return torch.device("cpu")
 
-    def _inputs(self, request: Request) -> Iterator[dict[str, Any]]:
+    def _chunk(self, batch: dict[str, Any], options: dict[str, Any]) -> Tensor:
+        """Run the model. A result that it cannot decode costs one chunk, and not the worker."""
+        fix = "If that recurs, the policy is undertrained or the scene is unlike its data."
+        try:
+            chunk = self._model.predict_action_chunk(batch, **options)
+        except (AssertionError, LookupError, TypeError, ValueError) as error:
+            raise PredictionError(
+                f"{self.info.family} gave no chunk ({library.quote(error)}). {fix}"
+            ) from None
+        # The library puts zeros in place of what it cannot decode, which are a pose too.
+        if self._checkpoint.kind.generates_tokens and not chunk.any():
+            raise PredictionError(f"{self.info.family} wrote tokens that are no actions. {fix}")
+        return chunk[:, : self.info.horizon]
+
+    def _frame_sizes(self, request: Request) -> Mapping[str, tuple[int, int]]:
+        """Return the size that each camera must be given, where the policy does not see to that."""
+        kind, shapes = self._checkpoint.kind, {each[-1].shape for each in request.images.values()}
+        if kind.one_frame_size and len(shapes) > 1:
+            return dict.fromkeys(request.images, max(self._checkpoint.frame_sizes.values()))
+        return self._checkpoint.frame_sizes if kind.resnet else {}
+
+    def _inputs(
+        self, request: Request, sizes: Mapping[str, tuple[int, int]]
+    ) -> Iterator[dict[str, Any]]:
         """Yield each observation of the history as a data set would hold it, oldest first."""
         states = np.atleast_2d(request.state)
         for step in range(self.info.history):
             inputs: dict[str, Any] = {"task": request.task}
             for camera, frames in request.images.items():
-                inputs[camera] = _pixels(frames[step], self._checkpoint.frame_sizes.get(camera))
+                inputs[camera] = _pixels(frames[step], sizes.get(camera))
             if self.info.state_width:
                 inputs[STATE] = torch.tensor(states[step])
             if request.environment_state is not None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class PolicyType:
-    """The defaults are the cautious ones, which also serve a type from another package."""
+    """The defaults are the cautious ones."""
 
     rows: str = "n_action_steps"
     """The key with the rows of a chunk. A `horizon` starts at the oldest observation."""
@@ -22,26 +22,47 @@ class PolicyType:
     """Whether it runs Python from the hub, for a tokenizer or backbone."""
     refusal: str = ""
     """Why it cannot give a chunk from an observation alone."""
+    companions: tuple[str, ...] = ()
+    """The options, beside the tokenizer step's, that name something outside the checkpoint."""
+    one_frame_size: bool = False
+    """Whether it fails unless all the cameras' frames have the same size."""
+    generates_tokens: bool = False
+    """Whether it writes its actions as text, which may be malformed."""
+    environment: bool = False
+    """Whether it reads `observation.environment_state`, if its data set had that."""
     has_been_run: bool = False
 
 
 _PI0 = PolicyType("chunk_size", "padded", flow=True, lax_loader=True, has_been_run=True)
 POLICY_TYPES = {
-    "act": PolicyType("chunk_size", "none", resnet=True, has_been_run=True),
-    "diffusion": PolicyType("horizon", "joints", resnet=True, has_been_run=True),
+    "act": PolicyType("chunk_size", "none", resnet=True, environment=True, has_been_run=True),
+    "diffusion": PolicyType("horizon", "joints", resnet=True, environment=True, has_been_run=True),
     "vqbet": PolicyType("action_chunk_size", resnet=True, has_been_run=True),
-    "smolvla": PolicyType("chunk_size", "padded", flow=True, has_been_run=True),
+    "smolvla": PolicyType(
+        "chunk_size", "padded", flow=True, companions=("vlm_model_name",), has_been_run=True
+    ),
     "pi0": _PI0,
     "pi05": _PI0,
     "multi_task_dit": PolicyType("horizon"),
     "xvla": PolicyType("chunk_size"),
-    "pi0_fast": PolicyType(lax_loader=True, remote_code=True),
-    "groot": PolicyType(remote_code=True),
+    "pi0_fast": PolicyType(
+        lax_loader=True,
+        remote_code=True,
+        companions=("text_tokenizer_name", "paligemma_tokenizer_name", "action_tokenizer_name"),
+        generates_tokens=True,
+    ),
+    "groot": PolicyType(
+        remote_code=True,
+        companions=("base_model_path", "model_name"),
+        one_frame_size=True,
+        has_been_run=True,
+    ),
     "wall_x": PolicyType(remote_code=True),
     "tdmpc": PolicyType(refusal="carries its plan from one step to the next"),
     "lingbot_va": PolicyType(refusal="carries a video cache from one step to the next"),
     "gaussian_actor": PolicyType(refusal="predicts single actions and no chunks"),
 }
+OTHER_TYPE = PolicyType(environment=True)
 STEP_COUNT_KEYS = (
     "num_steps",
     "num_inference_steps",

@@ -35,15 +35,11 @@ _COLUMNS = ("dx", "dy", "dz", "droll", "dpitch", "dyaw", "gripper")
 _STATISTICS = "dataset_statistics.json"
 # finetune.py names its folder after the batch size and learning rate, and then adds --image_aug.
 _RUN_NAME = re.compile(r"\+b[0-9]+\+lr-")
-_ASSUMED_CROP = (
-    "Frames are cropped to the central 90%, since this is a fine-tune and OpenVLA's script "
-    "augments images by default. Set `center_crop` to true to confirm this, or else to false."
-)
+_AUGMENTATION = "whether it was trained with image augmentation (`center_crop`; frames are {})"
 _UNRECORDED = (
     "the control rate (`control_rate`)",
     "the units and frame of the deltas (`units`, `joint.NAME.scale`, `action_frame`)",
     "which way the gripper opens (`joint.NAME.scale`)",
-    "whether it was trained with image augmentation (`center_crop`)",
 )
 
 
@@ -93,7 +89,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Open
         bfloat16_bytes=2 * values,
         action_names=_COLUMNS if action.width == 7 else (),
         action_space="end_effector_delta",
-        untold=_UNRECORDED,
+        untold=(*_UNRECORDED, _AUGMENTATION.format("cropped" if crops else "not cropped")),
         image_fit="stretch_and_crop" if crops else "stretch",
         image_crop=(CROP_SHARE, CROP_SHARE) if crops else PolicyInfo.image_crop,
         warnings=warnings,
@@ -114,7 +110,7 @@ def read(folder: Path, config: dict[str, Any], settings: PolicySettings) -> Open
 
 
 def _choose_crop(folder: Path, settings: PolicySettings) -> tuple[bool, tuple[str, ...]]:
-    """Return whether frames are cropped, and a warning if that is a guess or looks wrong."""
+    """Return whether frames are cropped, and a warning if the setting looks wrong."""
     path = str(folder.resolve())
     is_augmented = "image_aug" in path
     if settings.center_crop is False and is_augmented:
@@ -123,8 +119,7 @@ def _choose_crop(folder: Path, settings: PolicySettings) -> tuple[bool, tuple[st
         return settings.center_crop, ()
     if is_augmented or _RUN_NAME.search(path):
         return is_augmented, ()
-    is_fine_tune = (folder / _STATISTICS).exists()
-    return is_fine_tune, (_ASSUMED_CROP,) if is_fine_tune else ()
+    return (folder / _STATISTICS).exists(), ()  # a fine-tune, which augments by default
 
 
 def _refuse_variants(folder: Path, config: dict[str, Any]) -> None:
