@@ -68,7 +68,9 @@ def test_it_gets_the_python_apis_actions(pi0, api, connect, layout):
     cameras, message = LAYOUTS[layout]
     images = dict(zip(api.info.cameras[:cameras], (SCENE, LEFT, RIGHT), strict=False))
     reply = connect(pi0).infer({**message, "prompt": TASK})
-    assert np.array_equal(reply["actions"], api.predict(Observation(images, STATE, TASK)).actions)
+    assert np.array_equal(
+        reply["actions"], api.predict(Observation(images, STATE, TASK, 0)).actions
+    )
     assert reply["server_timing"]["infer_ms"] >= reply["policy_timing"]["infer_ms"] > 0
 
 
