@@ -62,7 +62,7 @@ def policy_names(policies: Sequence[Mapping[str, Any]], lone: str = "policy") ->
     """Name each policy by the parameters in which they differ."""
     parts: list[list[str]] = [[] for _ in policies]
     for key in {key: None for each in policies for key in each}:
-        values = [each.get(key, "unset") for each in policies]
+        values = [each.get(key, "") for each in policies]
         if all(value == values[0] for value in values):
             continue
         is_checkpoint = key == "checkpoint"
