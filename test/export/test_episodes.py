@@ -108,7 +108,8 @@ def test_an_arm_that_is_guided_by_hand_gets_its_next_state(export):
 
 def test_a_joystick_at_rest_holds_its_last_command(export):
     motion = pausing(0.94, 2)
-    result = export(without(demonstration(3, motion=motion), COMMANDS, 0.95, 1.99))
+    pretended = reports(0, 3, "plays", dry_run=True, command=dict.fromkeys(bags.JOINTS, 9.0))
+    result = export(without(demonstration(3, motion=motion), COMMANDS, 0.95, 1.99) + pretended)
     assert_actions(result.rows, times(0, 3, 10), motion)
 
 
@@ -190,6 +191,19 @@ def test_trials_give_their_verdicts_and_corrected_tasks(export, tmp_path):
     assert (listed["success"], listed["tasks"]) == ([True, False], [["pick it"]] * 2)
     assert listed["bag"] == ["bags/trial_1.mcap", "bags/trial_2.mcap"]
     assert [each["frames"] for each in export(None, "--successes", out="good").episodes] == [5]
+
+
+def test_a_simulations_episode_has_its_verdict(export, tmp_path):
+    bags.write_bag(tmp_path / "bags/episode.mcap", demonstration(0.5))
+    (tmp_path / "bags/result.json").write_text('{"success": false}')
+    assert export(None).episodes[0]["success"] is False
+
+
+def test_commands_that_cannot_be_read_spoil_the_rest_of_their_bag(export):
+    wrong = bags.arrays([3.5], lambda time: [0.0], COMMANDS)
+    result = export(demonstration(5) + bags.task(1, "second") + bags.task(4, "third") + wrong)
+    assert [each["task"] for each in result.episodes] == ["pick"]
+    assert ["arrays of 1 values" in each["reason"] for each in result.left_out] == [True, True]
 
 
 def test_the_environments_state_needs_no_camera(export, tmp_path):

@@ -79,6 +79,8 @@ class RecordedActions:
     def feed(self, arrival: Arrival) -> None:
         if arrival.topic in self._reports:
             self._note_extras(arrival.message.extras)
+            if arrival.message.dry_run:  # its commands were never sent
+                return
         for truth in self._all:
             if arrival.topic in truth.topics:
                 truth.feed(arrival, self._bag.topics[arrival.topic].message_type)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vla_ros.checks.picture_monitor import PictureMonitor
+from vla_ros.core.chunk import Space
 from vla_ros.core.errors import BagError
 from vla_ros.core.units import to_ns, to_seconds
-from vla_ros.evaluation.ground_truth import ABSOLUTE_SPACES
 from vla_ros.export.actions import Holding, RecordedActions, motion
 from vla_ros.export.dataset_writer import Row
 from vla_ros.export.lerobot_layout import ACTION, ENVIRONMENT, STATE, camera_key
@@ -21,9 +21,12 @@ from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.spans import SpanTracker, Stretch
 from vla_ros.recordings.stream import Arrival, missing_topics, resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout
+from vla_ros.robot.codecs.pose import TOOL_QUANTITIES
 from vla_ros.robot.columns import policy_state
 from vla_ros.sensing.observer import Observed, Observer
 from vla_ros.sensing.timeline import is_clock_jump
+
+_POSES = (Space.JOINT_POSITION, *TOOL_QUANTITIES)
 
 
 @dataclass
@@ -45,7 +48,9 @@ class _Take(NamedTuple):
     """The stretches that may become one episode."""
 
     task: str
+    start: int
     start_s: float
+    """These are its beginning in ROS time (ns), and in the bag."""
     stretches: list[Stretch]
 
 
@@ -116,7 +121,7 @@ class Cutter:
             stretches = [
                 replace(
                     each,
-                    start=each.start if each.start > first.now else 0,
+                    start=each.start if each.start > first.now else 0,  # stamps precede arrivals
                     end=min(each.end, last.now + 1),
                     by_person=each.by_person or not tracker.has_driven,
                 )
@@ -127,34 +132,30 @@ class Cutter:
             for chosen in filter(None, corrections if self._plan.corrections else [stretches]):
                 start = max(chosen[0].start, first.now)
                 if chosen[-1].end - start >= 2 * self._layout.step:
-                    takes.append(
-                        _Take(span.task, first.elapsed + to_seconds(start - first.now), chosen)
-                    )
+                    start_s = first.elapsed + to_seconds(start - first.now)
+                    takes.append(_Take(span.task, start, start_s, chosen))
         return takes
 
     def _episodes_of(self, take: _Take, observations: Observations) -> Iterator[Episode]:
         """Waits are cut out. Where the robot has been moved in one, a new episode begins."""
-        rows, start = self._new_rows(take.task, take.start_s), take.stretches[0].start
+        rows, ended = self._new_rows(take.task, take.start_s), take.stretches[0].start
         try:
-            for before, stretch in zip([None, *take.stretches], take.stretches, strict=False):
-                waited = (
-                    [0 for _ in observations.between(before.end, stretch.start)] if before else []
-                )
-                in_stretch = observations.between(stretch.start, stretch.end)
+            for stretch in take.stretches:
+                has_waited = sum(1 for _ in observations.between(ended, stretch.start)) > 0
+                in_stretch, ended = observations.between(stretch.start, stretch.end), stretch.end
                 step = self._plan.robot.step / stretch.speed
                 for due, observed in _on_grid(in_stretch, step * 1e9, stretch.end):
-                    if waited and rows.would_jump(observed):
-                        yield rows.episode
-                        start_s = take.start_s + to_seconds(due - (start or rows.began))
-                        rows = self._new_rows(take.task, start_s)
-                    waited = []
+                    if has_waited and rows.would_jump(observed):
+                        yield rows.conclude()
+                        rows = self._new_rows(
+                            take.task, take.start_s + to_seconds(due - take.start)
+                        )
+                    has_waited = False
                     if row := rows.make(due, observed, stretch):
                         self._add_row(row)
-            if rows.episode.frames < 2:
-                raise BagError(f"It has no commands. {self._actions.hint}")
         except BagError as error:
             rows.episode.fault = str(error)
-        yield rows.episode
+        yield rows.conclude()
 
     def _new_rows(self, task: str, start_s: float) -> "_Rows":
         max_gap = to_ns(self._plan.max_gap)
@@ -174,16 +175,23 @@ class _Rows:
             for name, camera in layout.robot.cameras.items()
         }
         self._last: Observed | None = None
-        self.began = 0
+
+    def conclude(self) -> Episode:
+        episode = self.episode
+        if not episode.fault and episode.frames < 2:
+            lacks_commands = f"It has no commands. {self._actions.hint}"
+            episode.fault = "It has only one frame." if episode.frames else lacks_commands
+        return episode
 
     def would_jump(self, observed: Observed) -> bool:
+        """A gripper does not count, since it often finishes its move while the arm waits."""
         if not (last := self._last):
             return False
         return any(
             abs(motion(self._layout.robot, each, last.measured[source], observed.measured[source]))
             > 1
             for each in self._layout.state
-            if (source := each.source) and each.space in ABSOLUTE_SPACES
+            if (source := each.source) and each.space in _POSES
         )
 
     def make(self, due: int, observed: Observed, stretch: Stretch) -> Row | None:
@@ -196,7 +204,6 @@ class _Rows:
             monitor.note(seen, name, is_driven=True)
             if frozen := [each for each in monitor.problems if each.kind == "frozen"]:
                 raise BagError(str(frozen[0]))
-        self.began = self.began or due
         self.episode.frames += 1
         self.episode.by_person += stretch.by_person
         self.episode.repeated += observed is self._last

@@ -26,6 +26,7 @@ from vla_ros.recordings.opening import find_recordings
 from vla_ros.recordings.robot_record import write_robot_record
 from vla_ros.recordings.stream import resolve_topic
 from vla_ros.rollouts.log import Trial, TrialLog
+from vla_ros.sim.results import simulated_verdict
 
 _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} bags [{elapsed}<{remaining}{postfix}]"
 
@@ -131,7 +132,7 @@ class _Job:
         plan, writer, report, trial = self._plan, self._writer, self._report, self._trial(bag.path)
         if trial and trial.success is None:
             raise BagError("It has no verdict. To export it, set its `success` in trials.json.")
-        success = trial.success if trial else None
+        success = trial.success if trial else simulated_verdict(bag.path)
         if plan.successes and not success:
             report.not_selected.append(str(bag.path))
             return
@@ -141,7 +142,6 @@ class _Job:
         episode = None
         for episode in Cutter(bag, plan, trial.task if trial else plan.task, self._add_row):
             if episode.fault:
-                writer.discard()
                 self._leave_out(bag, episode.start_s, episode.fault)
                 continue
             task = trial.task if trial else episode.task  # people correct trials.json

@@ -45,12 +45,14 @@ class Observations:
         self._silences: dict[str, int] = {}
         """Each topic's longest, since the last observation."""
         self._fault = ""
+        self._failure = ""
+        """Why the messages cannot be read any further."""
         self._all = self._observe(self._delayed(arrivals))
         self._next = next(self._all)
 
     def between(self, start: int, end: int) -> Iterator[Observed]:
         """Yield those with these stamps, and pass over earlier ones. A gap raises BagError."""
-        while True:
+        while not self._failure:
             observed, since, stamp, cause = self._next
             if min(stamp, end) - max(since, start) > self._max_gap:
                 raise BagError(f"It has a gap of {to_seconds(stamp - since):.2f} s. {cause}")
@@ -58,7 +60,11 @@ class Observations:
                 return
             if stamp >= start:
                 yield observed
-            self._next = next(self._all)
+            try:
+                self._next = next(self._all)
+            except BagError as error:
+                self._failure = str(error)
+        raise BagError(self._failure)
 
     def _delayed(self, arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
         queue = deque[Arrival]()
@@ -104,5 +110,5 @@ class Observations:
         topic = max(self._silences, key=self._silences.__getitem__)
         if (silence := self._silences[topic]) > 0.75 * self._max_gap:
             return f"{topic} was silent for {to_seconds(silence):.2f} s."
-        usual = "The sensors' stamps skip, or lie too far apart for the tolerances."
+        usual = "The sensors' own stamps skip, or lie too far apart for the tolerances."
         return str(next(iter(self._observer.problems(now)), usual))

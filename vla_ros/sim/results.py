@@ -12,7 +12,7 @@ from vla_ros.core.errors import SettingsError
 from vla_ros.evaluation import output_folder
 from vla_ros.evaluation.output_folder import read_stored
 from vla_ros.sim.plan import Job, Loop, Plan
-from vla_ros.sim.runner import RESULT_FILE
+from vla_ros.sim.runner import BAG_FILE, RESULT_FILE
 
 _RECORDS_FILE = "simulation.json"
 _JOBS = "episodes/*/*/*"
@@ -90,6 +90,12 @@ class Results:
                 )
         if not all(each.info.fingerprint for each in setups):
             logger.warning("The server does not say which weights it has. They may have changed.")
+
+
+def simulated_verdict(bag: Path) -> bool | None:
+    """Return whether a simulation's episode succeeded, or None for any other bag."""
+    result = read_stored(bag.with_name(RESULT_FILE)) if bag.name == BAG_FILE else None
+    return success if isinstance(success := (result or {}).get("success"), bool) else None
 
 
 def _holds_simulation(folder: Path) -> bool:
