@@ -28,8 +28,9 @@ class NodeReports:
     def follow(self, watch: TaskWatch | None) -> None:
         """Begin with the newest statuses, from which a change is measured."""
         self._watch = watch
-        for part, status in self.statuses.items() if watch else ():
-            watch.note_status(part, status)
+        if watch:
+            for part, status in self.statuses.items():
+                watch.note_status(part, status)
 
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
         for each in message.status:
