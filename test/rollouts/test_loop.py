@@ -165,7 +165,7 @@ def test_an_edit_that_is_broken_or_too_old_to_merge_is_set_aside(tmp_path, caplo
     assert [each.success for each in TrialLog(tmp_path).trials] == [True, True]
 
 
-@pytest.mark.parametrize("wrong", [{"task": None}, {"success": "false"}, {"elapsed_s": "2,5"}])
+@pytest.mark.parametrize("wrong", [{"task": None}, {"success": "false"}, {"elapsed_s": 1e999}])
 def test_a_wrong_value_is_named_and_the_file_left_alone(tmp_path, wrong):
     complete(Script("a"), tmp_path, 2)
     edit(tmp_path, lambda content: content["trials"][1].update(wrong))

@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import json
 import logging
+import math
 import os
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -215,10 +216,14 @@ def _checked(content: Any) -> Json:
         if not isinstance(trial, dict) or not {"checkpoint", "task", "bag"} <= trial.keys():
             raise ValueError(f"trial {number} lacks its `checkpoint`, `task` or `bag`")
         for key, (kind, words) in _KINDS.items():
-            if key in trial and not isinstance(trial[key], kind):
+            if key in trial and not _is_of_kind(trial[key], kind):
                 given = json.dumps(trial[key], ensure_ascii=False)
                 raise ValueError(f"`{key}` of trial {number} must be {words}, not {given}")
     return content
+
+
+def _is_of_kind(value: object, kind: Any) -> bool:
+    return isinstance(value, kind) and (not isinstance(value, float) or math.isfinite(value))
 
 
 def write_whole(path: Path, text: str) -> None:
