@@ -50,7 +50,8 @@ def test_a_stream_keeps_up_on_a_coarse_clock():
     rig.enable().run(1)
     rig.offer(ramp((0, 0)))
     rig.run(1.5)
-    assert streamed(rig)[-1] == pytest.approx(0.75, abs=0.005)
+    assert rig.report.row > 42
+    assert streamed(rig)[-1] == pytest.approx(rig.report.row / 60, abs=0.005)
 
 
 @pytest.mark.parametrize("step", [-5, -0.011, -0.002, 0.002, 0.6, 5])

@@ -1,5 +1,7 @@
 """What the executor does with what it knows of a controller, and of other commanders."""
 
+import itertools
+
 import numpy as np
 import pytest
 from trajectory_msgs.msg import JointTrajectory
@@ -7,6 +9,7 @@ from trajectory_msgs.msg import JointTrajectory
 from support.chunks import JOINTS, VELOCITY, ramp
 from support.executor_rig import SLACK, STREAM, Rig
 from support.messages import SECOND
+from vla_ros.core.chunk import Space
 from vla_ros.core.report import Mode
 from vla_ros.executor.state import State
 from vla_ros.robot.codecs.trajectory import TrajectoryCommand
@@ -80,21 +83,67 @@ def test_a_violated_tolerance_is_a_fault():
     assert rig.commanded.tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("scaling", [0.5, 0.1, 0])
-def test_speed_scaling_stops_the_arm_and_nothing_is_left_to_run_afterwards(scaling):
+@pytest.mark.parametrize("delay", [0, 3 * 10**6])
+@pytest.mark.parametrize("scaling", [0.98, 0.5, 0.1, 0])
+def test_speed_scaling_is_followed_without_a_step(scaling, delay):
     rig = Rig(position=(-0.9, -0.9)).enable()
-    rig.offer(ramp(rig.position, speed=1.4))
-    rig.run(0.7)
-    rig.controller.set_speed_scaling(scaling, rig.now)
+    rig.delays = itertools.repeat(delay)
+    rig.offer(rows := ramp(rig.position, speed=(1.1, 0.55)))
+    rig.run(0.72)
+    rig.controller.set_speed_scaling(scaling, rig.now + 4 * 10**6)
+    rig.run(0.1)
+    row, position, rig.trace = rig.report.row, rig.position, []
+    rig.run(1)
+    assert rig.report.row - row == pytest.approx(30 * scaling)
+    assert rig.position - position == pytest.approx(np.multiply([1.1, 0.55], scaling), abs=0.012)
+    # The first message after a change advances the controller by its time in transit, unscaled.
+    assert largest_step(rig) <= FULL_SPEED_STEP * scaling + VELOCITY * delay / SECOND
+    assert any("is paused" in each for each in rig.executor.warnings) == (not scaling)
+    rig.controller.set_speed_scaling(1, rig.now)
     rig.run(2)
-    assert f"speed scaling of {scaling:g}" in rig.report.reason
-    assert f"speed scaling of {scaling:g}" in rig.executor.enable()
+    assert (rig.report.mode, rig.position) == (Mode.WAITING, pytest.approx(rows[-1], abs=2e-4))
+    assert largest_step(rig) < FULL_SPEED_STEP
+
+
+def test_every_output_waits_for_a_controller_that_is_paused():
+    wheels = {"type": "base", "topic": "/cmd_vel", "joints": ["base.vx"]}
+    wheels |= {"max_linear_speed": 0.5, "max_angular_speed": 1.0}
+    rig = Rig(position=(0, 0), **{f"output.wheels.{key}": x for key, x in wheels.items()}).enable()
+    spaces = (Space.JOINT_POSITION,) * 2 + (Space.BASE_LINEAR_VELOCITY,)
+    rig.offer(np.c_[ramp((0, 0)), [0.2] * 60], names=(*JOINTS, "base.vx"), spaces=spaces)
+    for scaling in (1, 0.5, 0, 1):
+        rig.controller.set_speed_scaling(scaling, rig.now)
+        rig.run(0.4)
+        assert rig.report.command["base.vx"] == pytest.approx(0.2 * scaling)
+
+
+@pytest.mark.parametrize("stop", ["disable", "cancel", "fault"])
+def test_a_motion_that_ends_in_a_pause_does_not_go_on_after_it(stop):
+    rig = Rig(position=(-0.9, -0.9)).enable()
+    rig.offer(ramp(rig.position, speed=1.1))
+    rig.run(0.72)
+    rig.controller.set_speed_scaling(0, rig.now)
+    rig.run(0.2)
     rest = rig.position
+    if stop == "disable":
+        rig.executor.disable()
+    elif stop == "cancel":
+        rig.offer([])
+    else:
+        rig.heartbeat = "The camera is gone."
+    rig.run(0.1)
+    assert not rig.report.moving
     rig.controller.set_speed_scaling(1, rig.now)
     rig.run(1)
-    assert rig.position == pytest.approx(rest, abs=0.04)
+    assert rig.position == pytest.approx(rest, abs=1e-6)
     assert largest_step(rig) < FULL_SPEED_STEP
-    rig.enable()
+
+
+def test_a_scaling_that_would_exceed_the_limits_is_refused():
+    rig = Rig()
+    rig.controller.set_speed_scaling(1.5, rig.now)
+    rig.run(0.01)
+    assert "speed scaling of 1.5" in rig.executor.enable()
 
 
 @KINDS

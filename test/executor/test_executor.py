@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from support.chunks import ONLY_OUTPUTS, URDF, ramp
+from support.chunks import ACCELERATION, ONLY_OUTPUTS, URDF, ramp
 from support.executor_rig import BRAKING, STREAM, Rig
 from support.messages import SECOND
 from vla_ros.core.chunk import Space
@@ -25,11 +25,13 @@ def test_nothing_is_sent_until_it_is_enabled_and_then_it_holds_where_the_arm_is(
 
 
 def test_elapsed_rows_are_dropped_and_columns_go_by_name():
-    rig = Rig(position=(0.25, 1.25)).enable()
+    rig = Rig(position=(0.25, 1.05)).enable()
     rig.offer(ramp((1, 0), speed=(0.1, 0.5)), names=("b", "a"), start=rig.now - SECOND // 2)
     assert rig.report.row == pytest.approx(15)
     rig.run(1)
-    assert rig.position == pytest.approx([0.75, 1.15], abs=1e-3)
+    seconds = rig.report.row / 30
+    assert seconds == pytest.approx(1.5 - 0.5 / ACCELERATION / 2, abs=0.03)  # gathering speed
+    assert rig.position == pytest.approx([0.5 * seconds, 1 + 0.1 * seconds], abs=1e-3)
     rig.check_limits()
 
 
@@ -38,10 +40,10 @@ def test_a_chunk_joins_the_command_and_not_the_lagging_arm():
     rig.offer(ramp((0, 0)))
     rig.blocked = True
     rig.run(0.5)
-    rig.offer(ramp((0.3, 0.3)))
+    rig.offer(ramp(rig.commanded + 0.02))
     rig.run(0.3)
     assert min(velocity.min() for _, _, velocity, _ in rig.trace) >= 0
-    assert rig.report.extras["seam"] == pytest.approx(0.05, abs=1e-3)
+    assert rig.report.extras["seam"] == pytest.approx(0.02, abs=1e-3)
     rig.check_limits()
 
 
@@ -59,10 +61,11 @@ def test_speed_scale_changes_in_mid_chunk():
     rig = Rig(position=(0, 0)).enable()
     rig.offer(ramp((0, 0)))
     rig.run(0.5)
+    row = rig.report.row
     rig.executor.set_speed(0.5)
     rig.run(1)
-    assert rig.report.row == pytest.approx(30)
-    assert rig.position == pytest.approx([0.5, 0.5], abs=1e-3)
+    assert rig.report.row == pytest.approx(row + 15)
+    assert rig.position == pytest.approx([rig.report.row / 60] * 2, abs=1e-3)
     rig.check_limits()
 
 
@@ -73,7 +76,8 @@ def test_dry_run_brakes_then_sends_nothing_then_resumes_from_the_arm(moving):
     moving.offer(ramp(rest, speed=-0.8))
     moving.run(1.5)
     assert (len(moving.sent), moving.report.mode) == (sent, Mode.PLAYING)
-    assert moving.report.command["a"] == pytest.approx(rest[0] - 1.2, abs=1e-3)
+    assert moving.report.command["a"] == pytest.approx(rest[0] - moving.report.row / 37.5, abs=1e-3)
+    assert moving.report.row > 40
     moving.executor.set_dry_run(False)
     moving.run(0.3)
     assert list(moving.report.command.values()) == moving.commanded.tolist() == rest.tolist()
@@ -106,7 +110,8 @@ def test_refused_chunk_leaves_the_last_one_playing(changes, kind, words):
     rig.run(1)
     assert words in rig.executor.last_refusal
     assert rig.report.extras[f"refused_{kind}"] == 1
-    assert rig.position == pytest.approx([0.5, 0.5], abs=1e-3)
+    assert rig.report.row > 27
+    assert rig.position == pytest.approx([rig.report.row / 60] * 2, abs=1e-3)
 
 
 def test_a_cancel_means_waiting_and_the_next_chunk_plays(moving):

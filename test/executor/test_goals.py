@@ -172,7 +172,7 @@ def test_a_result_tells_a_collision_and_a_take_over_from_other_trouble(cause):
     rig.blocked, rig.feedback.taken_over = cause == "blocked", cause == "taken_over"
     rig.heartbeat = None if cause == "silence" else ""
     assert pursue(rig, goal, 4).outcome == ("timeout" if cause == "taken_over" else "fault")
-    assert {key for key, value in goal.extras.items() if value} == {cause} - {"silence"}
+    assert {key for key, value in goal.extras.items() if value is True} == {cause} - {"silence"}
 
 
 def test_a_base_is_left_at_zero_for_the_person():

@@ -34,7 +34,7 @@ def test_two_arms_and_a_gripper_with_hysteresis():
     grip = [0.35, 0.55, 0.59, 0.61, 0.5, 0.41, 0.39, 0.55]
     spaces = (Space.JOINT_POSITION,) * 3 + (Space.GRIPPER,)
     rig.offer(
-        [[0.2, -0.3, 0.08, g] for g in grip], names=("a", "b", "c", "grip"), spaces=spaces, rate=5
+        [[0.2, -0.3, 0.02, g] for g in grip], names=("a", "b", "c", "grip"), spaces=spaces, rate=5
     )
     levels = []
     for _ in grip:
@@ -45,7 +45,7 @@ def test_two_arms_and_a_gripper_with_hysteresis():
     last = {name: command for _, name, command in rig.sent}
     assert (last["hand"].values, last["right"].values) == (
         [0.01],
-        pytest.approx([0.08], abs=1e-3),
+        pytest.approx([0.02], abs=1e-3),
     )
 
 
@@ -69,21 +69,24 @@ def test_starting_again_keeps_a_grasp_unless_the_gripper_was_opened(restart, mov
     assert rig.commanded == pytest.approx([0.15, expected], abs=1e-3)
 
 
-@pytest.mark.parametrize(("speed", "waits"), [(0.5, False), (6, True)])
-def test_it_switches_only_where_the_arm_has_caught_up(speed, waits, caplog):
-    rig = Rig(position=(-0.9, 0), base={**HAND, **ARM}).enable()
-    arm = np.minimum(ramp((-0.9, 0), speed=(speed, 0), rows=20), 2)  # beyond the limit of 1.5
+def closing_position(rig, arm, row):
     spaces = (Space.JOINT_POSITION,) * 2 + (Space.GRIPPER,)
-    rig.offer(np.c_[arm, np.arange(20) >= 18], names=("a", "b", "grip"), spaces=spaces)
-    began = rig.now
+    rig.offer(np.c_[arm, np.arange(len(arm)) >= row], names=("a", "b", "grip"), spaces=spaces)
     rig.run(3)
     closed = next(t for t, name, sent in rig.sent if name == "hand" and sent.values == [0.04])
-    where = next(position[0] for time, position, _, _ in rig.trace if time == closed)
-    assert ("grip waits to switch" in caplog.text) == waits
-    if waits:
-        assert where == pytest.approx(1.4, abs=0.01)
-    else:
-        assert (closed - began) / SECOND == pytest.approx(0.6, abs=0.011)
+    return next(position[0] for time, position, _, _ in rig.trace if time == closed)
+
+
+@pytest.mark.parametrize("speed", [0.5, 3])
+def test_it_switches_where_its_row_is_however_much_the_limits_slow_the_arm(speed):
+    rig = Rig(position=(-0.9, 0), base={**HAND, **ARM}).enable()
+    arm = ramp((-0.9, 0), speed=(speed, 0), rows=20)
+    assert closing_position(rig, arm, 12) == pytest.approx(arm[12, 0], abs=0.016)
+
+
+def test_it_waits_for_an_arm_that_is_still_on_its_way_to_the_first_row(caplog):
+    rig = Rig(position=(-0.9, 0), base={**HAND, **ARM}).enable()
+    assert closing_position(rig, np.zeros((20, 2)), 0) == pytest.approx(-0.1, abs=0.015)
 
 
 def grip(rig, values, seconds):

@@ -41,8 +41,8 @@ def test_limits_from_a_urdf_and_the_tighter_parameter():
     robot = Robot.from_settings(build_settings(ExecutorSettings, given)).with_urdf(URDF.encode())
     joints = [robot.joint(name) for name in "abc"]
     assert [(j.lower, j.upper, j.velocity, j.acceleration) for j in joints] == [
-        (-2.5, 2, 2, 4),
-        (-math.inf, math.inf, 1, 4),
+        (-2.5, 2, 3.75, 7.5),
+        (-math.inf, math.inf, 1, 7.5),
         (0, 0.04, 0.2, 1),
     ]
 

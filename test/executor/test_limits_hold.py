@@ -136,10 +136,8 @@ def test_the_last_row_is_reached_and_not_overshot():
     assert rig.position == pytest.approx(rows[-1], abs=2e-4)
 
 
-def test_every_kind_of_clamp_is_counted():
+def test_a_row_beyond_a_position_limit_is_counted():
     rig = Rig().enable()
-    rig.offer(ramp(rig.position, speed=5))
+    rig.offer(ramp(rig.position, speed=1.2))
     rig.run(2)
-    assert all(
-        rig.report.extras[f"{kind}_clamps"] > 0 for kind in ("position", "velocity", "acceleration")
-    )
+    assert rig.report.extras["position_clamps"] > 0

@@ -24,12 +24,18 @@ def test_deltas_become_a_twist_that_ramps_and_ends_at_zero():
     assert (twists[-20:].any(), rig.report.mode) == (False, Mode.WAITING)
     assert {command.frame_id for _, _, command in rig.sent} == {"base"}
 
-    rig.offer([[0.3, 0.4, 0, 9, 0, 0]], **CARTESIAN)
-    rig.run(0.19)
-    assert [*rig.sent[-1][2].linear, *rig.sent[-1][2].angular] == pytest.approx(
-        [0.06, 0.08, 0, 0.5, 0, 0]
+
+@pytest.mark.parametrize(("excess", "made_up"), [(3, 3), (100, 4)])
+def test_a_delta_that_is_too_fast_takes_longer_unless_it_is_absurd(excess, made_up):
+    rig = Rig(base=SERVO).enable()
+    rig.offer([np.multiply([0.012, 0.016, 0, 0, 0, 0], excess)], **CARTESIAN)
+    rig.run(2)
+    twists = np.array([command.linear for _, _, command in rig.sent])
+    assert twists[30] == pytest.approx([0.06, 0.08, 0])
+    assert twists.sum(axis=0) * 0.01 == pytest.approx(
+        [0.012 * made_up, 0.016 * made_up, 0], rel=0.03
     )
-    assert rig.report.extras["velocity_clamps"] > 0
+    assert bool(rig.report.extras["velocity_clamps"]) == (excess > made_up)
 
 
 def twisting(**changes):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from geometry_msgs.msg import Twist, TwistStamped
 
-from support.chunks import ARM, UPPER
+from support.chunks import ACCELERATION, ARM, UPPER
 from support.drives import BASE, DRIVES, BaseRig, IntegratingRig, VelocityRig
 from support.executor_rig import SLACK, Rig
 from vla_ros import VlaError
@@ -27,12 +27,12 @@ def test_the_path_is_the_integral_at_any_speed_scale(kind, scale):
 @pytest.mark.parametrize("kind", [*INTEGRATED, "velocity"])
 def test_it_stops_at_a_position_limit_and_turns_back_at_once(kind):
     rig = DRIVES[kind]((1, 0)).enable()
-    rig.offer([[9, 0]] * 60 + [[-0.5, 0]] * 15)
+    rig.offer([[1.4, 0]] * 60 + [[-0.5, 0]] * 15)
     rig.run(2)
     assert max(position[0] for _, position, _, _ in rig.trace) <= UPPER + SLACK
     assert rig.position[0] == pytest.approx(UPPER, abs=0.01)
     assert rig.report.extras["position_clamps"] > 0
-    rig.run(0.8)
+    rig.run(1.5)
     assert rig.position[0] == pytest.approx(UPPER - 0.25, abs=0.04)
 
 
@@ -61,8 +61,9 @@ def test_a_gripper_keeps_its_position_column_beside_velocities():
     rig.offer(
         [[0.5, 0.3]] * 30, start=rig.now + 10**8, spaces=(Space.JOINT_VELOCITY, Space.GRIPPER)
     )
-    rig.run(1.5)
-    assert rig.position == pytest.approx([0.5, 0.3], abs=0.02)
+    rig.run(2.5)
+    braking = 0.5**2 / ACCELERATION / 2  # after the last row
+    assert rig.position == pytest.approx([0.5 + braking, 0.3], abs=0.01)
     rig.check_limits()
 
 

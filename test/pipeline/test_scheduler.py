@@ -19,17 +19,21 @@ ROWS = np.arange(50.0)[:, None] * [1, -1]
 class Loop:
     """10 Hz, so a chunk of 50 rows lasts 5 s. Times are seconds from the start."""
 
-    def __init__(self, horizon=50, flow_steps=10, **parameters):
+    def __init__(self, horizon=50, flow_steps=10, rows=25, ensemble_coefficient=None, **parameters):
         settings = build_settings(PolicyNodeSettings, parameters)
         info = policy_info(
-            horizon=horizon, rows_to_play=min(horizon, 25), history_gap=0, flow_steps=flow_steps
+            horizon=horizon,
+            rows_to_play=min(horizon, rows),
+            history_gap=0,
+            flow_steps=flow_steps,
+            ensemble_coefficient=ensemble_coefficient,
         )
         self.scheduler, self.sequence = Scheduler(settings, 0.1, info), -1
 
-    def infer(self, stamp, latency):
+    def infer(self, stamp, latency, rows=ROWS):
         self.guidance = self.scheduler.begin(at(stamp), stamp)
         now = stamp + latency
-        timing = self.scheduler.finish(at(stamp), latency, at(now), now)
+        timing = self.scheduler.finish(at(stamp), rows, latency, at(now), now)
         self.sequence += 1
         chunk = make_chunk(
             ROWS[: timing.rows], at(stamp), 10, start=timing.start, sequence=self.sequence
@@ -114,8 +118,59 @@ def test_it_waits_briefly_for_the_executors_word():
     loop.infer(0, 0.1)
     assert loop.scheduler.not_before(0.11) is None
     assert loop.scheduler.not_before(0.5) == 0
-    loop.report(0.12)
+    loop.report(0.12, Mode.WAITING)
     assert loop.scheduler.not_before(0.13) == 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "latency", "report", "due"),
+    [
+        ({}, 0.0, {}, 2.45),  # the frame that is nearest to row 25
+        ({}, 0.5, {}, 2.45),
+        ({"rows": 50}, 0.5, {}, 5 - 0.5 - 0.15 - 0.05),  # in time before the chunk ends
+        ({}, 0.0, {"speed_scale": 0.5}, 1 + 2 * 1.45),
+        ({}, 0.0, {"scaling": 0.5}, 1 + 2 * 1.45),
+        ({"inference_period": 0.2}, 0.0, {}, 0.175),
+    ],
+)
+def test_it_observes_when_the_policys_own_loop_would(changes, latency, report, due):
+    loop = Loop(**changes)
+    loop.infer(0, latency)
+    loop.report(1, row=10.0, **report)
+    assert loop.scheduler.not_before(1) == pytest.approx(at(due), abs=1000, rel=0)
+
+
+def test_it_does_not_observe_while_the_controller_is_paused():
+    loop = Loop()
+    loop.infer(0, 0.1)
+    loop.report(1, row=10.0, rate=0.0, scaling=0.0)
+    assert loop.scheduler.not_before(1) is None
+
+
+def test_a_chunk_skips_only_the_rows_that_were_played_during_its_inference():
+    loop = Loop()
+    loop.infer(0, 0.1)
+    loop.report(1, row=10.0, rate=0.25)
+    assert loop.infer(1, 0.4).start == at(1.4 - 0.1)
+
+
+def test_a_chunk_that_takes_another_way_is_joined_at_its_nearest_row():
+    loop = Loop()
+    loop.infer(0, 0.1)
+    loop.report(1, row=10.0)
+    assert loop.infer(1, 0.4, 14 * ROWS[1] + (ROWS - ROWS[1]) * [1, -1]).start == at(1.4 - 0.1)
+
+
+def test_temporal_ensembling_weighs_the_oldest_prediction_most():
+    loop = Loop(ensemble_coefficient=0.5, flow_steps=0)
+    for step, value in enumerate([1.0, 2.0, 4.0]):
+        loop.scheduler.begin(at(step / 10), step / 10)
+        rows = loop.scheduler.ensemble(np.full((50, 2), value))
+        loop.infer(step / 10, 0)
+        loop.report(step / 10, row=0.0)
+    weights = np.exp(-0.5 * np.arange(3))
+    assert rows[0, 0] == pytest.approx(np.average([1, 2, 4], weights=weights))
+    assert rows[-2:, 0] == pytest.approx([np.average([2, 4], weights=weights[:2]), 4])
 
 
 def test_a_slow_policy_stops_and_goes_and_says_so(caplog):
@@ -168,7 +223,7 @@ def test_an_arm_that_waits_at_rest_gets_every_row(reports, start):
         loop.report(time, mode, moving=moving)
         if not index:
             loop.scheduler.begin(at(1), 1)
-    timing = loop.scheduler.finish(at(1), 0.3, at(1.3), 1.3)
+    timing = loop.scheduler.finish(at(1), ROWS, 0.3, at(1.3), 1.3)
     assert (timing.start, timing.rows) == (start, 50)
 
 

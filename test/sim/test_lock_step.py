@@ -74,3 +74,13 @@ def test_explain_opens_an_episodes_bag(tmp_path, cli):
     outcome = cli("explain", "episode.mcap", "--out", "page.html")
     assert outcome.code == 0
     assert "Reach" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("latency", [0.0, 0.1, 0.3])
+@pytest.mark.parametrize("pause", [0, 17])
+def test_a_policy_that_begins_with_a_pause_gets_going_at_any_latency(tmp_path, pause, latency):
+    with slider(tmp_path, scripted(pause=pause)) as (scene, supervisor, _):
+        waiting = run_own_loop(scene, supervisor.policy, 3, latency)
+        episode = run_lock_step(scene, supervisor, 3, latency)
+    assert episode.success
+    assert episode.seconds <= waiting.seconds + 0.6  # for taking command and gathering speed

@@ -13,6 +13,7 @@ LOWER, UPPER, VELOCITY, ACCELERATION = -1.0, 1.5, 1.5, 4.0
 def arm_of(names):
     limits = {"min_position": LOWER, "max_position": UPPER, "max_velocity": VELOCITY}
     return {
+        "max_acceleration": ACCELERATION,
         "output.arm.type": "trajectory",
         "output.arm.topic": "/arm/joint_trajectory",
         "output.arm.joints": list(names),

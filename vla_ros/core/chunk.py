@@ -26,6 +26,10 @@ class Space(enum.IntEnum):
     TOOL_ROTATION_6D = 12
 
 
+DELTAS = (Space.TRANSLATION_DELTA, Space.ROTATION_DELTA)
+VELOCITIES = (Space.JOINT_VELOCITY, Space.BASE_LINEAR_VELOCITY, Space.BASE_ANGULAR_VELOCITY)
+
+
 @dataclass(frozen=True, eq=False)
 class Chunk:
     """A chunk as in msg/ActionChunk.msg. Times are in ns, and `actions` is [horizon, names]."""

@@ -10,6 +10,10 @@ TAKEN_OVER = "taken_over"
 """The key in the `extras` of ExecutorState that is true while a person moves the robot."""
 FINGERPRINT = "fingerprint"
 """The key in a chunk's `extras` that names the model which made it."""
+SLOWED, SLOWED_BY = "slowed_s", "slowed_by"
+"""These keys there hold the time that limits have cost a task, and a sentence on the cause."""
+RATE, SCALING = "playback_rate", "controller_scaling"
+"""These keys there hold the report's `rate` and `scaling`."""
 DRY_RUN = "This is a dry run, so nothing is sent to the robot."
 
 
@@ -39,3 +43,7 @@ class ExecutorReport:
     dry_run: bool = False
     command: Mapping[str, float] = field(default_factory=dict)
     extras: Mapping[str, object] = field(default_factory=dict)
+    rate: float | None = None
+    """How fast the rows are played, where 1 is the chunk's own speed. None means `speed_scale`."""
+    scaling: float = 1.0
+    """The slowest controller's speed scaling, which is a factor of `rate`."""

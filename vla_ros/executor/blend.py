@@ -1,12 +1,12 @@
 """The transition from the last command onto a chunk's curve."""
 
-import math
-
 import numpy as np
 
 from vla_ros.core.observation import Array
 from vla_ros.executor.motion import Limits, Reference
-from vla_ros.executor.playback import Playback, RowCurve, hermite
+from vla_ros.executor.path import Path, hermite
+from vla_ros.executor.playback import Playback
+from vla_ros.executor.retiming import travel_seconds
 
 
 class Blend:
@@ -19,30 +19,23 @@ class Blend:
     def __init__(
         self,
         playback: Playback,
-        rows: Array,
+        path: Path,
         start: int,
         command: tuple[Array, Array],
         limits: Limits,
         min_seconds: float,
     ) -> None:
-        """`rows` is [rows, joints]; `command` is the position and velocity at the time `start`."""
+        """`command` is the position and velocity at the time `start`."""
         position, velocity = command
-        self._playback, self._start, self._limits = playback, start, limits.including(position)
+        self._playback, self._path, self._start = playback, path, start - playback.delay
         self._max_speed = limits.velocity * playback.speed
-        continuous = np.isinf(limits.lower) & np.isinf(limits.upper)
-        rows = _short_way(rows, playback.row(start), position, continuous)
-        self._curve = RowCurve(rows)
-        self.goal = rows[-1]
-
-        positions, velocities, _ = self.curve_at(np.array([start]))
+        positions, velocities = self.curve_at(np.array([start]))
         self.gap = position - positions[0]
         velocity_gap = velocity - np.clip(velocities[0], -self._max_speed, self._max_speed)
         self._matching = max(min_seconds / 2, *np.abs(velocity_gap / limits.acceleration))
         left = self.gap + velocity_gap * self._matching / 2
-        needed = np.maximum(
-            np.sqrt(6 * np.abs(left) / limits.acceleration), 1.5 * np.abs(left) / limits.velocity
-        )
-        self._seconds = max(min_seconds, self._matching, needed.max() / playback.speed)
+        needed = travel_seconds(left, limits.velocity, limits.acceleration)
+        self._seconds = max(min_seconds, self._matching, needed / playback.speed)
         # Velocity that already closes the gap is kept, or frequent chunks would each start anew.
         most = -1.5 * left / self._seconds
         self._closing = np.clip(velocity_gap, np.minimum(most, 0), np.maximum(most, 0))
@@ -51,19 +44,18 @@ class Blend:
         # The offset must not lead anywhere that neither the arm nor the chunk was going.
         due = playback.due_index(start)
         braked = position + velocity * np.abs(velocity) / (2 * limits.acceleration)
-        reach = np.vstack([rows[due:], position, braked])
+        reach = np.vstack([path.rows[due:], positions, position, braked])
         self._reach = reach.min(axis=0), reach.max(axis=0)
 
-    def curve_at(self, times: Array) -> tuple[Array, Array, Array]:
-        """Positions within the limits, their velocities, and which had to be clipped."""
-        wanted, slopes = self._curve.at(self._playback.rows(times))
-        positions = np.clip(wanted, self._limits.lower, self._limits.upper)
-        clipped = positions != wanted
-        return positions, np.where(clipped, 0, slopes * self._playback.rows_per_second), clipped
+    def curve_at(self, times: Array) -> tuple[Array, Array]:
+        """Return the path's positions and velocities, each [times, joints]."""
+        rows, rates = self._playback.at(times)
+        positions, slopes = self._path.at(rows)
+        return positions, slopes * rates[:, None]
 
     def __call__(self, times: Array) -> Reference:
-        positions, velocities, clipped = self.curve_at(times)
-        elapsed = ((times - self._start) / 1e9)[:, None]
+        positions, velocities = self.curve_at(times)
+        elapsed = ((times - self._playback.delay - self._start) / 1e9)[:, None]
         drift, nothing = self._drift, np.zeros_like(self.gap)
         offsets, fading = hermite(
             np.minimum(elapsed / self._seconds, 1),
@@ -75,17 +67,8 @@ class Blend:
         unmatched = np.maximum(1 - elapsed / self._matching, 0)
         positions = positions + offsets - drift * unmatched**2
         velocities = velocities + fading / self._seconds + self._surplus * unmatched
-        rows = self._curve.rows
+        rows = self._path.rows
         next_row = int(np.clip(np.ceil(self._playback.row(times[0])), 0, len(rows) - 1))
         to_come = np.clip(np.vstack([positions, rows[next_row:]]), *self._reach)
         lowest, highest = to_come.min(axis=0), to_come.max(axis=0)
-        return Reference(positions, velocities, lowest, highest, self._max_speed, clipped)
-
-
-def _short_way(rows: Array, due: float, command: Array, continuous: Array) -> Array:
-    """Take out the whole turns of continuous joints, between rows and from the command."""
-    if not continuous.any():
-        return rows
-    unwrapped = np.unwrap(np.remainder(rows, math.tau), axis=0)
-    first = unwrapped[int(np.clip(round(due), 0, len(rows) - 1))]
-    return np.where(continuous, unwrapped + np.round((command - first) / math.tau) * math.tau, rows)
+        return Reference(positions, velocities, lowest, highest, self._max_speed)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.report import DRY_RUN, TAKEN_OVER, ExecutorReport, Mode
-from vla_ros.core.units import to_ns
+from vla_ros.core.report import DRY_RUN, SLOWED, SLOWED_BY, TAKEN_OVER, ExecutorReport, Mode
+from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.admission import Admission, check_targets, check_time
 from vla_ros.executor.clock import Clock, ClockReading
 from vla_ros.executor.feedback import Feedback
@@ -16,6 +16,7 @@ from vla_ros.executor.output_group import OutputGroup
 from vla_ros.executor.outputs.output import Command
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.preview import Preview
+from vla_ros.executor.slowdown import Slowdown
 from vla_ros.executor.state import AFTER_BRAKING, State
 from vla_ros.executor.validation import limited_joints
 from vla_ros.robot.joints import limit_sources
@@ -25,6 +26,7 @@ from vla_ros.settings.executor import ExecutorSettings
 _HARMLESS_STEPS = (-0.01, 1.0)  # s; the arm stops for these too, but needs no enabling
 _STANDBY_PATIENCE = to_ns(1.0)  # how long before taking command a chunk may have been observed
 _LONGEST_SETTLING = 1.0  # s that a stop waits for the robot to be seen at rest
+_SLOWDOWN_SHOWN = 10.0  # s after a motion for which the limit that slowed it is a warning
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +60,8 @@ class Executor:
         self._pose: str | None = None
         self.reached_pose: str | None = None
         """The named pose that the command has just arrived at."""
+        self.slowdown, self._slowed_stream = Slowdown(), 0
+        """What the limits have cost the stream that was played last."""
         self.is_blocked = False
         """Whether the FAULT is that the robot did not follow its commands, as in a collision."""
         for history in feedback.histories.values():
@@ -68,7 +72,14 @@ class Executor:
     @property
     def warnings(self) -> list[str]:
         """What is amiss with the settings or the robot, short of a fault."""
-        return [*filter(None, [self._description_problem]), *self.outputs.warnings()]
+        is_recent = self.tick.steady - self._moved_at < _SLOWDOWN_SHOWN
+        own = [self._description_problem, self.slowdown.cause if is_recent else None]
+        return [*filter(None, own), *self.outputs.warnings()]
+
+    @property
+    def rate(self) -> float:
+        """How fast a chunk is being played. 1 is the speed of the training data."""
+        return self._playback.rate(self.tick.now) if self._playback else 0.0
 
     @property
     def last_refusal(self) -> str | None:
@@ -139,8 +150,8 @@ class Executor:
         self._supervise()
         self.speed_scale = speed
         if self._playback and speed != self._playback.speed:
-            self._playback.set_speed(speed, self.tick.now)
-            self.outputs.play(self._playback)
+            self._playback.speed = speed
+            self.outputs.play(self._playback, self.tick)
 
     def set_dry_run(self, dry_run: bool) -> None:
         changed, self.dry_run = dry_run != self.dry_run, dry_run
@@ -186,7 +197,7 @@ class Executor:
         self._enter(State.PLAYING, f"Going to the pose {name}.")
         chunk, self._pose = self.outputs.poses[name].chunk(self.tick), name
         self._playback = Playback(chunk, self.tick, self.speed_scale)
-        self.outputs.play(self._playback)
+        self.outputs.play(self._playback, self.tick)
 
     def update(self) -> dict[str, Command]:
         """Call at the command rate. Returns what to send, by output."""
@@ -228,6 +239,7 @@ class Executor:
         extras |= {f"refused_{kind}": count for kind, count in self._admission.refusals.items()}
         extras["seam"] = max(output.seam for output in self.outputs)
         extras[TAKEN_OVER] = self.feedback.taken_over
+        extras |= {SLOWED: self.slowdown.lost, SLOWED_BY: self.slowdown.cause}
         tick, playback, (mode, moving, received) = self.tick, self._playback, self.state_key()
         return ExecutorReport(
             stamp=tick.ros,
@@ -240,6 +252,8 @@ class Executor:
             moving=moving,
             speed_scale=self.speed_scale,
             dry_run=self.dry_run,
+            rate=self.rate,
+            scaling=self.outputs.pace(tick),
             command=self.outputs.command(tick) if self.state.is_commanding else {},
             extras=extras,
         )
@@ -250,9 +264,16 @@ class Executor:
 
     def _supervise(self) -> None:
         """Read the clock and the feedback, and make every transition that they call for."""
-        tick = self.tick = self._clock.tick()
+        before, self.tick = self.tick, (tick := self._clock.tick())
         for output in self.outputs:
             output.observe(tick)
+        if playback := self._playback:
+            seconds = to_seconds(tick.now - before.now) * playback.scaling
+            playback.scale(self.outputs.pace(tick), tick.now)
+            if seconds and playback.scaling and not self._pose:
+                share = playback.rate(tick.now) / (playback.speed * playback.scaling)
+                binding = playback.binding(tick.now) if share < 0.999 else None
+                self.slowdown.note(seconds, share, binding)
         if tick.step:
             self._handle_clock_step()
         if reason := self.override:
@@ -334,7 +355,9 @@ class Executor:
         self._enter(State.PLAYING, "")
         self._playback = playback
         self.feedback.heartbeat.note_playing(playback.chunk.stream_id, self.tick.steady)
-        self.outputs.play(playback)
+        self.outputs.play(playback, self.tick)
+        if playback.chunk.stream_id != self._slowed_stream:
+            self.slowdown, self._slowed_stream = Slowdown(), playback.chunk.stream_id
 
     def _fault(self, reason: str) -> None:
         self._stop(State.FAULTING, reason)

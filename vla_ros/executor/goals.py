@@ -9,9 +9,10 @@ import numpy as np
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.input_limits import check_task
 from vla_ros.core.observation import Array
-from vla_ros.core.report import DRY_RUN, TAKEN_OVER, Mode
+from vla_ros.core.report import DRY_RUN, SLOWED, SLOWED_BY, TAKEN_OVER, Mode
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.executor import Executor
+from vla_ros.executor.slowdown import Slowdown
 from vla_ros.executor.state import State
 
 _ARRIVAL_TOLERANCE = 0.2  # of `max_following_error`
@@ -37,15 +38,24 @@ class Goal(ABC):
         self.was_dry_run = executor.dry_run
         """Whether any part of it has been a dry run."""
         self._was_taken_over = self._was_blocked = False
+        self._earlier_slowdown = executor.slowdown
 
     @property
-    def extras(self) -> dict[str, bool]:
+    def extras(self) -> dict[str, object]:
         """What the result's `extras` say of the whole goal."""
         return {
             "dry_run": self.was_dry_run,
             TAKEN_OVER: self._was_taken_over,
             "blocked": self._was_blocked,
+            SLOWED: self._slowdown.lost,
+            SLOWED_BY: self._slowdown.cause,
         }
+
+    @property
+    def _slowdown(self) -> Slowdown:
+        """What the limits have cost this goal."""
+        latest = self._executor.slowdown
+        return Slowdown() if latest is self._earlier_slowdown else latest
 
     @property
     def elapsed(self) -> int:
@@ -73,6 +83,7 @@ class Goal(ABC):
 
     def reported(self, ending: Ending) -> Ending:
         """The ending to tell the client. A dry run says so, and claims nothing about the arm."""
+        ending = ending._replace(reason=f"{ending.reason} {self._slowdown.summary}".strip())
         if not self.was_dry_run:
             return ending
         if ending.outcome in ("reached", "settled"):
@@ -122,7 +133,7 @@ class TaskGoal(Goal):
             elif np.abs(position - self._rest_position).max(initial=0) > settings.settle_tolerance:
                 self._rest_position, self._has_moved, self._rested = position, True, 0.0
             else:
-                self._rested += seconds * executor.speed_scale
+                self._rested += seconds * executor.rate
         if self._until_settled and self._has_moved and self._rested >= settings.settle_time:
             return Ending("settled", "The arm has come to rest.", succeeded=True)
         if self.elapsed < self._max_duration:

@@ -67,16 +67,17 @@ class Motion:
         self.positions = np.array([position], np.float64)
         self.velocities = np.zeros_like(self.positions)
         self._clamped = np.zeros((1, len(CLAMPS)), int)
+        self._moving_samples = 0
+        """The number of samples up to and including the last that has a velocity."""
 
     @property
     def end(self) -> int:
         """From this time on it is at rest."""
-        moving = np.flatnonzero(self.velocities.any(axis=1))
-        return self.origin + (int(moving[-1]) + 1 if moving.size else 0) * GRID
+        return self.origin + self._moving_samples * GRID
 
     def is_moving(self, time: int) -> bool:
         """Whether any motion is still to come after `time`."""
-        return bool(self.velocities.any()) and self.end > time
+        return self._moving_samples > 0 and self.end > time
 
     def sample(self, time: int) -> tuple[Array, Array]:
         """Return the position and the velocity, each [joints]."""
@@ -104,6 +105,7 @@ class Motion:
         self.origin += dropped * GRID
         self.positions, self.velocities = self.positions[first:], self.velocities[first:]
         self._clamped = self._clamped[first:]
+        self._moving_samples = max(0, self._moving_samples - first)
         return Counter(dict(zip(CLAMPS, map(int, counts), strict=True)))
 
     def join_time(self, earliest: int) -> int:
@@ -138,6 +140,8 @@ class Motion:
         steps = np.arange(1, math.ceil((np.abs(start) / slowing).max()) + 2)[:, None]
         velocities = np.sign(start) * np.maximum(np.abs(start) - steps * slowing, 0)
         self._append(velocities, np.zeros((len(steps), len(CLAMPS)), int))
+        moving = np.flatnonzero(self.velocities.any(axis=1))
+        self._moving_samples = int(moving[-1]) + 1 if moving.size else 0
 
     def _append(self, velocities: Array, clamped: Array) -> None:
         before = np.vstack([self.velocities[-1], velocities[:-1]])

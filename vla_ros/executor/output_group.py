@@ -24,7 +24,7 @@ class OutputGroup:
 
     def __init__(self, settings: ExecutorSettings, robot: Robot, feedback: Feedback) -> None:
         check_settings(settings, robot)
-        self.robot, self._feedback = robot, feedback
+        self.robot, self._feedback, self._blend_time = robot, feedback, settings.blend_time
         built = {}
         for name in robot.outputs:
             context = OutputContext(name, settings, robot, feedback, self._is_behind)
@@ -51,11 +51,17 @@ class OutputGroup:
         """The first answer that any output gives."""
         return next(filter(None, map(ask, self)), None)
 
-    def play(self, playback: Playback) -> None:
-        """A named pose's chunk may leave some outputs out."""
-        for output in self:
-            if output.names[0] in playback.chunk.names:
-                output.play(playback)
+    def play(self, playback: Playback, tick: Tick) -> None:
+        """Fit the chunk's clock to all limits. A named pose's chunk may leave some outputs out."""
+        outputs = [output for output in self if output.names[0] in playback.chunk.names]
+        demands = [each for output in outputs for each in output.demands(playback, tick)]
+        playback.fit(demands, tick.now, max(output.lead for output in outputs), self._blend_time)
+        for output in outputs:
+            output.play(playback)
+        playback.scale(self.pace(tick), tick.now)
+
+    def pace(self, tick: Tick) -> float:
+        return min(output.pace(tick) for output in self)
 
     def progress(self, tick: Tick) -> Array:
         return np.concatenate([output.progress(tick) for output in self])

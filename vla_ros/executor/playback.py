@@ -1,31 +1,68 @@
-"""A chunk being played: which row is due when, and a smooth curve through the rows."""
+"""A chunk being played: the one clock that says which row is due when, for all outputs."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from vla_ros.core.chunk import Chunk, Space
 from vla_ros.core.observation import Array
+from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.clock import Tick
+from vla_ros.executor.retiming import Binding, Demand, TimeLaw, retime
 
 
 class Playback:
-    """Maps plan time (ns) to a fractional row of the chunk. `speed` is `speed_scale`."""
+    """Maps plan time (ns) to a fractional row of the chunk.
+
+    A rate of 1 is the speed of the training data. Three things lower it: `speed`, which is
+    `speed_scale`; the limits, through `fit`; and a controller, through `scale`.
+    """
 
     def __init__(self, chunk: Chunk, tick: Tick, speed: float) -> None:
-        self.chunk, self.speed = chunk, speed
-        self._time, self._row = (chunk.start or tick.ros) - tick.offset, 0.0
+        self.chunk, self.speed, self.step = chunk, speed, to_seconds(chunk.step)
+        self._origin, self._law = (chunk.start or tick.ros) - tick.offset, TimeLaw.steady(0, speed)
+        self.scaling = 1.0
+        """How fast the slowest controller's time runs. Rows to come are timed as if it were 1."""
+        self.delay, self._scaled_at = 0, tick.now
+        """How far the scaling has held the playback back (ns)."""
 
-    @property
-    def rows_per_second(self) -> float:
-        return self.speed * 1e9 / self.chunk.step
+    def fit(self, demands: Sequence[Demand], now: int, lead: int, blend_time: float) -> None:
+        """Slow down wherever a limit asks for it, from `lead` ns ahead."""
+        place, join = self.row(now) * self.step, now + lead
+        if place < 0:  # it starts later, and waits for that at the rate that it had
+            begins = self._origin + self.delay + to_ns(float(self._law.times_of(np.zeros(1))[0]))
+            place, join, lead = 0.0, max(join, begins), max(0, join - begins)
+        self._origin, self._law = join - self.delay, TimeLaw.steady(place, self.speed)
+        if demands:
+            self._law = retime(demands, self.step, place, self.speed, to_seconds(lead), blend_time)
+
+    def scale(self, scaling: float, now: int) -> None:
+        """Call on every tick, with the scaling that holds from now on."""
+        self.delay += round((1 - self.scaling) * (now - self._scaled_at))
+        self.scaling, self._scaled_at = scaling, now
+
+    def at(self, times: Array) -> tuple[Array, Array]:
+        """Return the rows and the rates at these times, before `scaling`."""
+        places, rates = self._law.at((times - self._origin - self.delay) / 1e9)
+        return places / self.step, rates
 
     def row(self, time: int) -> float:
-        return self._row + (time - self._time) / 1e9 * self.rows_per_second
+        return self._at_one(time)[0]
 
-    def rows(self, times: Array) -> Array:
-        return self._row + (times - self._time) / 1e9 * self.rows_per_second
+    def rate(self, now: int) -> float:
+        """The rate at which it really plays."""
+        return self._at_one(now)[1] * self.scaling
 
-    def set_speed(self, speed: float, now: int) -> None:
-        self._time, self._row, self.speed = now, self.row(now), speed
+    def times_until(self, rows: Array, now: int) -> Array:
+        """Return the nanoseconds until these rows are due, before `scaling`."""
+        return self._law.times_of(rows * self.step) * 1e9 + (self._origin + self.delay - now)
+
+    def binding(self, now: int) -> Binding | None:
+        return self._law.binding(self.row(now) * self.step)
+
+    def _at_one(self, time: int) -> tuple[float, float]:
+        place, rate = self._law.at_one((time - self._origin - self.delay) / 1e9)
+        return place / (self.step or 1), rate  # a chunk without a step is refused
 
     def is_over(self, time: int) -> bool:
         """The last row lasts a step, like the others."""
@@ -49,38 +86,3 @@ class Playback:
     def current(self, names: tuple[str, ...], time: int) -> Array:
         """Return these columns of the row that is due."""
         return self.columns(names)[self.due_index(time)]
-
-
-def hermite(
-    fraction: Array, start: Array, start_slope: Array, end: Array, end_slope: Array
-) -> tuple[Array, Array]:
-    """The value and slope of a cubic Hermite segment, at `fraction` from 0 to 1."""
-    square = 3 * (end - start) - 2 * start_slope - end_slope
-    cube = start_slope + end_slope - 2 * (end - start)
-    value = start + fraction * (start_slope + fraction * (square + fraction * cube))
-    return value, start_slope + fraction * (2 * square + 3 * fraction * cube)
-
-
-class RowCurve:
-    """A monotone cubic spline through the rows: its velocity is continuous, and it never
-    overshoots."""
-
-    def __init__(self, rows: Array) -> None:
-        self.rows = rows = rows if len(rows) > 1 else np.vstack([rows, rows])
-        steps = np.diff(rows, axis=0)
-        before, after = np.vstack([steps[:1], steps]), np.vstack([steps, steps[-1:]])
-        steepest = np.where(before * after > 0, 3 * np.minimum(np.abs(before), np.abs(after)), 0)
-        self._slopes = np.clip((before + after) / 2, -steepest, steepest)
-
-    def at(self, rows: Array) -> tuple[Array, Array]:
-        """Positions, and slopes per row. It stands still before the first and after the last."""
-        inside = np.clip(rows, 0, len(self.rows) - 1)
-        index = np.minimum(inside.astype(int), len(self.rows) - 2)
-        ends = (
-            self.rows[index],
-            self._slopes[index],
-            self.rows[index + 1],
-            self._slopes[index + 1],
-        )
-        positions, slopes = hermite((inside - index)[:, None], *ends)
-        return positions, np.where((inside == rows)[:, None], slopes, 0)

@@ -92,6 +92,11 @@ class PosePath:
         self._lengths = np.linalg.norm(self._steps, axis=2)
         return count
 
+    def offsets(self) -> Array:
+        """Return the sums [rows, 6] of the translations and rotation vectors up to each row."""
+        steps = self._steps.reshape(-1, 6)
+        return np.cumsum(steps, axis=0) - steps
+
     def bounds(self, row: float, position: Array) -> Array:
         """Return the corners [2, 3] of the box around `position` and the rows from `row` on."""
         first = min(max(int(row), 0), len(self.poses) - 1)

@@ -99,7 +99,7 @@ class Previewer:
             ):
                 values = _open_or_closed(values, output, measured.get(name))
             commanded[name] = np.clip(values[indices], joint.lower, joint.upper)
-        times = np.maximum(rows - now, 0) / playback.rows_per_second * 1e9
+        times = np.maximum(playback.times_until(rows, tick.now), 0)
         thinned = replace(chunk, actions=chunk.actions[indices])
         return Preview(tick.ros, times, commanded, measured, thinned)
 

@@ -262,7 +262,9 @@ class Pipeline:
     def _make_chunk(self, result: Result, pending: _Pending, now: int) -> Chunk:
         stamp, prediction, settings = result.observation.stamp_ns, result.prediction, self.settings
         steady = self._steady()
-        timing = self._scheduler.finish(stamp, prediction.timings["total"], now, steady)
+        predicted = self._scheduler.ensemble(prediction.actions)
+        actions = self.layout.to_ros(predicted, pending.observed.measured)
+        timing = self._scheduler.finish(stamp, actions, prediction.timings["total"], now, steady)
         warnings = list(prediction.warnings)
         if timing.valid_until < now and settings.pacing == "continuous":
             warnings.append(
@@ -277,9 +279,8 @@ class Pipeline:
             "guided": str(pending.guided).lower(),
             **{name: f"{seconds:.4f}" for name, seconds in pending.observed.timing.items()},
         }
-        actions = self.layout.to_ros(prediction.actions[: timing.rows], pending.observed.measured)
         inference = Inference(result.family, result.placement, result.precision, timings["total"])
-        chunk = self.layout.chunk(stamp, result.observation.task, actions, inference)
+        chunk = self.layout.chunk(stamp, result.observation.task, actions[: timing.rows], inference)
         chunk = replace(
             chunk,
             control_ready=chunk.control_ready and not self._monitor.contradictions,
@@ -289,5 +290,5 @@ class Pipeline:
             foresight=prediction.foresight,
         )
         chunk = pending.stream.number(chunk)
-        self._scheduler.note_sent(chunk, prediction.actions, now, steady)
+        self._scheduler.note_sent(chunk, predicted, now, steady)
         return chunk

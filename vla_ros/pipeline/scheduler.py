@@ -7,16 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vla_ros.core.chunk import Chunk
+from vla_ros.core.chunk import DELTAS, VELOCITIES, Chunk
 from vla_ros.core.observation import Array, Guidance
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.pipeline.ensemble import Ensemble, resample, rows_at
 from vla_ros.sensing.pacing import Pacer
 from vla_ros.settings.node import PolicyNodeSettings
 
 _EXECUTOR_TIMEOUT = 1.0  # steady seconds without a report, after which no executor is assumed
 _ACK_TIMEOUT = 0.25  # steady seconds to wait for the executor to report a chunk as received
+_HANDOVER = 0.15  # s before a chunk ends by which the next must be there, or the arm brakes
+_PROGRESS = 1 / 3  # of the motion that the policy's own loop would have seen when it observes
 _FADE_ROWS = 10
 _MAX_WEIGHT = 10.0
 
@@ -39,6 +42,8 @@ class _Sent:
     """The shape is [rows, action width], in the checkpoint's units."""
     began: int
     steady: float
+    departure: Array
+    """How far the robot has got from its start, at most, by each row [rows]."""
 
     @property
     def key(self) -> tuple[int, int]:
@@ -51,6 +56,9 @@ class _Sent:
 
 class Scheduler:
     """Schedules inference by the executor's reports, or by the clock when there are none.
+
+    While a chunk is played, the next observation waits for the row at which the policy's own loop
+    would take it. It comes earlier only if the chunk would otherwise run out.
 
     `now` and stamps are ROS time in nanoseconds; `steady` is seconds on the steady clock.
     """
@@ -69,6 +77,11 @@ class Scheduler:
         self._reported_at = -math.inf
         self._moved_until = 0
         self._observed_at_rest = True
+        self._followed: tuple[_Sent, float] | None = None
+        """The chunk that was playing at the last observation, and its row."""
+        coefficient = info.ensemble_coefficient
+        self._ensemble = None if coefficient is None else Ensemble(coefficient)
+        self._shift: float | None = None
 
     def inherit(self, other: "Scheduler") -> None:
         """Keep what the scheduler of the previous policy knew of the executor."""
@@ -79,6 +92,7 @@ class Scheduler:
         """Forget the chunks of the last stream."""
         self._pacer.restart()
         self._sent.clear()
+        self._followed = self._shift = None
         if clock_jumped:
             self._moved_until = 0
 
@@ -97,11 +111,16 @@ class Scheduler:
         report, last = self._fresh_report(steady), self._sent[-1] if self._sent else None
         if report and last and report.received != last.key and steady - last.steady < _ACK_TIMEOUT:
             return None
-        if not self.stop_and_go:
+        if self.stop_and_go:
+            moving = report and report.moving
+            return None if moving else max(self._pacer.not_before, self._at_rest_since(steady))
+        if self._settings.inference_period or not report or not (sent := self._playing(report)):
             return self._pacer.not_before
-        if report and report.moving:
+        if not (speed := report.speed_scale * report.scaling):
             return None
-        return max(self._pacer.not_before, self._at_rest_since(steady))
+        # Half a row early, so that the frame that is nearest to that row is taken.
+        rows = self._observation_row(sent, speed) - 0.5 - report.row
+        return max(self._pacer.not_before, report.stamp + round(rows * self._step / speed))
 
     def begin(self, stamp: int, steady: float) -> Guidance | None:
         """Record that inference starts on an observation. Returns its real-time guidance."""
@@ -110,21 +129,33 @@ class Scheduler:
         self._observed_at_rest = stamp >= self._at_rest_since(steady) and not (
             report and report.moving
         )
-        wanted = self._settings.real_time_chunking
-        if self.stop_and_go or not self._flow_steps or wanted == "never":
-            return None
+        sent, last = self._playing(report), self._sent[-1] if self._sent else None
+        self._followed = (sent, self._row(sent, stamp, steady)) if sent else None
         # In a dry run the arm does not follow, so each chunk would lead the next further from it.
-        if report and report.mode == Mode.PLAYING and not report.dry_run:
-            for sent in self._sent:
-                if sent.key == (report.stream_id, report.sequence):
-                    row = report.row + report.speed_scale * (stamp - report.stamp) / self._step
-                    return self._guidance(sent, row, report.speed_scale)
-        if not report and wanted == "always" and self._sent:
-            return self._guidance(self._sent[-1], (stamp - self._sent[-1].began) / self._step, 1.0)
+        is_real = not (report and report.dry_run)
+        self._shift = None
+        if last and is_real and (last is sent or self.stop_and_go or not report):
+            self._shift = self._row(last, stamp, steady)
+        wanted = self._settings.real_time_chunking
+        if self.stop_and_go or not self._flow_steps or wanted == "never" or not is_real:
+            return None
+        if report and self._followed:
+            return self._guidance(*self._followed, report.speed_scale * report.scaling)
+        if not report and wanted == "always" and last:
+            return self._guidance(last, self._row(last, stamp, steady), 1.0)
         return None
 
-    def finish(self, stamp: int, inference_seconds: float, now: int, steady: float) -> ChunkTiming:
-        """Return the timing of the chunk for the observation last begun."""
+    def ensemble(self, actions: Array) -> Array:
+        """Return the actions for the observation last begun, averaged if the checkpoint asks."""
+        return self._ensemble.add(actions, self._shift) if self._ensemble else actions
+
+    def finish(
+        self, stamp: int, actions: Array, inference_seconds: float, now: int, steady: float
+    ) -> ChunkTiming:
+        """Return the timing of the chunk for the observation last begun.
+
+        `actions` is [rows, columns] in ROS units.
+        """
         self._pacer.record_latency(inference_seconds)
         self._latencies.append(now - stamp)
         report = self._fresh_report(steady)
@@ -138,10 +169,42 @@ class Scheduler:
         waiting = report and report.mode == Mode.WAITING and not report.moving
         if waiting and self._observed_at_rest and stamp >= self._moved_until:
             return ChunkTiming(0, soon, self._horizon)
-        return ChunkTiming(stamp, stamp + duration, self._horizon)
+        start = stamp
+        if report and self._followed:
+            sent, observed_at = self._followed
+            row = _row_to_join(sent.chunk, observed_at, self._row(sent, now, steady), actions)
+            start = max(stamp, now - round(row * self._step / report.speed_scale))
+        return ChunkTiming(start, start + duration, self._horizon)
 
     def note_sent(self, chunk: Chunk, actions: Array, now: int, steady: float) -> None:
-        self._sent.append(_Sent(chunk, actions[: len(chunk.actions)], chunk.start or now, steady))
+        actions = actions[: len(chunk.actions)]
+        self._sent.append(_Sent(chunk, actions, chunk.start or now, steady, _departure(chunk)))
+
+    def _playing(self, report: ExecutorReport | None) -> _Sent | None:
+        if not report or report.mode != Mode.PLAYING:
+            return None
+        key = report.stream_id, report.sequence
+        return next((sent for sent in self._sent if sent.key == key), None)
+
+    def _row(self, sent: _Sent, time: int, steady: float) -> float:
+        """Return the row of a chunk that is played at a time near the last report."""
+        report, count = self._fresh_report(steady), len(sent.actions)
+        if not report:
+            return min((time - sent.began) / self._step, count)
+        if self._playing(report) is not sent:
+            return count
+        rate = report.speed_scale if report.rate is None else report.rate
+        return min(report.row + rate * (time - report.stamp) / self._step, count)
+
+    def _observation_row(self, sent: _Sent, speed: float) -> float:
+        """Return the row of the playing chunk at which to observe for the next."""
+        count = len(sent.actions)
+        lead = speed * (max(self._latencies) + to_ns(_HANDOVER)) / self._step
+        if (in_time := max(count - lead, count / 2)) >= self._rows_to_play:
+            return self._rows_to_play
+        # A policy that still sees the robot in a pause would begin that pause again, for ever.
+        needed = _PROGRESS * sent.departure[: self._rows_to_play][-1]
+        return max(in_time, int(sent.departure.searchsorted(needed)) + 1)
 
     def _fresh_report(self, steady: float) -> ExecutorReport | None:
         return self._report if steady - self._reported_at < _EXECUTOR_TIMEOUT else None
@@ -171,13 +234,33 @@ class Scheduler:
             logger.info(f"{figures}, so pacing is continuous again.")
 
     def _guidance(self, sent: _Sent, row: float, speed: float) -> Guidance | None:
-        count = len(sent.actions)
         # Only real rows: padding would drag the new chunk toward the mean action.
-        rows = row + np.arange(max(0, math.floor(count - 1 - row + 1e-6) + 1))[:count]
-        if not rows.size:
+        if not len(leftover := resample(sent.actions, row)):
             return None
-        leftover = np.stack([np.interp(rows, np.arange(count), c) for c in sent.actions.T], axis=1)
         delay = math.ceil(speed * max(self._latencies) / self._step)
         # A weight above the number of steps would overshoot.
         weight = min(_MAX_WEIGHT, self._flow_steps)
         return Guidance(leftover, delay, delay + _FADE_ROWS, "exp", weight)
+
+
+def _row_to_join(playing: Chunk, observed_at: float, row: float, actions: Array) -> float:
+    """Return the row of the new `actions` with which to go on from `row` of the playing chunk.
+
+    It is at most the number of rows that have been played since the observation. Where the new
+    chunk takes another way, the nearest of those rows is the one that leaves out least of it.
+    """
+    played = min(max(0.0, row - observed_at), len(actions) - 1)
+    if np.isin(playing.spaces, (*DELTAS, *VELOCITIES)).any():
+        return played
+    candidates = np.linspace(played, 0, 4 * math.ceil(played) + 1)  # the latest wins a tie
+    gaps = rows_at(actions, candidates) - rows_at(playing.actions, np.array([row]))
+    return float(candidates[np.linalg.norm(gaps, axis=1).argmin()])
+
+
+def _departure(chunk: Chunk) -> Array:
+    """Return how far any column has got from the first row, at most, by each row (rad or m)."""
+    rows = chunk.actions.astype(np.float64)
+    sums = np.cumsum(rows, axis=0)
+    way = np.where(np.isin(chunk.spaces, DELTAS), sums, rows - rows[:1])
+    way = np.where(np.isin(chunk.spaces, VELOCITIES), sums * to_seconds(chunk.step), way)
+    return np.maximum.accumulate(np.abs(way).max(axis=1, initial=0))

@@ -4,6 +4,7 @@ Numbers are cast and arrays are `array.array`: rclpy sends a wrongly typed field
 """
 
 import array
+import contextlib
 import importlib
 import math
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from sensor_msgs.msg import Image
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.observation import Array
-from vla_ros.core.report import ExecutorReport, Mode
+from vla_ros.core.report import RATE, SCALING, ExecutorReport, Mode
 from vla_ros.core.status import Status
 from vla_ros.core.units import message_ns
 from vla_ros.msg import ActionChunk, ExecutorState
@@ -77,6 +78,11 @@ def state_message(report: ExecutorReport, outputs: Mapping[str, str]) -> Executo
 
 def report_from(message: ExecutorState) -> ExecutorReport:
     """The fields that the policy node uses. A third-party executor may leave them unset."""
+    factors = {}
+    for pair in message.extras:
+        with contextlib.suppress(ValueError):
+            if pair.key in (RATE, SCALING) and 0 <= float(pair.value) <= 1:
+                factors[pair.key] = float(pair.value)
     return ExecutorReport(
         stamp=message_ns(message.header.stamp),
         mode=Mode(message.mode) if message.mode in set(Mode) else Mode.FAULT,
@@ -87,6 +93,8 @@ def report_from(message: ExecutorState) -> ExecutorReport:
         moving=message.moving,
         speed_scale=message.speed_scale if 0 < message.speed_scale < math.inf else 1.0,
         dry_run=message.dry_run,
+        rate=factors.get(RATE),
+        scaling=factors.get(SCALING, 1.0),
     )
 
 

@@ -78,7 +78,7 @@ class ExecutorSettings(RobotSettings):
     )
     dry_run: bool = parameter(False, "Compute and report commands, but send none.", live=True)
     max_acceleration: float = parameter(
-        4.0, "Maximum angular acceleration (rad/s²).", limits=(0.001, 1e4)
+        7.5, "Maximum angular acceleration (rad/s²).", limits=(0.001, 1e4)
     )
     max_linear_acceleration: float = parameter(
         1.0, "Maximum linear acceleration (m/s²).", limits=(0.001, 1e4)

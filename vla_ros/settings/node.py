@@ -16,8 +16,8 @@ class PolicyNodeSettings(ObservedRobotSettings, PolicySettings):
     allow_empty_task: bool = parameter(False, "Run on an empty task, which otherwise pauses.")
     inference_period: float = parameter(
         0.0,
-        "Minimum time between observations (s). 0: as fast as the policy runs, rounded to a "
-        "divisor of the history gap.",
+        "Time between observations (s), if the policy is fast enough. 0: as many rows are played "
+        "as in the policy's own loop.",
         limits=(0.0, 3600.0),
     )
     pacing: str = parameter(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from vla_ros.core.chunk import Space
+from vla_ros.core.chunk import DELTAS, VELOCITIES
 from vla_ros.core.errors import VlaError
 from vla_ros.core.observation import Array, Guidance, Observation
 from vla_ros.core.policy_info import PolicyInfo
@@ -38,8 +38,6 @@ from vla_ros.sim.scene import Scene
 _REPORT_PERIOD = to_ns(0.05)  # as the executor node's
 _SETTLING = 0.5  # s before an episode, in which the executor sees the robot stand still
 _PATIENCE = to_ns(10.0)  # without a row to play, beyond the latency
-_DELTAS = (Space.TRANSLATION_DELTA, Space.ROTATION_DELTA)
-_VELOCITIES = (Space.JOINT_VELOCITY, Space.BASE_LINEAR_VELOCITY, Space.BASE_ANGULAR_VELOCITY)
 
 
 class ChargedSupervisor(Supervisor):
@@ -104,8 +102,8 @@ def resting_action(scene: Scene, info: PolicyInfo, last: Array | None) -> Array:
     measured = {column.source: column.to_ros(value) for column, value in state}
     if last is None:
         last = np.array([each.to_policy(measured.get(each.source, 0.0)) for each in columns])
-    still = [each.to_policy(0.0) for each in columns]
-    return np.where([each.space in (*_DELTAS, *_VELOCITIES) for each in columns], still, last)
+    still = np.array([each.to_policy(0.0) for each in columns])
+    return np.where([each.space in (*DELTAS, *VELOCITIES) for each in columns], still, last)
 
 
 class _LockStep:
@@ -158,6 +156,7 @@ class _LockStep:
                 episode.outcome, episode.reason = "fault", executor.reason
             elif frame - played_at > _PATIENCE + to_ns(self._supervisor.latency):
                 raise VlaError(f"No chunk was played. {self._cause_of_silence()}")
+        episode.reason = episode.reason or executor.slowdown.summary
         return episode
 
     def _enable(self) -> None:
@@ -224,7 +223,7 @@ class _LockStep:
         for index, column in enumerate(self._pipeline.layout.actions):
             if (value := commands.get(column.name)) is not None:
                 self._action[index] = column.to_policy(
-                    value * step if column.space in _DELTAS else value
+                    value * step if column.space in DELTAS else value
                 )
         return self._action
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from vla_ros.core.observation import Array, Observation
 from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.pipeline.ensemble import Ensemble
 from vla_ros.runtime.base_policy import Policy
 from vla_ros.sim.episode import Episode, Stepper
 from vla_ros.sim.lock_step import resting_action
@@ -21,14 +22,17 @@ def run_own_loop(scene: Scene, policy: Policy, seed: int, latency: float = 0.0) 
     """
     stepper, info = Stepper(scene, seed), policy.info
     episode, history = stepper.episode, _History(scene, info)
-    owed = 0.0
+    owed, coefficient = 0.0, info.ensemble_coefficient
+    ensemble = None if coefficient is None else Ensemble(coefficient)
     while not episode.outcome:
         history.note(steps_to_go=0)
-        rows = policy.predict(history.observation(stepper.stamp)).actions[: info.rows_to_play]
+        rows = policy.predict(history.observation(stepper.stamp)).actions
+        if ensemble:
+            rows = ensemble.add(rows, info.rows_to_play if episode.actions else None)
         owed += latency / scene.robot.step
         owed -= (waits := math.floor(owed + 0.5))
         held = resting_action(scene, info, episode.actions[-1] if episode.actions else None)
-        plan = [held] * waits + list(rows)
+        plan = [held] * waits + list(rows[: info.rows_to_play])
         for index, action in enumerate(plan):
             if index:
                 history.note(steps_to_go=len(plan) - index)

@@ -8,7 +8,7 @@ from typing import Any
 
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import BagError, listing
-from vla_ros.core.report import Mode
+from vla_ros.core.report import SLOWED_BY, Mode
 from vla_ros.core.status import Level
 from vla_ros.core.units import to_seconds
 from vla_ros.evaluation.explain.events import Curve, Event, Events, Silences, Span
@@ -198,7 +198,9 @@ class RunLog:
                 self.commands[name] = Curve(self.bag.duration)
             if curve := self.commands.get(name):
                 curve.add(time, value)
-        self._count(time, {each.key: each.value for each in state.extras})
+        self._count(time, extras := {each.key: each.value for each in state.extras})
+        if self._changed(SLOWED_BY, cause := extras.get(SLOWED_BY, ""), usual="none") and cause:
+            self._event(time, Level.WARN, CLAMPS, cause)
 
     def _count(self, time: float, extras: dict[str, str]) -> None:
         """The counts in the first message are from before the recording."""

@@ -1,7 +1,8 @@
 """What the outputs that command joint positions share: one limited Motion, and its checks."""
 
+import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from vla_ros.core.observation import Array
 from vla_ros.core.units import to_ns
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.joint_reference import ChunkReference
-from vla_ros.executor.motion import Motion, Reference
+from vla_ros.executor.motion import Motion
 from vla_ros.executor.outputs.output import Output, OutputContext
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.relief import Relief, plan_relief
+from vla_ros.executor.retiming import Demand
 from vla_ros.robot.joints import require_limits
 
 _ARRIVED = 1e-4  # rad or m
@@ -33,7 +35,7 @@ class JointOutput(Output):
         super().__init__(context, [_SPACES] * len(joints), joints)
         self.positioned_joints = joints
         self._window = to_ns(context.executor.window)
-        self._joining: Playback | None = None
+        self._joining: ChunkReference | None = None
         """A chunk that becomes `_chunk` with the next plan."""
         self._chunk: ChunkReference | None = None
         self._relief: Relief | None = None
@@ -48,8 +50,13 @@ class JointOutput(Output):
         if live:
             self._group.note_start(held)
 
+    def demands(self, playback: Playback, tick: Tick) -> Sequence[Demand]:
+        command = self._motion.sample(self._time(tick) + self.lead)
+        self._joining = ChunkReference(playback, self.names, self._group, command, tick.now)
+        return self._joining.demands
+
     def play(self, playback: Playback) -> None:
-        self._joining, self._due = playback, 0
+        self._due = 0
 
     def stop(self) -> None:
         self._joining, self._chunk, self._relief, self._due = None, None, None, 0
@@ -132,8 +139,10 @@ class JointOutput(Output):
         if self._live:
             self._group.note_command(position)
 
-    def _replan(self, tick: Tick, lead: int) -> None:
+    def _replan(self, tick: Tick, lead: int, scaling: float = 1.0) -> None:
         """Plan a window from `lead` ns ahead. Up to there, the controller may have the old plan.
+
+        `scaling` is how fast the controller runs through the plan.
 
         The next plan is due after a quarter of the window, so only an executor that has stalled
         or died reaches the braking at its end.
@@ -142,18 +151,20 @@ class JointOutput(Output):
         self.clamps += self._motion.forget(now)
         if self._joining:
             start = self._motion.join_time(now + lead)
-            command = self._motion.sample(start)
-            self._chunk = ChunkReference(
-                self._joining, self.names, start, command, self._group, self._settings.blend_time
+            self._chunk, self._joining = self._joining, None
+            self.seam = self._chunk.join(
+                start, self._motion.sample(start), self._settings.blend_time
             )
-            self._joining, self.seam = None, self._chunk.seam
         if self._relief and self.has_arrived(tick):
             self._relief = None
         if self._chunk and self._live:
             lag = self._group.differences(self._position(tick), self._group.measured)
             self._chunk.lag = lag / self._settings.max_following_error
-        reference: Callable[[Array], Reference] | None = self._relief or self._chunk
-        if reference:
+        if self._relief:
+            self._motion.follow(now + lead, self._window, self._relief)
+        elif self._chunk:
+            pace = min(self._chunk.playback.scaling / scaling, 1.0)
+            reference = functools.partial(self._chunk.at, now=now, pace=pace)
             self._motion.follow(now + lead, self._window, reference)
         else:
             self._motion.stop(now + lead)

@@ -30,9 +30,12 @@ class BaseOutput(VelocityStream):
         return dict(zip(self.names, self._velocity.ravel()[self._indices].tolist(), strict=True))
 
     def _wanted(self, playback: Playback, tick: Tick) -> Array:
-        twist = np.zeros(6)
-        twist[self._indices] = self._due_values(playback, tick) * playback.speed
-        return twist.reshape(2, 3)
+        return self._due_velocity(playback, tick)
+
+    def _velocities(self, playback: Playback) -> Array:
+        twists = np.zeros((len(playback.chunk.actions), 6))
+        twists[:, self._indices] = playback.columns(self.names)
+        return twists
 
     def _command_for(self, velocity: Array, tick: Tick) -> TwistCommand:
         return TwistCommand(tick.ros, _FRAME, *velocity)

@@ -14,6 +14,7 @@ from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.joint_group import JointGroup
 from vla_ros.executor.playback import Playback
+from vla_ros.executor.retiming import Demand
 from vla_ros.robot.codecs.array import ArrayCommand
 from vla_ros.robot.columns import Source
 from vla_ros.robot.joints import Joint
@@ -118,6 +119,19 @@ class Output:
     def play(self, playback: Playback) -> None:
         """Go over to this chunk, or to its new speed."""
         self._playback = playback
+
+    def demands(self, playback: Playback, tick: Tick) -> Sequence[Demand]:
+        """What its limits ask of the clock of a chunk, which it is then given to `play`."""
+        return ()
+
+    @property
+    def lead(self) -> int:
+        """How long a new command needs to take effect (ns)."""
+        return 0
+
+    def pace(self, tick: Tick) -> float:
+        """How fast its controller's time runs, from 0 to 1. All outputs wait for the slowest."""
+        return 1.0
 
     def stop(self) -> None:
         """Brake, and then hold."""

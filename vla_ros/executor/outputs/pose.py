@@ -10,6 +10,7 @@ from vla_ros.core.observation import Array
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.outputs.output import Command, OutputContext, OutputKind
 from vla_ros.executor.outputs.velocity_stream import VelocityStream, shorten
+from vla_ros.executor.path import Path
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.pose_path import Pose, PosePath
 from vla_ros.robot.codecs.pose import TOOL_QUANTITIES, PoseCommand, pose_quantities
@@ -57,8 +58,6 @@ class PoseOutput(VelocityStream):
 
     def play(self, playback: Playback) -> None:
         super().play(playback)
-        self._path = PosePath(playback.chunk, self.names, self._pose.rotation)
-        self.clamps.update(position=self._path.confine(*self._workspace))
         self.seam = float(np.linalg.norm(self._error(self._tick_time), axis=1).max())
 
     def release(self, tick: Tick) -> None:
@@ -128,6 +127,11 @@ class PoseOutput(VelocityStream):
         limits, position = self._group.limits, self._pose.position
         return np.minimum(limits.lower[:3], position), np.maximum(limits.upper[:3], position)
 
+    def _path_of(self, playback: Playback) -> Path:
+        self._path = PosePath(playback.chunk, self.names, self._pose.rotation)
+        self.clamps.update(position=self._path.confine(*self._workspace))
+        return Path(self._path.offsets(), playback.step)
+
     def _error(self, now: int) -> Array:
         """Return the offset [2, 3] from the command to the pose that is due."""
         if not self._playback or not self._path:
@@ -141,7 +145,7 @@ class PoseOutput(VelocityStream):
         distance = np.linalg.norm(error, axis=1)
         # Speeds are those from which half the acceleration stops in time.
         catching_up, _ = shorten(_GAIN * error, np.sqrt(self._accelerations * distance))
-        wanted = step * playback.rows_per_second + catching_up
+        wanted = step * playback.rate(tick.now) / playback.step + catching_up
         wanted, _ = shorten(wanted, np.sqrt(self._accelerations * (distance + rest)))
         # Braking is along a straight line, which must end inside the workspace and among the rows.
         speed = min(np.linalg.norm(wanted[0]), self._speeds[0])

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.clock import Tick
 from vla_ros.executor.feedback import ControllerReference
 from vla_ros.executor.joint_history import STILL_TIME
-from vla_ros.executor.motion import GRID
+from vla_ros.executor.motion import GRID, Motion
 from vla_ros.executor.outputs.joint_output import JointOutput
 from vla_ros.executor.outputs.output import OutputContext, OutputKind
 from vla_ros.robot.codecs.trajectory import TrajectoryCommand
@@ -22,7 +22,9 @@ _REFERENCE_TOLERANCE = 0.1  # of `max_following_error`
 _LARGEST_CLOCK_OFFSET = to_ns(0.3)
 _OFFSET_SAMPLES = 5
 _BRIDGE_DISTANCE = 0.05  # rad of sag that the first trajectory allows for
-_HALT_SCALING, _HALT_TIME = 0.25, 0.05
+_PAUSED = 0.01  # a speed scaling below this
+_HALT_TIME = to_ns(0.05)
+_LATEST_NEWS = 0.1  # s after a change of the scaling by which we have heard of it
 
 
 class TrajectoryOutput(JointOutput):
@@ -30,6 +32,10 @@ class TrajectoryOutput(JointOutput):
 
     The controller holds the last waypoint by itself, so nothing is sent at rest. Where it
     publishes its state, that is compared with the plan before anything more is sent.
+
+    A controller with speed scaling starts each message at the present, and runs through it slowly.
+    So the plan is pushed back by the time that the controller loses, and each message then starts
+    where the last one has got to.
     """
 
     def __init__(self, context: OutputContext) -> None:
@@ -42,6 +48,7 @@ class TrajectoryOutput(JointOutput):
         self._needs_bridge, self._bridge_ends, self._was_under_way = False, 0, False
         self._coasted_at, self._coasting = 0, 0.0
         """How long the last trajectory will still run (s), once no more are sent."""
+        self._scaling, self._scaled_at = 1.0, 0
 
     def start(self, tick: Tick, *, live: bool) -> None:
         self._needs_bridge = live and self._starts_from_readings
@@ -54,6 +61,8 @@ class TrajectoryOutput(JointOutput):
 
     def observe(self, tick: Tick) -> None:
         super().observe(tick)
+        self._push_back(round((1 - self._scaling) * (tick.now - self._scaled_at)), tick)
+        self._scaled_at = tick.now
         if tick.step:
             # The controller's clock may or may not have stepped, so any stamp could be a jump.
             self._clock_offsets.clear()
@@ -66,10 +75,27 @@ class TrajectoryOutput(JointOutput):
             self._clock_offsets.append(reference.stamp - tick.ros)
             if not before or before.positions != reference.positions:
                 self._reference_moved_at = tick.steady
+        self._follow_scaling(tick)
+
+    @property
+    def lead(self) -> int:
+        return self._delay + max(0, self._clock_offset)
+
+    def pace(self, tick: Tick) -> float:
+        if not self._live:
+            return 1.0
+        is_bridging = (self._needs_bridge and self._joining) or tick.now < self._bridge_ends
+        return 0.0 if is_bridging else self._scaling
 
     def update(self, tick: Tick) -> TrajectoryCommand | None:
         if self._released:
-            return self._run_out(tick)
+            self._coasting -= to_seconds(tick.now - self._coasted_at) * self._scaling
+            self._coasted_at = tick.now
+        if self._live and self._scaling < _PAUSED:
+            must_stop = self.is_moving(tick) and not (self._joining or self._chunk)
+            return self._halt(tick) if must_stop else None
+        if self._released:
+            return None
         was_under_way, self._was_under_way = self._was_under_way, self._is_under_way(tick)
         if was_under_way and not self._needs_bridge:
             self._note_command(self._position(tick))
@@ -80,11 +106,9 @@ class TrajectoryOutput(JointOutput):
         self._sent_at = tick.steady
         if self._needs_bridge:
             return self._bridge(tick)
-        # A clock that cannot be compared is allowed one sample more.
-        offset = max(self._clock_offsets, default=GRID) if self._live else 0
-        self._replan(tick, lead=self._delay + max(0, offset))
+        self._replan(tick, self.lead, self._scaling if self._live else 1.0)
         # The controller bridges to a first waypoint that is in its future, which is a jolt.
-        earliest = tick.now - self._delay + min(0, offset)
+        earliest = tick.now - self._delay + min(0, self._clock_offset)
         start, positions, velocities = self._motion.waypoints(earliest, tick.now + self._window)
         times = range(0, len(positions) * GRID, GRID)
         return TrajectoryCommand(self._ros_names, start + tick.offset, times, positions, velocities)
@@ -128,10 +152,10 @@ class TrajectoryOutput(JointOutput):
         controller = f"The controller of {self.controller.topic}"
         if not self._heard_since(tick.steady - self._settings.joint_timeout):
             return f"{controller} has stopped publishing its state. Check that it is active."
-        if abs(reference.speed_scaling - 1) > 0.01:
+        if not 0 <= reference.speed_scaling <= 1.01:
             return (
-                f"{controller} has a speed scaling of {reference.speed_scaling:g}, which it would "
-                "not apply to our stream of trajectories. Set it to 1, and use `speed_scale`."
+                f"{controller} has a speed scaling of {reference.speed_scaling:g}, with which it "
+                "would exceed the limits. Set it to at most 1."
             )
         offset = max(self._clock_offsets) if len(self._clock_offsets) >= _OFFSET_SAMPLES else 0
         if abs(offset) > _LARGEST_CLOCK_OFFSET:
@@ -155,6 +179,41 @@ class TrajectoryOutput(JointOutput):
             "other node commands it."
         )
 
+    def warnings(self) -> Iterator[str]:
+        yield from super().warnings()
+        if self._scaling < _PAUSED:
+            yield f"The controller of {self.controller.topic} is paused: its speed scaling is 0."
+
+    @property
+    def _clock_offset(self) -> int:
+        """How far the controller's clock is ahead (ns). One that is unknown gets a sample more."""
+        return max(self._clock_offsets, default=GRID) if self._live else 0
+
+    def _push_back(self, lag: int, tick: Tick) -> None:
+        """Move all that is planned by this many ns."""
+        if lag and self._live and self.is_moving(tick):
+            self._motion.origin += lag
+            self._due += lag if self._due else 0
+            self._bridge_ends += lag if tick.now < self._bridge_ends else 0
+
+    def _follow_scaling(self, tick: Tick) -> None:
+        """The reference's position shows how long ago the scaling has changed."""
+        before, scaling = self._scaling, self._reference.speed_scaling if self._reference else 1.0
+        self._scaling = min(scaling, 1.0) if scaling >= 0 else 0.0
+        if self._scaling == before or not self._reference:
+            return
+        position, velocity = self._motion.sample(self._reference_time(tick))
+        if square := velocity @ velocity:
+            behind = (position - self._in_our_order(self._reference.positions, position)) @ velocity
+            most = abs(self._scaling - before) * _LATEST_NEWS
+            self._push_back(to_ns(np.clip(behind / square, -most, most)), tick)
+
+    def _reference_time(self, tick: Tick) -> int:
+        """The time in our plan that the controller's reference is for."""
+        assert self._reference
+        lag = (1 - self._scaling) * max(0, tick.steady - self._reference.received_at)
+        return self._reference.stamp - tick.offset + to_ns(lag)
+
     def _held_commands(self) -> Array:
         if self._reference and not self._joints_problem():
             return self._in_our_order(self._reference.positions, super()._held_commands())
@@ -174,24 +233,24 @@ class TrajectoryOutput(JointOutput):
     def _reference_errors(self, tick: Tick) -> Array:
         """How far the controller's reference is from our plan for the same moment."""
         assert self._reference
-        planned = self._motion.sample(self._reference.stamp - tick.offset)[0]
+        planned = self._motion.sample(self._reference_time(tick))[0]
         return np.abs(self._in_our_order(self._reference.positions, planned) - planned)
 
     def _reference_is_at_rest(self, tick: Tick) -> bool:
         """Whether the reference is from well after the end of our motion."""
-        assert self._reference
-        return not self._motion.is_moving(self._reference.stamp - tick.offset - 5 * GRID)
+        return not self._motion.is_moving(self._reference_time(tick) - 5 * GRID)
 
     def _bridge(self, tick: Tick) -> TrajectoryCommand:
         """Let the controller go smoothly from its unknown reference to where we start."""
         assert self._joining
         distance, limits = _BRIDGE_DISTANCE * self._group.units, self._group.limits
-        by_speed = 1.5 * distance / (limits.velocity * self._joining.speed)
+        by_speed = 1.5 * distance / (limits.velocity * self._joining.playback.speed)
         seconds = np.maximum(np.sqrt(6 * distance / limits.acceleration), by_speed)
         duration = self._delay + to_ns(seconds.max(where=self._group.is_arm, initial=0.0))
         self._needs_bridge, self._bridge_ends = False, tick.now + duration + self._delay
         self._note_command(self._position(tick))
-        return self._go_to(self._position(tick), tick.ros, duration)
+        positions = self._position(tick)[None]
+        return TrajectoryCommand(self._ros_names, tick.ros, [duration], positions, 0 * positions)
 
     def _coast(self, tick: Tick) -> None:
         """Send no more trajectories. The last one brakes by itself."""
@@ -203,23 +262,15 @@ class TrajectoryOutput(JointOutput):
         self._coasting = to_seconds(ends - tick.now) if self._live else 0.0
         self._note_command(self._motion.positions[-1])
 
-    def _run_out(self, tick: Tick) -> TrajectoryCommand | None:
-        scaling = self._reference.speed_scaling if self._reference else 1.0
-        self._coasting -= to_seconds(tick.now - self._coasted_at) * scaling
-        self._coasted_at = tick.now
-        if not self._reference or self._coasting <= 0 or scaling > _HALT_SCALING:
-            return None
-        # Otherwise the rest of the trajectory would run whenever the robot is resumed.
-        self._coasting = 0.0
-        position = self._in_our_order(self._reference.positions, self._group.measured)
-        velocity = self._in_our_order(self._reference.velocities, np.zeros_like(position))
-        reach = self._group.limits.including(position)
-        position = np.clip(position + velocity * _HALT_TIME / 2, reach.lower, reach.upper)
-        return self._go_to(position, 0, to_ns(_HALT_TIME))
-
-    def _go_to(self, position: Array, stamp: int, duration: int) -> TrajectoryCommand:
-        positions = position[None]
-        return TrajectoryCommand(self._ros_names, stamp, [duration], positions, 0 * positions)
+    def _halt(self, tick: Tick) -> TrajectoryCommand:
+        """Replace a paused trajectory, whose rest would run whenever the robot is resumed."""
+        assert self._reference
+        position = self._in_our_order(self._reference.positions, self._position(tick))
+        self._motion, self._relief = Motion(self._group.limits, position, tick.now), None
+        self._coasting, self._bridge_ends = 0.0, 0
+        self._note_command(position)
+        # Without velocities, the controller does not carry its own into the new trajectory.
+        return TrajectoryCommand(self._ros_names, 0, [_HALT_TIME], position[None], np.zeros((1, 0)))
 
 
 KIND = OutputKind(

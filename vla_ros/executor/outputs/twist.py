@@ -92,7 +92,10 @@ class TwistOutput(VelocityStream):
             self._frame_id = playback.chunk.frame_id
         if self._frame_id != playback.chunk.frame_id:
             return np.zeros((2, 3))
-        return self._due_values(playback, tick).reshape(2, 3) * playback.rows_per_second
+        return self._due_velocity(playback, tick)
+
+    def _velocities(self, playback: Playback) -> Array:
+        return playback.columns(self.names) / playback.step
 
     def _integrate(self, seconds: float) -> None:
         if self._live and self._is_checked and self._rest_positions:

@@ -1,5 +1,7 @@
 """`velocity`: a stream of joint velocities, for a forward velocity controller."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from vla_ros.core.chunk import Space
@@ -58,13 +60,17 @@ class VelocityOutput(VelocityStream):
         expected = self._anchor + self._shortfall
         return self._group.jump_problem() or self._group.following_problem(expected)
 
+    @property
+    def _vector_names(self) -> Sequence[str]:
+        return self.names
+
     def _wanted(self, playback: Playback, tick: Tick) -> Array:
         limits, measured = self._group.limits, self._group.measured
         # The speeds from which a joint still stops within its limits, downward and upward.
         room = np.maximum([measured - limits.lower, limits.upper - measured], 0)
         delayed = limits.acceleration * (_REACTION_TIME + tick.steady - self._feedback.measured_at)
         down, up = np.sqrt(delayed**2 + 2 * limits.acceleration * room) - delayed
-        wanted = self._due_values(playback, tick) * playback.speed
+        wanted = self._due_velocity(playback, tick)[:, 0]
         allowed = np.clip(wanted, -down, up)
         self.clamps.update(position=int((allowed != wanted).sum()))
         return allowed[:, None]

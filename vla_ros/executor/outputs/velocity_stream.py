@@ -11,7 +11,9 @@ from vla_ros.core.units import to_seconds
 from vla_ros.executor.clock import StreamTimer, Tick
 from vla_ros.executor.joint_history import STILL_TIME
 from vla_ros.executor.outputs.output import Command, Output, OutputContext
+from vla_ros.executor.path import Path, travel
 from vla_ros.executor.playback import Playback
+from vla_ros.executor.retiming import Demand
 from vla_ros.robot.joints import METRES_PER_RADIAN, Joint
 
 WATCHDOG_TIMEOUT = 0.5
@@ -45,7 +47,7 @@ class VelocityStream(Output, ABC):
         joints: Sequence[Joint] = (),
     ) -> None:
         super().__init__(context, spaces, joints)
-        self._accelerations = np.array(accelerations)
+        self._name, self._accelerations = context.name, np.array(accelerations)
         self._speeds = np.minimum(speeds, self._accelerations * context.executor.stop_time)
         self._velocity = np.zeros((len(speeds), components))
         self._zero_is_due = False
@@ -59,6 +61,10 @@ class VelocityStream(Output, ABC):
         super().start(tick, live=live)
         self._timer = StreamTimer(self._settings.command_rate, tick)
         self._velocity, self._zero_is_due = np.zeros_like(self._velocity), False
+
+    def demands(self, playback: Playback, tick: Tick) -> Sequence[Demand]:
+        limits = self._speeds, self._accelerations, self._units[:, 0]
+        return [Demand(self._path_of(playback), self._vector_names, *limits)]
 
     def release(self, tick: Tick) -> None:
         self.stop()
@@ -124,7 +130,7 @@ class VelocityStream(Output, ABC):
 
     @abstractmethod
     def _wanted(self, playback: Playback, tick: Tick) -> Array:
-        """The velocity that the chunk asks for now, at its speed scale."""
+        """The velocity that the chunk asks for now, at its rate."""
 
     @abstractmethod
     def _command_for(self, velocity: Array, tick: Tick) -> Command:
@@ -145,11 +151,24 @@ class VelocityStream(Output, ABC):
         braked = speeds - self._accelerations * self._timer.lateness
         self._velocity, _ = shorten(self._velocity, np.maximum(np.maximum(kept, braked), 0))
 
-    def _due_values(self, playback: Playback, tick: Tick) -> Array:
-        """Return the row that is due [columns], or zeros before and after the chunk."""
+    @property
+    def _vector_names(self) -> Sequence[str]:
+        return f"{self._name} (linear)", f"{self._name} (angular)"
+
+    def _path_of(self, playback: Playback) -> Path:
+        """Return where the chunk leads, with a column for each component of each vector."""
+        return travel(self._velocities(playback), playback.step, self._speeds)
+
+    def _velocities(self, playback: Playback) -> Array:
+        """Return each row's velocity at the rate 1, as [rows, vectors * components]."""
+        return playback.columns(self.names)
+
+    def _due_velocity(self, playback: Playback, tick: Tick) -> Array:
+        """Return the velocity of the row that is due, or zeros before and after the chunk."""
         if not playback.is_due(tick.now):
-            return np.zeros(len(self.names))
-        return playback.current(self.names, tick.now)
+            return np.zeros_like(self._velocity)
+        row = self._velocities(playback)[playback.due_index(tick.now)]
+        return row.reshape(self._velocity.shape) * playback.rate(tick.now)
 
 
 def shorten(vectors: Array, lengths: Array) -> tuple[Array, int]:
@@ -157,4 +176,4 @@ def shorten(vectors: Array, lengths: Array) -> tuple[Array, int]:
     norms = np.linalg.norm(vectors, axis=1)
     too_long = norms > lengths
     ratios = np.divide(lengths, norms, out=np.ones(len(norms)), where=too_long)
-    return vectors * ratios[:, None], int(too_long.sum())
+    return vectors * ratios[:, None], int((ratios < 1 - 1e-6).sum())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-from vla_ros.core.report import ExecutorReport
+from vla_ros.core.report import RATE, SCALING, ExecutorReport
 from vla_ros.robot.codecs.codec import MessageError, header_stamp, set_header, set_numbers, spell
 from vla_ros.settings.executor import OutputSettings
 
@@ -46,7 +46,9 @@ def fill_report(message: Any, report: ExecutorReport, new_pair: Callable[..., An
     message.received_stream_id, message.received_sequence = report.received
     message.row, message.speed_scale = float(report.row), report.speed_scale
     message.dry_run = report.dry_run
-    message.extras = [new_pair(key=key, value=spell(x)) for key, x in report.extras.items()]
+    rate = report.speed_scale if report.rate is None else report.rate
+    extras = {**report.extras, RATE: rate, SCALING: report.scaling}
+    message.extras = [new_pair(key=key, value=spell(value)) for key, value in extras.items()]
 
 
 def encode_output(name: str, output: OutputSettings) -> dict[str, str]:

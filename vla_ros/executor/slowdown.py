@@ -1,0 +1,48 @@
+"""How much time the limits have cost a task, and which limit it was."""
+
+from collections import Counter
+
+from vla_ros.executor.retiming import Binding
+
+_NOTABLE_SHARE, _NOTABLE_SECONDS = 0.1, 0.2
+
+
+class Slowdown:
+    """Adds up the time that is lost while a chunk plays more slowly than it was asked to."""
+
+    def __init__(self) -> None:
+        self.played = self.lost = 0.0
+        """Both are in seconds."""
+        self._weights: Counter[tuple[str, str]] = Counter()
+        self._worst: dict[tuple[str, str], Binding] = {}
+
+    def note(self, seconds: float, share: float, binding: Binding | None) -> None:
+        """Add a stretch of playback, which went at this share of the wanted rate."""
+        self.played += seconds
+        self.lost += (lost := seconds * max(0.0, 1 - share))
+        if binding:
+            key = binding.name, binding.kind
+            self._weights[key] += round(1e6 * lost)
+            self._worst[key] = max(binding, self._worst.get(key, binding))
+
+    @property
+    def binding(self) -> Binding | None:
+        """The limit that has cost most, once the loss is worth a word."""
+        if self.lost < max(_NOTABLE_SECONDS, _NOTABLE_SHARE * self.played) or not self._weights:
+            return None
+        return self._worst[self._weights.most_common(1)[0][0]]
+
+    @property
+    def cause(self) -> str:
+        """A sentence that names that limit and the value that it would need, or nothing."""
+        if not (binding := self.binding):
+            return ""
+        return (
+            f"The {binding.kind} limit of {binding.name} slows the playback: it is "
+            f"{binding.limit:.3g}, and the policy asks for up to {binding.needed:.2g}."
+        )
+
+    @property
+    def summary(self) -> str:
+        """The cause with the time that was lost, or nothing."""
+        return self.cause and f"{self.cause} Limits cost {self.lost:.1f} of {self.played:.1f} s."
