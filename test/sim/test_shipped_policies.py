@@ -42,3 +42,12 @@ def test_a_server_takes_the_environments_state_and_no_pictures(tmp_path):
     with load_policy(**parameters, threads=1) as local:
         assert served[0] == pytest.approx(local.predict(near).actions, abs=1e-3)
     assert np.abs(served[0] - served[1]).max() > 10
+
+
+def test_aloha_transfers_the_cube_in_its_own_loop_and_through_the_executor(cli):
+    pytest.importorskip("gym_aloha")
+    words = ("--episodes", 2, "--latency", 0.1, "--json", "--baseline")
+    outcome = cli("simulate", "--params-file", CONFIG / "sim_aloha.yaml", *words)
+    assert outcome.code == 0, outcome
+    report = json.loads(outcome.out)
+    assert report["success_rate"] == report["baseline"]["success_rate"] == 1
