@@ -17,6 +17,8 @@ from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.codecs.pose import ROTATION_ROWS, pose_quantities
 from vla_ros.robot.robot import Robot
 from vla_ros.robot.rotations import to_matrix
+from vla_ros.runtime.verification import compare
+from vla_ros.settings.policy import policy_settings
 
 NVIDIA, ABSOLUTE, RELATIVE = "groot/tiny", "groot/tiny_lerobot", "groot/tiny_lerobot_relative"
 DROID = "oxe_droid_relative_eef_relative_joint"
@@ -289,6 +291,12 @@ def test_lerobots_libero_plays_eight_rows_with_its_own_gripper(edited):
     opening = np.repeat([[-0.5], [0.5]], 8, axis=0) * np.ones(132)
     actions = checkpoint.processing.scaling.to_robot(opening, STATE)
     assert actions[:, 5].tolist() == [1] * 8 + [-1] * 8
+
+
+def test_verify_does_not_compare_different_noise(packs):
+    settings = policy_settings(packs.settings(ABSOLUTE, trust_remote_code=True))
+    with pytest.raises(VlaError, match="draws groot's noise itself"):
+        compare(settings, (), "", 1, "", None)
 
 
 def test_real_time_chunking_keeps_the_rows_that_are_being_played(packs):

@@ -9,7 +9,7 @@ import numpy as np
 
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.observation import Array, Observation
-from vla_ros.core.policy_info import observed_cameras, training_record
+from vla_ros.core.policy_info import noise_shape, observed_cameras, training_record
 from vla_ros.core.request import synthetic_observations
 from vla_ros.families import lerobot_engine
 from vla_ros.families.loading import without_foreign_settings
@@ -37,7 +37,12 @@ def compare(
             f"{info.family} runs only through LeRobot, so there is nothing to compare it with. "
             "Use `vla-ros bench` or `vla-ros eval` to try it."
         )
-    describe_policy(native)  # a variant that it refuses should not wait for the other's run
+    # A variant that the native engine refuses should not wait for the other's run.
+    if noise_shape(describe_policy(native)) != noise_shape(info):
+        raise SettingsError(
+            f"LeRobot draws {info.family}'s noise itself, so the engines cannot be given the same. "
+            "Compare their scores with `vla-ros eval`."
+        )
     if "lerobot_inputs" in family.settings:
         native = replace(native, lerobot_inputs="current")  # the library has no other
     cameras = observed_cameras(info, cameras or training_record(info).cameras or info.cameras)

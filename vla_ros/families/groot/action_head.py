@@ -131,7 +131,8 @@ class ActionHead:
         self._positions = head.to_device(head.rows(table, range(network.rows)))
 
         conditions = _conditions(model / "timestep_encoder.timestep_embedder", times, width)
-        plain = LayerNorm(*map(head.to_device, (torch.ones(width), torch.zeros(width))), _EPSILON)
+        ones = head.to_device(torch.ones(width))
+        plain = LayerNorm(ones, torch.zeros_like(ones), _EPSILON)
         self._blocks: list[tuple[_Block, list[LayerNorm]]] = []
         self._context_projections: dict[int, Layer] = {}
         for index in range(network.depth):

@@ -73,9 +73,11 @@ class GrootPolicy(NativePolicy[GrootCheckpoint]):
             start, pace = self._first_actions(request, states[-1])
         with self.backend.frames_of(sizes):
             features = self._vision(*batches)
-            context = self._prefix(features, text, text_mask, order, order.argsort(), positions)
+            of_text, of_images = self._prefix(
+                features, text, text_mask, order, order.argsort(), positions
+            )
             inputs = map(torch.tensor, (state.reshape(1, -1), start[None], pace))
-            output = self._denoise(*context, text_mask, *inputs)
+            output = self._denoise(of_text, of_images, text_mask, *inputs)
         normalized = output[0, : self.info.horizon].cpu().numpy().copy()
         return Prediction(processing.scaling.to_robot(normalized, states[-1]), normalized)
 

@@ -47,7 +47,8 @@ class FrameRecipe:
     @classmethod
     def read(cls, options: Mapping[str, Any], *, by_nvidia: bool) -> "FrameRecipe":
         """Read the options that both trainers save. They differ only without albumentations."""
-        target, crop = options.get("image_target_size"), options.get("image_crop_size")
+        target: Any = options.get("image_target_size")
+        crop: Any = options.get("image_crop_size")
         letterbox = bool(options.get("letter_box_transform"))
         is_area = options.get("use_albumentations")
         if not target and not (by_nvidia and is_area):

@@ -22,7 +22,8 @@ class ZmqConnection:
         self._address, self._hello = address, hello
         self._lock = threading.Lock()  # only one thread at a time may use a socket
         self._end: RemoteError | None = None
-        self._socket = socket = zmq.Context.instance().socket(zmq.REQ)
+        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.REQ)
+        self._socket = socket
         socket.linger, socket.reconnect_ivl, socket.maxmsgsize = 0, -1, MAX_MESSAGE_BYTES
         socket.ipv6 = "[" in address
         self._losses = socket.get_monitor_socket(zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED)
