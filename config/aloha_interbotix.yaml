@@ -52,8 +52,8 @@
         joints: [left_waist, left_shoulder, left_elbow, left_forearm_roll, left_wrist_angle,
                  left_wrist_rotate]
       left_hand:
-        type: position
-        topic: /follower_left/finger_controller/commands
+        type: trajectory
+        topic: /follower_left/gripper_controller/joint_trajectory
         joints: [left_gripper]
       right_arm:
         type: trajectory
@@ -61,6 +61,6 @@
         joints: [right_waist, right_shoulder, right_elbow, right_forearm_roll, right_wrist_angle,
                  right_wrist_rotate]
       right_hand:
-        type: position
-        topic: /follower_right/finger_controller/commands
+        type: trajectory
+        topic: /follower_right/gripper_controller/joint_trajectory
         joints: [right_gripper]

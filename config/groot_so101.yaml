@@ -1,5 +1,7 @@
 # A GR00T N1.7 fine-tune on an SO-101, from Isaac-GR00T or LeRobot. `vla-ros inspect` lists its
 # cameras and the groups of its state.
+# The topics are those of mock hardware with controllers.yaml. The SO-101's makers have no ROS
+# driver, so `vla-ros init` must tell you the topics and joint names of the one that you use.
 /**:
   ros__parameters:
     checkpoint: ~/outputs/train/groot_so101 # a training run, a checkpoint's folder or a hub id

@@ -8,7 +8,8 @@
 #   ros2 run controller_manager ros2_control_node --ros-args -r __ns:=/follower_left \
 #     -r '~/robot_description:=robot_description' --params-file interbotix_controllers.yaml
 #   ros2 run controller_manager spawner -c /follower_left/controller_manager \
-#     arm_controller finger_controller
+#     arm_controller gripper_controller
+# For openvla_widowx.yaml, spawn finger_controller in place of gripper_controller.
 # The driver publishes the joint states, so spawn no joint_state_broadcaster.
 #
 # The gripper must be in `linear_position` mode, as aloha_bringup starts it. ALOHA's scripts leave
@@ -18,6 +19,8 @@
   ros__parameters:
     update_rate: 100
     arm_controller:
+      type: joint_trajectory_controller/JointTrajectoryController
+    gripper_controller:
       type: joint_trajectory_controller/JointTrajectoryController
     finger_controller:
       type: forward_command_controller/ForwardCommandController
@@ -29,7 +32,15 @@
     state_interfaces: [position]
     interpolate_from_desired_state: true   # on Humble: open_loop_control
 
-# The plugin never reads the finger's position, which a trajectory controller would start from.
+# The plugin never reads the finger's position, so this controller's state is NaN at first. The
+# executor then starts from the driver's joint states.
+/**/gripper_controller:
+  ros__parameters:
+    joints: [left_finger]
+    command_interfaces: [position]
+    state_interfaces: [position]
+    interpolate_from_desired_state: true
+
 /**/finger_controller:
   ros__parameters:
     joints: [left_finger]

@@ -72,12 +72,6 @@ class Driver:
         self._graph.node.create_subscription(JointTrajectory, topic, receive, 10)
         return received
 
-    def add_forward_controller(self, topic, names):
-        def receive(message):
-            self.positions.update(zip(names, message.data, strict=True))
-
-        self._graph.node.create_subscription(Float64MultiArray, topic, receive, 10)
-
     def wait_until_at(self, targets, tolerance=1e-3):
         def arrived():
             return {n: self.positions[n] for n in targets} == pytest.approx(targets, abs=tolerance)
@@ -233,12 +227,9 @@ class Aloha:
             positions = dict(zip(VIPERX, angles, strict=True))
             positions |= {"gripper": 1.0, "left_finger": finger, "right_finger": -finger}
             arm = Driver(graph, f"/follower_{side}/joint_states", positions)
-            arm.add_trajectory_controller(
-                f"/follower_{side}/arm_controller/joint_trajectory", VIPERX
-            )
-            arm.add_forward_controller(
-                f"/follower_{side}/finger_controller/commands", ["left_finger"]
-            )
+            for name, joints in (("arm", VIPERX), ("gripper", ["left_finger"])):
+                topic = f"/follower_{side}/{name}_controller/joint_trajectory"
+                arm.add_trajectory_controller(topic, joints)
             self._arms.append(arm)
 
     def wait_until_at_the_row(self):
