@@ -121,7 +121,8 @@ def _factors(arrays: OrbaxArrays, weight: _Placed) -> dict[str, Array]:
         raise _misfit(arrays, layout.lora + "a")
     if b.shape != (*stacked, rank := a.shape[-1], outputs):
         raise _misfit(arrays, layout.lora + "b")
-    names, found = layout.tensor_names(weight.shape), {}
+    names = layout.tensor_names(weight.shape)
+    found: dict[str, Array] = {}
     a, b = a.reshape(len(names), -1, inputs, rank), b.reshape(len(names), -1, rank, outputs)
     for name, heads_a, heads_b in zip(names, a, b, strict=True):
         if ".o_proj." in name:  # openpi sums over the heads between the two factors
