@@ -206,7 +206,9 @@ def test_the_data_set_in_train_config_shows_swapped_cameras(variant, cli, tmp_pa
     pack = variant("pi05/tiny")
     dataset = {"repo_id": "me/pick", "root": str(tmp_path / "gone")}
     pack.path("train_config.json").write_text(json.dumps({"dataset": dataset}))
-    parameters = robot_parameters(SameSettings(pack.settings()), **{"camera.front.topic": "/front"})
+    parameters = robot_parameters(
+        SameSettings(pack.settings()), task="pick", **{"camera.front.topic": "/front"}
+    )
     words = ["check", "--bag", two_camera_bag(tmp_path), *overrides(parameters)]
     sound = cli(*words)
     assert (sound.code, "warning" in sound.out, "me/pick" in sound.out) == (0, False, True)

@@ -25,6 +25,7 @@ def check(cli, packs, tmp_path):
         outcome = cli(
             "check", "--bag", bag, "--json", *overrides(robot_parameters(packs, **changes))
         )
+        assert outcome.out, outcome.err
         report = json.loads(outcome.out)
         assert outcome.code == (not report["passed"])
         said = [each for each in report["findings"] if each["level"] != "ok"]

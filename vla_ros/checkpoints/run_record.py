@@ -21,7 +21,7 @@ _UNRECORDED = {
 # A server's own parameters show only in these, and another project's server tells no more.
 _MODEL_FACTS = (
     *("family", "engine", "cameras", "horizon", "action_width"),
-    *("delta_mask", "flow_steps", "image_fit"),
+    *("delta_mask", "flow_steps", "image_fit", "image_crop"),
 )
 # What a running node relies on, and all that another project's server can be checked for.
 _SHAPES = ("history", "horizon", "action_width", "robot_units")

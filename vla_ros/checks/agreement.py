@@ -1,4 +1,6 @@
-"""The two rules that the node, `init`, `check` and `eval` must all apply alike."""
+"""The rules that the node, `init`, `check` and `eval` must all apply alike."""
+
+import math
 
 import numpy as np
 
@@ -6,6 +8,7 @@ from vla_ros.core.observation import Array
 
 _RATE_TOLERANCE = 0.02
 _SAG = 0.02  # rad or m that a joint may lie from its target, even if it never moves
+_SOFT_SAG = 0.2  # rad that a soft joint may stay from its target under load
 
 
 def is_same_rate(rate: float, trained_rate: float) -> bool:
@@ -33,3 +36,16 @@ def actions_follow_state(
     factor = 2 if is_rescaled else 3
     has_like_spread = ~is_moving | ((ratio >= 1 / factor) & (ratio <= factor))
     return (abs(action_mean - state_mean) <= leeway) & has_like_spread
+
+
+def are_targets(
+    state_mean: Array, state_deviation: Array, action_mean: Array, action_deviation: Array
+) -> bool:
+    """Whether the state followed the actions, apart from a few joints that sag a little."""
+    unfit = ~actions_follow_state(state_mean, state_deviation, action_mean, action_deviation)
+    in_degrees = np.median(abs(state_mean) + 2 * state_deviation) > math.tau
+    sag = math.degrees(_SOFT_SAG) if in_degrees else _SOFT_SAG
+    distance = np.maximum(abs(action_mean - state_mean), abs(action_deviation - state_deviation))
+    # The spread of deltas is far smaller than the state's.
+    is_no_delta = action_deviation > state_deviation / 3
+    return bool(((distance < sag) & is_no_delta)[unfit].all() and 4 * unfit.sum() <= len(unfit))

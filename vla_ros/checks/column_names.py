@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from vla_ros.robot.columns import JOINT, Source, is_gripper_name
-from vla_ros.robot.parts import bare_name
+from vla_ros.robot.recorded_names import RecordedName, find_joint
 
 POSITION, VELOCITY, DELTA, CARTESIAN = "positions", "velocities", "deltas", "a tool's motion"
 
@@ -22,8 +22,11 @@ def meanings(names: Sequence[str], joints: Sequence[str]) -> list[str]:
     found = []
     for name, short in zip(names, bare, strict=True):
         source = Source.named(name)
-        is_own = source.kind == JOINT and find_joint(source.part, joints)
-        words = set(re.findall(r"[a-z]+", name.removeprefix(source.part if is_own else "").lower()))
+        recorded = RecordedName.parse(name)
+        joint = find_joint(name, joints) if source.kind == JOINT else None
+        own = set(RecordedName.parse(joint).words) if joint else set()
+        words = {*recorded.words, recorded.suffix} - own
+        is_own = bool(joint) and not words & _TOOL_WORDS
         is_axis = has_xyz and not is_own and re.fullmatch("[rqw]?[xyz]|roll|pitch|yaw", short)
         if is_gripper_name(name):
             found.append("")  # `ee.gripper_pos` is no pose, and a gripper is absolute in any space
@@ -38,16 +41,3 @@ def meanings(names: Sequence[str], joints: Sequence[str]) -> list[str]:
     if found.count(CARTESIAN) == 1:  # a tool moves in several directions, so this is a joint
         found[found.index(CARTESIAN)] = ""
     return found
-
-
-def plain(name: str) -> str:
-    """Strip a joint's name of the parts that a driver or a data set adds."""
-    return bare_name(name.lower()).removesuffix("_joint").removeprefix("main_")
-
-
-def find_joint(trained: str, names: Sequence[str]) -> str | None:
-    """Find the one of `names` that a training name stands for, perhaps behind a prefix."""
-    own = plain(trained)
-    exact = [each for each in names if plain(each) == own]
-    matches = exact or [each for each in names if plain(each).endswith(f"_{own}")]
-    return matches[0] if len(matches) == 1 else None

@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vla_ros.checks.agreement import actions_follow_state, is_same_rate
+from vla_ros.checks.agreement import are_targets, is_same_rate
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.policy_info import PolicyInfo
@@ -17,7 +17,7 @@ from vla_ros.robot.camera_names import find_key, in_order, match_cameras
 from vla_ros.robot.cameras import find_camera
 from vla_ros.robot.column_builder import END_EFFECTOR_DELTA
 from vla_ros.robot.columns import Source, is_gripper_name
-from vla_ros.robot.parts import bare_name
+from vla_ros.robot.recorded_names import RecordedName
 from vla_ros.robot.robot import Robot
 from vla_ros.settings.robot import ActionSettings
 
@@ -150,10 +150,12 @@ def open_as_topics(
 
 
 def _find(names: Sequence[str], feature: Feature) -> list[int]:
-    """Return the column of each name, with or without `.pos`, or [] unless all are there."""
-    known = [bare_name(name) for name in feature.names]
-    bare = [bare_name(name) for name in names]
-    return [known.index(name) for name in bare] if {*bare} <= {*known} else []
+    """Return the column of each name, however it is spelt, or [] unless all are there."""
+    if {*names} <= {*feature.names}:
+        return [feature.names.index(name) for name in names]
+    known = [RecordedName.parse(name).column for name in feature.names]
+    wanted = [RecordedName.parse(name).column for name in names]
+    return [known.index(name) for name in wanted] if {*wanted} <= {*known} else []
 
 
 def _all_columns(feature: Feature, prefix: str) -> tuple[tuple[str, ...], list[int]]:
@@ -181,4 +183,4 @@ def _has_targets(meta: DatasetMeta) -> bool:
         for each, columns in zip((state, action), zip(*pairs, strict=True), strict=True)
         for key in ("mean", "std")
     )
-    return bool(actions_follow_state(*known).all())
+    return are_targets(*known)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from vla_ros.checks import column_names
-from vla_ros.checks.agreement import actions_follow_state, is_same_rate
+from vla_ros.checks.agreement import actions_follow_state, are_targets, is_same_rate
 from vla_ros.checks.training import Training
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import listing
@@ -19,8 +19,10 @@ from vla_ros.core.finding import Finding
 from vla_ros.core.policy_info import PolicyInfo, camera_keys, short_camera_name
 from vla_ros.core.status import Level
 from vla_ros.families.missing_cameras import describe_shift
+from vla_ros.robot.camera_names import is_depth
 from vla_ros.robot.chunk_layout import ChunkLayout
 from vla_ros.robot.columns import JOINT, Column
+from vla_ros.robot.recorded_names import find_column
 from vla_ros.robot.robot import Robot
 
 _TARGETS = (Space.JOINT_POSITION, Space.TOOL_POSITION)
@@ -108,16 +110,22 @@ def _cameras(robot: Robot, info: PolicyInfo, training: Training) -> Iterator[Fin
     elif missing := [key for key in trained if key not in given]:
         names = listing(map(short_camera_name, missing))
         text = f"The policy was also trained with the camera {names}. Add it to `cameras`."
+        if any(map(is_depth, missing)):
+            text += " A depth slot needs a topic that draws depth as the recorder did."
         shift = describe_shift(info, list(trained), given)
         yield Finding(
             "", "cameras", f"{text} {shift}".strip(), Level.ERROR if shift else Level.WARN
         )
+    for key, camera in zip(given, robot.cameras.values(), strict=True):
+        if is_depth(key) and not is_depth(camera.topic):
+            text = f"{short_camera_name(key)} is a depth slot, but {camera.topic} seems to be a "
+            yield Finding("", "cameras", f"{text}colour camera's topic.", Level.WARN)
 
 
 def _order(parameter: str, columns: Sequence[Column], trained: Sequence[str]) -> Iterator[Finding]:
     """Only names that have changed places count: a driver may number its joints from 0."""
     names = [column.name for column in columns]
-    matches = [column_names.find_joint(name, names) for name in trained[: len(names)]]
+    matches = [find_column(name, names) for name in trained[: len(names)]]
     moved = {i: names.index(name) for i, name in enumerate(matches) if name and name != names[i]}
     if moved and sorted(moved) == sorted(moved.values()):
         yield Finding(
@@ -163,10 +171,8 @@ def _targets(layout: ChunkLayout, training: Training) -> Iterator[Finding]:
     state = training.state.in_ros_units(layout.state)
     action = training.action.in_ros_units(layout.actions)
     ours, theirs = np.array(pairs).T
-    unfit = ~actions_follow_state(
-        state.mean[theirs], state.deviation[theirs], action.mean[ours], action.deviation[ours]
-    )
-    if not unfit.any():
+    known = (state.mean[theirs], state.deviation[theirs], action.mean[ours], action.deviation[ours])
+    if not (unfit := ~actions_follow_state(*known)).any():
         return
     first, its_state = ours[unfit][0], theirs[unfit][0]
     is_centered = (abs(training.action.mean) <= training.action.deviation)[ours].all()
@@ -176,6 +182,8 @@ def _targets(layout: ChunkLayout, training: Training) -> Iterator[Finding]:
         if is_centered
         else "Check `action_space`, the order of `action_names`, and `action.NAME.scale`."
     )
+    if only_sags := are_targets(*known):
+        advice = "The other joints followed, so it probably sagged under load, as it will now."
     yield Finding(
         "",
         "actions",
@@ -183,6 +191,7 @@ def _targets(layout: ChunkLayout, training: Training) -> Iterator[Finding]:
         f"positions, but in training the state did not follow them: {layout.names[first]} was at "
         f"{state.mean[its_state]:.3g} ± {state.deviation[its_state]:.2g} and its actions at "
         f"{action.mean[first]:.3g} ± {action.deviation[first]:.2g}. {advice}",
+        Level.WARN if only_sags else Level.ERROR,
     )
 
 

@@ -102,5 +102,8 @@ class PictureMonitor:
         if ours * theirs < 0:
             yield "turned", f"{sizes}, so they seem turned. Set `camera.NAME.rotation`."
         elif abs(ours - theirs) > _ASPECT_TOLERANCE:
-            fix = "Use the resolution of training, or set `camera.NAME.crop`."
+            fix = (
+                "Use the resolution of training, or set `camera.NAME.crop`. If the recorder "
+                "squashed its frames, set `camera.NAME.resize`."
+            )
             yield "aspect", f"{sizes}, so the policy sees another field of view. {fix}"

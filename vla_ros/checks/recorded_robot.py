@@ -18,7 +18,7 @@ from vla_ros.robot.columns import JOINT, Column
 from vla_ros.robot.parts import bare_name
 from vla_ros.robot.robot import Robot
 
-_CORRECTIONS = ("crop", "rotation", "flip", "swap_red_blue")
+_CORRECTIONS = ("crop", "rotation", "flip", "swap_red_blue", "resize")
 _FRAMES = ("action_frame", "base_link", "tool_link")
 
 

@@ -175,6 +175,13 @@ class LeRobotDataset(Dataset):
                 yield int(row[EPISODE]), EpisodeFiles(int(row["length"]), table, videos)
 
 
+def read_tasks(meta: Path) -> list[str]:
+    """Return the tasks in a `meta` folder, which need not list its episodes."""
+    with reading_layout(meta):
+        read = _tasks_v3 if (meta / "tasks.parquet").exists() else _tasks_v2
+        return list(read(meta).values())
+
+
 def _tasks_v2(meta: Path) -> dict[int, str]:
     rows = json_lines(meta / "tasks.jsonl")
     return {int(row["task_index"]): str(row["task"] or "") for row in rows}

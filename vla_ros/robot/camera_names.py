@@ -24,13 +24,14 @@ def match_cameras(
     """Give each camera at most one name. Earlier rules win, then higher scores, then the order.
 
     `cameras` are in the checkpoint's order, which says what a numbered one shows. Those to `skip`
-    get no name.
+    get no name. A depth map is never paired with a colour picture.
     """
     matched: dict[str, str] = {}
     for rule in rules:
         scores = {(c, name): rule(c, name, cameras, names) for c in cameras for name in names}
         for (camera, name), score in sorted(scores.items(), key=lambda each: -each[1]):
-            if score and camera not in (*matched, *skip) and name not in matched.values():
+            is_free = camera not in (*matched, *skip) and name not in matched.values()
+            if score and is_free and is_depth(camera) == is_depth(name):
                 matched[camera] = name
     return {camera: matched[camera] for camera in cameras if camera in matched}
 
@@ -39,6 +40,11 @@ def find_key(name: str, keys: Collection[str]) -> str | None:
     """Return the one key that a name or its last part spells, in any letter case."""
     alike = matching_cameras(name, keys) or matching_cameras(last_part(name), keys)
     return alike[0] if len(alike) == 1 else None
+
+
+def is_depth(name: str) -> bool:
+    """Whether a name is a depth map's. `/depth_camera/color/image_raw` is not."""
+    return bool(re.search(r"depth(?!_?cam)(?!.*[./](color|rgb))", name.lower()))
 
 
 def last_part(name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -20,7 +21,7 @@ def find_camera(name: str, entries: Mapping[str, CameraSettings]) -> CameraSetti
 
 
 def correct_frame(frame: Array, camera: CameraSettings) -> Array:
-    """Crop, rotate, flip and swap the channels of a frame [H, W, 3], in that order."""
+    """Crop, rotate, flip, swap the channels of and resize a frame [H, W, 3], in that order."""
     if camera.crop:
         left, top, width, height = camera.crop
         if top + height > frame.shape[0] or left + width > frame.shape[1]:
@@ -29,7 +30,10 @@ def correct_frame(frame: Array, camera: CameraSettings) -> Array:
                 f"{frame.shape[0]}. Give [left, top, width, height] of the frame as published."
             )
         frame = frame[top : top + height, left : left + width]
-    return np.ascontiguousarray(_flipped(np.rot90(frame, -camera.rotation // 90), camera))
+    frame = np.ascontiguousarray(_flipped(np.rot90(frame, -camera.rotation // 90), camera))
+    if not camera.resize:
+        return frame
+    return cv2.resize(frame, camera.resize, interpolation=cv2.INTER_AREA)
 
 
 def uncorrect_frame(frame: Array, camera: CameraSettings) -> Array:

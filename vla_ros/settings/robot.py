@@ -105,9 +105,18 @@ class CameraSettings:
         "Mirror the frame after the rotation. horizontal swaps left and right.",
         choices=("horizontal", "vertical"),
     )
+    resize: tuple[int, ...] = parameter(
+        (),
+        "Stretch the frame to [width, height] in pixels after the rotation, as its recorder did.",
+        limits=(1, MAX_IMAGE_SIDE),
+    )
     swap_red_blue: bool = parameter(False, "Exchange the red and blue channels.")
 
     def __post_init__(self) -> None:
+        if len(self.resize) not in (0, 2):
+            raise SettingsError(
+                f"`camera.NAME.resize` is {list(self.resize)}. Give [width, height]."
+            )
         if self.crop and (len(self.crop) != 4 or not all(self.crop[2:])):
             raise SettingsError(
                 f"`camera.NAME.crop` is {list(self.crop)}. Give [left, top, width, height], with a "

@@ -1,5 +1,6 @@
 """Validate a set-up against its training data and a bag or live topics, without loading weights."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +11,12 @@ from vla_ros.checks.mismatches import find_mismatches, judge
 from vla_ros.checks.recorded_robot import compare_with_record
 from vla_ros.checks.state_range import StateRange
 from vla_ros.checks.state_survey import StateComparison, StateSurvey
+from vla_ros.checks.tasks import task_findings
 from vla_ros.checks.training import Training
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.finding import Finding
 from vla_ros.core.observation import Observation
-from vla_ros.core.policy_info import PolicyInfo
+from vla_ros.core.policy_info import Origin, PolicyInfo
 from vla_ros.core.status import Level
 from vla_ros.recordings.replay import Replay
 from vla_ros.recordings.stream import MessageStream, missing_topics
@@ -34,6 +36,8 @@ from vla_ros.setup.training_data import TrainingData
 
 _PERIOD = 0.2
 _PICTURE_AFTER = 2.0  # seconds, by which the history is full and the exposure has settled
+_SMALL_CROP = 0.25  # of a frame's area
+_NO_OUTPUT = "There is no `output`, so the executor is not checked, and nothing would move."
 
 
 def check_setup(
@@ -45,13 +49,14 @@ def check_setup(
     overrides: Mapping[str, Any],
     file: Path | None = None,
     *,
+    task: str = "",
     ignored: Collection[str] = (),
     executor_node: str = "vla_executor",
 ) -> CheckReport:
     """Read up to `seconds` of the stream, and compare all that it shows with training.
 
     The executor's parameters are those of the parameter `file`, with the `overrides`.
-    `ignored` is the parameter `ignore_checks`.
+    `task` and `ignored` are the parameters `task` and `ignore_checks`.
     """
     report, executor_parameters = CheckReport(), dict(overrides)
     if file:
@@ -72,13 +77,18 @@ def check_setup(
         executor_settings = build_settings(ExecutorSettings, executor_parameters)
         if executor_settings.output:
             executor = ExecutorCheck(executor_settings, stream, executor_node)
-        else:
-            message = "There is no `output`, so these parameters evaluate and move nothing."
-            report.findings.append(Finding.ok("executor", message))
+        elif isinstance(stream, LiveStream):
+            fix = "Start the controllers, and `vla-ros init` drafts it."
+            report.findings.append(Finding.warning("executor", f"{_NO_OUTPUT} {fix}"))
+        else:  # a file may be meant for `eval` alone
+            report.findings.append(Finding.ok("evaluation only", _NO_OUTPUT))
     except SettingsError as error:
         report.findings.append(Finding.error("executor", str(error)))
     checker.listen(seconds, executor)
     report.findings += checker.findings(executor)
+    if info.tokenizer or Origin.of(info) is Origin.OTHER_SERVER:  # the others read no task
+        tasks = dict.fromkeys(filter(str.strip, [task, *sorted(checker.tasks)]))
+        report.findings += task_findings(list(tasks), dataset.tasks())
     return report
 
 
@@ -104,6 +114,8 @@ class _Checker:
         self._cameras = CameraSurvey(layout, info, training, dataset.frames(training))
         self._needed = self._replay.sensor_topics
         self._present = self._available(self._needed)
+        self.tasks: set[str] = set()
+        """The tasks that came on the task topic."""
 
     def listen(self, seconds: float, executor: ExecutorCheck | None) -> None:
         replay, shown, has_picture = self._replay, None, False
@@ -119,6 +131,7 @@ class _Checker:
                 executor.add(arrival)
             if arrival.topic in replay.topics and (observed := replay.step(arrival)):
                 self._cameras.add(observed.observation)
+                self.tasks.add(observed.observation.task)
                 if not has_picture:
                     shown, has_picture = observed.observation, arrival.elapsed > _PICTURE_AFTER
         if shown:
@@ -130,6 +143,7 @@ class _Checker:
         yield from self._parameters()
         yield from self._topics()
         yield from self._cameras.findings(self._ignored)
+        yield from _check_crop(self._info)
         if self._info.state_width:
             yield from self._joints()
         if executor:
@@ -222,6 +236,15 @@ def _check_topic(name: str, topic: TopicSurvey, types: tuple[str, ...], robot: R
         fix = f"That is below `control_rate`, {robot.control_rate:g} Hz. Publish it faster."
         return Finding.warning(name, f"{text} {fix}")
     return Finding.ok(name, text)
+
+
+def _check_crop(info: PolicyInfo) -> Iterator[Finding]:
+    if (share := math.prod(info.image_crop)) < _SMALL_CROP:
+        message = (
+            f"The model crops each frame to its central {share:.0%}. If the picture lacks the "
+            "task, train again with a larger crop."
+        )
+        yield Finding.warning("checkpoint", message)
 
 
 def _check_publishers(stream: LiveStream, state_topics: list[str]) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from vla_ros.checks import column_names
-from vla_ros.checks.agreement import actions_follow_state
+from vla_ros.checks.agreement import are_targets
 from vla_ros.checks.training import Training
 from vla_ros.core.errors import listing
 from vla_ros.core.policy_info import (
@@ -16,7 +16,7 @@ from vla_ros.core.policy_info import (
     short_camera_name,
 )
 from vla_ros.robot import columns
-from vla_ros.robot.camera_names import find_key, in_order, match_cameras, shared_words
+from vla_ros.robot.camera_names import find_key, in_order, is_depth, match_cameras, shared_words
 from vla_ros.robot.robot import Robot
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.building import build_settings
@@ -153,6 +153,8 @@ class Draft:
             return
         unused = [name for name in names if name not in matched | stated]
         note = f"No topic is left for {listing(unused)}." if unused else ""
+        if any(map(is_depth, unused)):
+            note += " A depth slot needs a topic that draws depth as the recorder did."
         yield Entry("cameras", [name for name in names if name not in unused], note, bool(unused))
         if matched:
             seen = listing(f"{topic} ({self._survey.topics[topic].frame})" for topic in topics)
@@ -183,6 +185,8 @@ class Draft:
         self._joint_topics = list(dict.fromkeys([*shared, *(k["topic"] for k in renamed.values())]))
         if shared:
             yield self._state_topics(shared, measured)
+        if columns.BASE in others:
+            yield from self._odometry_topic()
         positions = [name for name in joints if columns.Source.named(name).quantity == "position"]
         grippers = list(self._robot.grippers) or self._grippers(joints, positions)
         if grippers:
@@ -190,6 +194,13 @@ class Draft:
         if info.robot_units and info.action_width != info.state_width:
             yield self._action_names(positions)
         yield from self._conversions(joints, grippers, renamed)
+
+    def _odometry_topic(self) -> Iterator[Entry]:
+        if not (topics := self._survey.odometry_topics):
+            yield Entry("odometry_topic", None, "The base's Odometry topic.", guessed=True)
+        elif topics != ["/odom"]:
+            note = f"The base's measured velocity. Seen: {listing(topics)}."
+            yield Entry("odometry_topic", min(topics, key=len), note, guessed=len(topics) > 1)
 
     def _action_space(self) -> Entry:
         info, action = self._info, self._training.action
@@ -218,7 +229,7 @@ class Draft:
             return False
         arm = slice(-1)  # the last column is usually a gripper's, which may have a unit of its own
         known = (state.mean, state.deviation, action.mean, action.deviation)
-        return len(state.mean) > 1 and not actions_follow_state(*(x[arm] for x in known)).all()
+        return len(state.mean) > 1 and not are_targets(*(x[arm] for x in known))
 
     def _state_topics(self, chosen: list[str], joints: list[str]) -> Entry:
         others = [
@@ -271,8 +282,9 @@ class Draft:
         hint = ""
         for origin, trained in candidates.items():
             if trained and accepts_state_width(info, len(trained)):
-                names = guess_joints.match_names(trained, measured)
-                if names := names or guess_joints.match_names(trained, [*measured, *self._renamed]):
+                # Twin arms' own names come first, since `right_elbow` also ends in `elbow`.
+                names = guess_joints.match_names(trained, [*measured, *self._renamed], self._urdf)
+                if names := names or guess_joints.match_names(trained, measured, self._urdf):
                     return Entry("joints", names, f"In the order of {origin}.")
                 hint = hint or f" In {origin} they are: {listing(trained, 100)}."
         names = guess_joints.order_joints(measured, self._urdf, info.state_width)
@@ -296,7 +308,8 @@ class Draft:
         return Entry("joints", None, note, guessed=True)
 
     def _grippers(self, joints: list[str], positions: list[str]) -> list[str]:
-        if named := [name for name in positions if columns.is_gripper_name(name)]:
+        of_grippers = guess_joints.gripper_joints([*self._measured, *self._renamed, *positions])
+        if named := [name for name in positions if name in of_grippers]:
             return named
         mask = self._info.delta_mask if any(self._info.delta_mask) else ()
         return [name for name, delta in zip(joints, mask, strict=False) if not delta]

@@ -4,14 +4,15 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from vla_ros.checks.column_names import find_joint
 from vla_ros.recordings.bag_files import natural_order
 from vla_ros.recordings.stream import is_named_like_a_command
-from vla_ros.robot.columns import Source, is_gripper_name
+from vla_ros.robot.columns import is_gripper_name
+from vla_ros.robot.recorded_names import RecordedName, base_axis, find_joint
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.setup.survey import Survey
 
 _NOT_AN_ARM = re.compile(r"wheel|caster|laser|lidar", re.IGNORECASE)
+_FOLLOWER = re.compile(r"inner|outer|tip|pad|mimic|passive|follow|spring|coupler", re.IGNORECASE)
 # From the base to the tip, for arms whose joints have names and no numbers.
 _ALONG_THE_ARM = ("waist", "pan", "shoulder", "upper", "elbow", "forearm", "wrist")
 
@@ -53,18 +54,33 @@ def twin_arms(survey: Survey) -> dict[str, str]:
     return prefixes if "" not in prefixes and len(prefixes) == len(words) else {}
 
 
-def match_names(trained: Sequence[str], measured: Sequence[str]) -> list[str] | None:
+def match_names(
+    trained: Sequence[str], measured: Sequence[str], urdf: Mapping[str, UrdfJoint] | None = None
+) -> list[str] | None:
     """Return the robot's column for each training name, or None unless every match is unique."""
+    drivers = _driving_joints(measured, urdf or {})
+    is_tool = any(RecordedName.parse(name).words == ("z",) for name in trained)
     found = []
     for name in trained:
-        source = Source.named(name)
-        is_position = source.quantity == "position" or name in measured
-        joint, suffix = (name, "") if is_position else (source.part, name[len(source.part) :])
-        match = find_joint(joint, measured)
-        if not match or match + suffix in found:
+        joint, suffix = find_joint(name, measured), RecordedName.parse(name).suffix
+        if is_gripper_name(name) and not joint:
+            own = [each for each in drivers if len(drivers) == 1 or _side(each) == _side(name)]
+            joint = own[0] if len(own) == 1 else None
+        if joint:
+            is_position = suffix in ("", "pos") or name == joint
+            column: str | None = joint if is_position else f"{joint}.{suffix}"
+        else:
+            column = None if is_tool else base_axis(name)
+        if not column or column in found:
             return None
-        found.append(match + suffix)
+        found.append(column)
     return found
+
+
+def gripper_joints(measured: Sequence[str]) -> list[str]:
+    """Return the joints of grippers. Beside fingers, an xArm's `drive_joint` is one too."""
+    has_fingers = any(map(is_gripper_name, measured))
+    return [n for n in measured if is_gripper_name(n) or (has_fingers and _is_drive(n))]
 
 
 def order_joints(measured: Sequence[str], urdf: Mapping[str, UrdfJoint], width: int) -> list[str]:
@@ -73,26 +89,47 @@ def order_joints(measured: Sequence[str], urdf: Mapping[str, UrdfJoint], width: 
     in_urdf = list(urdf)
     if in_urdf and is_gripper_name(in_urdf[0]):
         in_urdf.reverse()  # CAD exporters write from the tip
-    arm = {name: set(name.split("_")) for name in names if not is_gripper_name(name)}
+    grippers = gripper_joints(names)
+    arm = {name: set(name.split("_")) for name in names if name not in grippers}
     shared = set.intersection(*arm.values()) if arm else set()  # the 5 of ur5e_ is no place
     unnumbered = {n for n, words in arm.items() if not re.search("[0-9]", "".join(words - shared))}
     # A lone joint beside a numbered arm is usually its tool's.
     numbered = not unnumbered or (len(unnumbered) == 1 and len(arm) > 4)
-    two_arms = all(sum(_side(name) == side for name in names) > 2 for side in (0, 1))
+    two_arms = _has_two_arms(list(arm))
 
     def position(name: str) -> tuple[object, ...]:
         part = next((n for n, word in enumerate(_ALONG_THE_ARM) if word in name.lower()), 0)
         place = in_urdf.index(name) if name in in_urdf else len(in_urdf)
         along = (name in unnumbered if numbered else part, natural_order(name))
-        return (_side(name) if two_arms else 0, is_gripper_name(name), place, *along)
+        return (_side(name) if two_arms else 0, name in grippers, place, *along)
 
     names.sort(key=position)
-    one_finger = [
-        name
-        for before, name in zip(["", *names], names, strict=False)
-        if not (is_gripper_name(before) and is_gripper_name(name))
-    ]
-    return one_finger if len(names) > width else names
+    followers = set(grippers) - set(_driving_joints(names, urdf))
+    return [name for name in names if name not in followers] if len(names) > width else names
+
+
+def _driving_joints(measured: Sequence[str], urdf: Mapping[str, UrdfJoint]) -> list[str]:
+    """Return the one joint of each gripper that its others follow."""
+    grippers = gripper_joints(measured)
+    arm = [name for name in measured if name not in grippers and not _NOT_AN_ARM.search(name)]
+    two_arms = _has_two_arms(arm)
+
+    def rank(name: str) -> tuple[object, ...]:
+        is_mimic = name in urdf and urdf[name].mimic
+        return is_mimic, not _is_drive(name), bool(_FOLLOWER.search(name)), natural_order(name)
+
+    best: dict[int, str] = {}
+    for name in sorted(grippers, key=rank):
+        best.setdefault(_side(name) if two_arms else 0, name)
+    return list(best.values())
+
+
+def _is_drive(name: str) -> bool:
+    return RecordedName.parse(name).words[-1] == "drive" and not _NOT_AN_ARM.search(name)
+
+
+def _has_two_arms(joints: Sequence[str]) -> bool:
+    return all(sum(_side(name) == side for name in joints) > 1 for side in (0, 1))
 
 
 def _state_topics(survey: Survey) -> list[str]:
@@ -102,5 +139,6 @@ def _state_topics(survey: Survey) -> list[str]:
 
 
 def _side(name: str) -> int:
-    words = set(re.findall(r"[a-z]+", name.lower()))
-    return 0 if words & {"left", "l"} else 1 if words & {"right", "r"} else 2
+    """Return 0 for left, 1 for right and 2 for neither. An arm's side precedes a finger's."""
+    sides = {"left": 0, "l": 0, "right": 1, "r": 1}
+    return next((sides[w] for w in re.findall(r"[a-z]+", name.lower()) if w in sides), 2)

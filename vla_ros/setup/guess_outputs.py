@@ -1,13 +1,16 @@
 """Draft the executor's outputs from the controllers in the live graph."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from vla_ros.core.errors import listing
 from vla_ros.executor.feedback import ControllerStatus
-from vla_ros.recordings.stream import MessageStream
+from vla_ros.recordings.stream import MessageStream, topics_of
+from vla_ros.robot.codecs.trajectory import JOINT_TRAJECTORY
+from vla_ros.robot.columns import JOINT, Source, is_gripper_name
+from vla_ros.robot.recorded_names import RecordedName
 from vla_ros.setup.draft_file import Entry
 from vla_ros.setup.executor_check import LiveStream
 from vla_ros.setup.guess_units import JointRanges
@@ -24,13 +27,22 @@ class Controller:
 
 
 def find_controllers(stream: MessageStream) -> list[Controller]:
-    """List the active ones first, and among those the trajectory controllers. A bag has none."""
+    """List the active ones first, and among those the trajectory controllers."""
     if not isinstance(stream, LiveStream):
-        return []
+        return list(_commanded_in(stream))
     topics = stream.command_topics()
     statuses = stream.probe({topic: (topic, kind, "") for topic, kind in topics.items()})
     found = [Controller(topics[topic], status) for topic, status in sorted(statuses.items())]
     return sorted(found, key=lambda c: (c.status.inactive, "JointTrajectory" not in c.interface))
+
+
+def _commanded_in(recording: MessageStream) -> Iterator[Controller]:
+    """A recording shows the trajectory controllers that were sent something, with their joints."""
+    for topic in topics_of(recording, [JOINT_TRAJECTORY]):
+        if topic.endswith("/joint_trajectory"):
+            named = (each.message.joint_names for each in recording.messages([topic]))
+            if joints := next(filter(None, named), None):
+                yield Controller(JOINT_TRAJECTORY, ControllerStatus(topic, joints=tuple(joints)))
 
 
 def output_entry(
@@ -41,7 +53,10 @@ def output_entry(
 ) -> Entry:
     """`actions` has each column's own JointState topic, if any, and its joint's ROS name."""
     left, outputs = dict(actions), {}
-    for controller in controllers:
+    # A receiver that does not name its joints gets what the others leave.
+    ordered = sorted(controllers, key=lambda each: (each.status.inactive, _is_unnamed(each)))
+    unnamed = [each.status.topic for each in ordered if _is_unnamed(each)]
+    for controller in ordered:
         topic = controller.status.topic
         namespace = topic.rsplit("/", 2)[0]
         # Twin arms share their joints' names, and each has its controllers beside its states.
@@ -52,6 +67,8 @@ def output_entry(
         }
         if "/action/" in controller.interface:
             keys = _gripper_action([c for c in nearby.values() if c in grippers], robot)
+        elif topic in unnamed:
+            keys = _unnamed_output(topic, unnamed, nearby)
         else:
             keys = _joint_output(controller, nearby)
         if keys:
@@ -65,12 +82,35 @@ def output_entry(
             f"file is for evaluation only. Command topics found: {found}."
         )
         return Entry("output", None, note, guessed=True)
-    note = "From the running controllers and their joints."
+    note = "From the controllers and their joints."
+    if guessed := [keys["topic"] for keys in outputs.values() if keys["topic"] in unnamed]:
+        note += f" The receiver of {listing(guessed)} does not say which joints it takes."
     if any("max_effort" in keys for keys in outputs.values()):
         note += " Set `max_effort` (N or N m) to what your objects can bear."
     if left:
         note += f" None was found for {listing(left)}: add an output for them."
     return Entry("output", outputs, note, guessed=True)
+
+
+def _is_unnamed(controller: Controller) -> bool:
+    """Only a trajectory's receiver can do without, since its messages carry the names."""
+    return controller.interface == JOINT_TRAJECTORY and not controller.status.joints
+
+
+def _unnamed_output(topic: str, rivals: list[str], columns: Mapping[str, str]) -> dict[str, Any]:
+    """Give a receiver each column whose name has more words in common with it than with another."""
+
+    def likeness(column: str, rival: str) -> tuple[int, bool]:
+        shared = {*RecordedName.parse(column).words} & {*RecordedName.parse(rival).words}
+        return len(shared), is_gripper_name(column) == is_gripper_name(rival)
+
+    joints = [
+        column
+        for column in columns.values()
+        if Source.named(column).kind == JOINT
+        and max(rivals[rivals.index(topic) :], key=lambda rival: likeness(column, rival)) == topic
+    ]
+    return {"type": "trajectory", "joints": joints} if joints else {}
 
 
 def _joint_output(controller: Controller, columns: Mapping[str, str]) -> dict[str, Any]:

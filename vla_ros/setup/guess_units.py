@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vla_ros.checks.column_names import find_joint
 from vla_ros.checks.spread import Spread
 from vla_ros.checks.training import Distribution, Training
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.robot.columns import Source
+from vla_ros.robot.recorded_names import find_joint
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.setup.calibration import LAST_TICK, CalibratedJoint
 from vla_ros.setup.draft_file import Entry

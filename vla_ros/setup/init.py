@@ -16,6 +16,7 @@ from vla_ros.settings.building import find_declaration
 from vla_ros.setup.calibration import read_calibration
 from vla_ros.setup.draft import Draft
 from vla_ros.setup.draft_file import Entry
+from vla_ros.setup.guess_home import home_entry
 from vla_ros.setup.guess_outputs import find_controllers
 from vla_ros.setup.recorded_draft import recorded_parameters
 from vla_ros.setup.survey import survey_stream
@@ -58,7 +59,7 @@ def draft_parameters(
     entries = Draft(info, training, survey, stated, urdf, motors, controllers).entries()
     if recorded:  # what they leave unset had its default, so it needs no guess
         entries = [each for each in entries if each.name in {*stated, "autostart", "output"}]
-    return entries, files
+    return [*entries, *home_entry(entries, info, data, urdf)], files
 
 
 def _published_urdf(content: str, out: Path | None) -> tuple[dict[str, UrdfJoint], Path | None]:

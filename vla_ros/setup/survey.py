@@ -10,11 +10,13 @@ from vla_ros.recordings.bag_files import natural_order
 from vla_ros.recordings.message_types import STRING
 from vla_ros.recordings.replay import likely_task_topics
 from vla_ros.recordings.stream import Arrival, MessageStream, describe_topics, topics_of
+from vla_ros.robot.codecs import SENSORS
 from vla_ros.robot.codecs.array import FLOAT_ARRAY
 from vla_ros.robot.codecs.codec import header_stamp
 from vla_ros.robot.codecs.image import IMAGES, decode_image
 from vla_ros.robot.codecs.joint_state import JOINT_STATE
 from vla_ros.robot.codecs.jpeg import is_damaged_jpeg
+from vla_ros.robot.columns import BASE
 
 _MAX_JOINTS = 500
 _DECODE_ATTEMPTS = 5
@@ -58,6 +60,10 @@ class Survey:
         self._descriptions = description_topics(stream)
         self.description = ""
         """The URDF from robot_description, if one has come."""
+
+    @property
+    def odometry_topics(self) -> list[str]:
+        return topics_of(self._stream, [SENSORS[BASE].message_type])
 
     def add(self, arrival: Arrival) -> None:
         if arrival.topic in self._descriptions:

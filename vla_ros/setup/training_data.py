@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from vla_ros.recordings.opening import open_dataset
 from vla_ros.robot.camera_names import in_order, match_cameras, shared_words
 
 _EPISODES, _FRAMES_PER_EPISODE = 4, 6
+_STARTS = 15
 
 
 @dataclass
@@ -55,6 +57,27 @@ class TrainingData:
         except BagError as error:
             self.warnings.append(f"No frame of the data set can be compared. {error}")
             return {}
+
+    def tasks(self) -> list[str]:
+        """Return the tasks of training. It is empty if they have not been downloaded."""
+        file = info_file(self.path) if self.path else None
+        if not file or not any(file.parent.glob("tasks.*")):
+            return []
+        from vla_ros.recordings.lerobot import read_tasks  # which loads pyarrow
+
+        with suppress(BagError):  # `frames` reports damage
+            return read_tasks(file.parent)
+        return []
+
+    def first_states(self) -> Array:
+        """Return the first state of some episodes from all over the data set, [episodes, width]."""
+        states = []
+        with suppress(BagError), open_dataset(self.path) as dataset:
+            indices = list(dataset.episodes)
+            for position in _spread_over(len(indices), _STARTS):
+                with suppress(BagError):  # as in a partial download
+                    states.append(dataset.episode(indices[position]).states[0])
+        return np.array([state for state in states if np.isfinite(state).all()])
 
     def _sample(self, keys: Mapping[str, str]) -> dict[str, list[Array]]:
         frames: dict[str, list[Array]] = {}

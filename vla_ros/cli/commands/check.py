@@ -47,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
             dataset,
             overrides,
             file,
+            task=settings.task,
             ignored=settings.ignore_checks,
             executor_node=settings.executor_node,
         )
