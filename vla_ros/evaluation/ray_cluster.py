@@ -7,7 +7,7 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -29,7 +29,8 @@ def ray_cluster(address: str, workers: int) -> Iterator[Any]:
         import ray
     except ImportError:
         raise PlacementError("--ray needs Ray. Run: pip install ray") from None
-    with _reaping() if address == "local" else nullcontext({}) as environment:
+    with ExitStack() as stack:
+        environment = stack.enter_context(_reaping()) if address == "local" else {}
         try:
             with _added_to_environment(environment):
                 _connect(ray, address, workers)
