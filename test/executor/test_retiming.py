@@ -82,3 +82,14 @@ def test_the_limit_that_costs_time_is_named_with_the_value_that_it_needs():
     assert f"{cause} Limits cost 1." in goal.reported(goal.update()).reason
     later = TaskGoal(rig.executor, "task", SECOND, until_settled=False)
     assert not later.extras["slowed_by"]
+
+
+def test_an_arm_that_lags_is_waited_for():
+    rig = Rig(position=(-0.9, 0)).enable()
+    rig.blocked = True
+    rig.offer(rows := ramp((-0.9, 0), speed=(1.4, 0), rows=50))
+    for _ in range(400):  # at full speed, this lag of 0.45 s would be 0.63 rad
+        rig.position = rig.position + (rig.commanded - rig.position) * 0.01 / 0.45
+        rig.run(0.01)
+    assert (rig.report.mode, rig.commanded) == (Mode.WAITING, pytest.approx(rows[-1], abs=2e-4))
+    assert any(each.startswith("a lags") for each in rig.executor.warnings)

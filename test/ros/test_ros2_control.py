@@ -82,7 +82,7 @@ class Robot:
 
 
 def test_it_starts_without_an_error_and_keeps_its_limits(graph):
-    robot = Robot(graph)
+    robot = Robot(graph, max_acceleration=4.0)
     states = graph.listen(msg.JointTrajectoryControllerState, "/arm/controller_state")
     robot.executor.enable_when_ready()
     for speed in (5, -5):
@@ -91,13 +91,14 @@ def test_it_starts_without_an_error_and_keeps_its_limits(graph):
     velocities = np.array([state.reference.velocities for state in states])
     assert np.abs(velocities).max() == pytest.approx(2)
     assert robot.manager.largest_step("a", 2) < NO_STEP
-    assert robot.executor.diagnostic("motion")[0] == 0
+    assert "slows the playback" in robot.executor.diagnostic("motion")[1]
     assert "[ERROR]" not in robot.executor.process.log
-    assert "[WARN]" not in robot.executor.process.log
+    warnings = [line for line in robot.executor.process.log.splitlines() if "[WARN]" in line]
+    assert all("slows the playback" in line for line in warnings)
 
 
-@pytest.mark.parametrize("factor", [0.5, 0.1, 0.0])
-def test_speed_scaling_stops_the_arm(graph, factor):
+def moving_under_a_slider(graph):
+    """The robot on its way at 0.5 rad/s, and a function that sets its speed scaling."""
     if not hasattr(msg, "SpeedScalingFactor"):
         pytest.skip("this controller has no speed scaling")
     latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -107,15 +108,41 @@ def test_speed_scaling_stops_the_arm(graph, factor):
     robot = Robot(graph, window=0.4)
     robot.executor.enable_when_ready()
     robot.move()
-    slider.publish(msg.SpeedScalingFactor(factor=factor))
-    assert f"speed scaling of {factor:g}" in robot.executor.next_state("FAULT").reason
-    rest = robot.manager.wait_until_still("a")
-    robot.refusal("speed scaling")
-    slider.publish(msg.SpeedScalingFactor(factor=1.0))
-    robot.executor.enable_when_ready()
-    assert robot.manager.wait_until_still("a") == pytest.approx(rest, abs=0.02)
+    states = graph.listen(msg.JointTrajectoryControllerState, "/arm/controller_state")
+
+    def set_scaling(factor):
+        slider.publish(msg.SpeedScalingFactor(factor=factor))
+        wait_until(lambda: states and states[-1].speed_scaling_factor == factor, "the scaling")
+
+    return robot, set_scaling
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.1, 0.0])
+def test_speed_scaling_is_followed(graph, factor):
+    robot, set_scaling = moving_under_a_slider(graph)
+    set_scaling(factor)
+    began = robot.manager.trace("a")[0][-1] + 0.1
+    wait_until(lambda: robot.manager.trace("a")[0][-1] > began + 1.5, "1.5 s")
+    times, positions = robot.manager.trace("a")
+    first, last = np.interp([began, began + 1.5], times, positions)
+    assert (last - first) / 1.5 == pytest.approx(0.5 * factor, abs=0.02)
+    set_scaling(1.0)
+    robot.executor.next_state("WAITING")
+    end = START["a"] + 0.5 * 149 / 30
+    assert robot.manager.wait_until_still("a") == pytest.approx(end, abs=0.001)
     assert robot.manager.largest_step("a", 0.7) < 0.01
-    robot.move(-0.5)
+    assert "FAULT" not in robot.executor.process.log
+
+
+def test_an_arm_that_is_disabled_in_a_pause_stays_when_it_is_resumed(graph):
+    robot, set_scaling = moving_under_a_slider(graph)
+    set_scaling(0.0)
+    rest = robot.manager.wait_until_still("a")
+    assert robot.executor.enable(False).success
+    wait_until(lambda: not robot.executor.next_state("DISABLED").moving, "the stop")
+    set_scaling(1.0)
+    assert robot.manager.wait_until_still("a") == pytest.approx(rest, abs=0.002)
+    assert robot.manager.largest_step("a", 0.7) < 0.01
 
 
 @pytest.mark.parametrize("kind", ["trajectory", "position"])

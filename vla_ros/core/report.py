@@ -46,4 +46,4 @@ class ExecutorReport:
     rate: float | None = None
     """How fast the rows are played, where 1 is the chunk's own speed. None means `speed_scale`."""
     scaling: float = 1.0
-    """The slowest controller's speed scaling, which is a factor of `rate`."""
+    """The factor of `rate` that comes from a controller's speed scaling or a lagging arm."""

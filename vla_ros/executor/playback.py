@@ -15,14 +15,14 @@ class Playback:
     """Maps plan time (ns) to a fractional row of the chunk.
 
     A rate of 1 is the speed of the training data. Three things lower it: `speed`, which is
-    `speed_scale`; the limits, through `fit`; and a controller, through `scale`.
+    `speed_scale`; the limits, through `fit`; and a controller or a lagging arm, through `scale`.
     """
 
     def __init__(self, chunk: Chunk, tick: Tick, speed: float) -> None:
         self.chunk, self.speed, self.step = chunk, speed, to_seconds(chunk.step)
         self._origin, self._law = (chunk.start or tick.ros) - tick.offset, TimeLaw.steady(0, speed)
         self.scaling = 1.0
-        """How fast the slowest controller's time runs. Rows to come are timed as if it were 1."""
+        """This is the slowest output's pace. Rows to come are timed as if it were 1."""
         self.delay, self._scaled_at = 0, tick.now
         """How far the scaling has held the playback back (ns)."""
 

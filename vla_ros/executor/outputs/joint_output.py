@@ -2,7 +2,8 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from vla_ros.robot.joints import require_limits
 
 _ARRIVED = 1e-4  # rad or m
 _BEHIND = 0.1  # rad from the row that is due
+# The playback slows down between these fractions of `max_following_error`, to this pace.
+_FULL_PACE_LAG, _SLOWEST_LAG, _SLOWEST_PACE = 0.6, 0.9, 0.3
+_LAG_SHOWN = 10.0  # s
 _SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.GRIPPER)
 
 logger = logging.getLogger(__name__)
@@ -41,6 +45,8 @@ class JointOutput(Output):
         self._relief: Relief | None = None
         self._reset(np.zeros(len(joints)), 0)
         self._started_at = 0.0
+        self._lag, self._lagging = 0.0, ("", -math.inf)
+        """The largest following error, and the joint that last slowed the playback, and when."""
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
@@ -81,9 +87,30 @@ class JointOutput(Output):
 
     def observe(self, tick: Tick) -> None:
         super().observe(tick)
+        self._lag = 0.0
+        if self._chunk and self._live and not self._feedback.problem:
+            errors = self._group.distances(self._position(tick), self._group.measured)
+            self._lag = float(errors.max()) / self._settings.max_following_error
+            if self._lag > _FULL_PACE_LAG:
+                self._lagging = self.names[errors.argmax()], tick.steady
+        if tick.steady - self._lagging[1] > _LAG_SHOWN:
+            self._lagging = "", -math.inf
         if self._relief and (moved := self._relief.moved_joints()):
             logger.warning(f"Backing off has stopped, because {listing(moved)} moved.")
             self.stop()
+
+    def pace(self, tick: Tick) -> float:
+        """An arm that only lags is waited for. One that is blocked still ends in a FAULT."""
+        excess = min(max(self._lag - _FULL_PACE_LAG, 0) / (_SLOWEST_LAG - _FULL_PACE_LAG), 1)
+        return 1 - excess * (1 - _SLOWEST_PACE)
+
+    def warnings(self) -> Iterator[str]:
+        yield from super().warnings()
+        if name := self._lagging[0]:
+            yield (
+                f"{name} lags so far behind its command that the playback slows down. If that is "
+                "usual for this robot, raise `max_following_error`."
+            )
 
     def command(self, tick: Tick) -> dict[str, float]:
         return dict(zip(self.names, self._position(tick).tolist(), strict=True))

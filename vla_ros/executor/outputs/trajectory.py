@@ -85,7 +85,7 @@ class TrajectoryOutput(JointOutput):
         if not self._live:
             return 1.0
         is_bridging = (self._needs_bridge and self._joining) or tick.now < self._bridge_ends
-        return 0.0 if is_bridging else self._scaling
+        return 0.0 if is_bridging else self._scaling * super().pace(tick)
 
     def update(self, tick: Tick) -> TrajectoryCommand | None:
         if self._released:
