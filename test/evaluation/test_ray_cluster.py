@@ -21,6 +21,25 @@ def test_a_ray_whose_dashboard_cannot_be_disabled_is_not_started(monkeypatch):
         pass
 
 
+_ORPHAN = """
+import os, subprocess, sys
+from vla_ros.evaluation.ray_cluster import _reaping
+
+with _reaping() as marks:
+    os.environ.update(marks)
+    subprocess.run("sleep 999 & echo $!", shell=True, start_new_session=True)
+    sys.stdin.read()
+"""
+
+
+def test_an_orphan_in_another_session_ends_with_a_command_that_is_killed():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", _ORPHAN], **pipes) as command:
+        orphan = psutil.Process(int(command.stdout.readline()))
+        command.kill()
+    wait_until_gone([orphan])
+
+
 _BUSY_CLUSTER = """
 import re
 from vla_ros.evaluation.ray_cluster import ray_cluster
