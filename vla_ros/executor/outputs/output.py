@@ -130,7 +130,7 @@ class Output:
         return 0
 
     def pace(self, tick: Tick) -> float:
-        """How fast its controller and its robot can follow, from 0 to 1. All outputs wait for the slowest."""
+        """How fast its controller and robot can follow, from 0 to 1. The slowest sets the pace."""
         return 1.0
 
     def stop(self) -> None:
