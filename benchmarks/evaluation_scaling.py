@@ -37,7 +37,7 @@ def marked(frame: Any, lap: int) -> np.ndarray:
     """Each lap's pixels differ, or InternVLA-A1 would find them in its cache."""
     compressed = hasattr(frame, "format")
     values = np.array(decode_image(frame) if compressed else frame.data)
-    values[:8] = 25 * lap
+    values[:8] = 25 * lap % 256
     return np.frombuffer(encode_image(values, ".jpg"), np.uint8) if compressed else values
 
 
