@@ -1,7 +1,7 @@
 """What the commands that talk to a running executor share."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -66,10 +66,15 @@ def run_goal(arguments: argparse.Namespace, send: "Callable[[ExecutorClient], En
     """Send one goal, print its result, and return the exit status."""
     with connect(arguments) as client:
         result = send(client)
+    return conclude(arguments, result, {})
+
+
+def conclude(arguments: argparse.Namespace, result: "Ending", more: Mapping[str, object]) -> int:
+    """Print a goal's result, with `more` in its JSON, and return the exit status."""
     if result.voided or result.dry_run:
         result = result._replace(succeeded=False)
     if arguments.json:
-        options.print_json({key: getattr(result, key) for key in _JSON_KEYS})
+        options.print_json({key: getattr(result, key) for key in _JSON_KEYS} | dict(more))
     else:
         reason = f"{result.reason} {result.voided}".strip()
         print(f"{result.outcome} after {result.elapsed_s:.1f} s. {reason}")

@@ -57,9 +57,9 @@ class Executor:
         """The arm may have been moved since an observation before this plan time."""
         self._rested_at: float | None = None
         self._moved_at = self.tick.steady
-        self._pose: str | None = None
-        self.reached_pose: str | None = None
-        """The named pose that the command has just arrived at."""
+        self._is_pose = False
+        self.completed: Playback | None = None
+        """What has just been played to its end."""
         self.slowdown, self._slowed_stream = Slowdown(), 0
         """What the limits have cost the stream that was played last."""
         self.is_blocked = False
@@ -179,7 +179,6 @@ class Executor:
     def interrupt(self, reason: str) -> None:
         """Brake, and pass over chunks until `accept_chunks`."""
         self.pass_over_chunks()
-        self.reached_pose = None
         if self.state is State.PLAYING:
             self._brake(State.HOLDING, reason)
 
@@ -192,12 +191,12 @@ class Executor:
         """Accept chunks again, but none of the interrupted stream or of a goal other than this."""
         self._admission.open(goal)
 
-    def go_to(self, name: str) -> None:
-        """Move to a named pose. The state must be HOLDING."""
-        self._enter(State.PLAYING, f"Going to the pose {name}.")
-        chunk, self._pose = self.outputs.poses[name].chunk(self.tick), name
-        self._playback = Playback(chunk, self.tick, self.speed_scale)
-        self.outputs.play(self._playback, self.tick)
+    def play_own(self, chunk: Chunk, reason: str) -> Playback:
+        """Play a chunk that a goal has checked, while HOLDING or PLAYING. A pose has no stream."""
+        self._enter(State.PLAYING, reason)
+        self._is_pose = not chunk.stream_id
+        self._begin(playback := Playback(chunk, self.tick, self.speed_scale))
+        return playback
 
     def update(self) -> dict[str, Command]:
         """Call at the command rate. Returns what to send, by output."""
@@ -213,9 +212,9 @@ class Executor:
                 output.release(tick)
         if self._playback and self._playback.is_over(tick.now):
             if all(output.has_arrived(tick) for output in self.outputs):
-                pose = self._pose
+                playback = self._playback
                 self._brake(State.HOLDING, "The chunk has been played to its end.")
-                self.reached_pose = pose
+                self.completed = playback
         elif self.state in AFTER_BRAKING and not self.outputs.is_moving(tick):
             self._finish_braking()
         return commands
@@ -270,7 +269,7 @@ class Executor:
         if playback := self._playback:
             seconds = to_seconds(tick.now - before.now) * playback.scaling
             playback.scale(self.outputs.pace(tick), tick.now)
-            if seconds and playback.scaling and not self._pose:
+            if seconds and playback.scaling and not self._is_pose:
                 share = playback.rate(tick.now) / (playback.speed * playback.scaling)
                 binding = playback.binding(tick.now) if share < 0.999 else None
                 self.slowdown.note(seconds, share, binding)
@@ -353,10 +352,13 @@ class Executor:
         if stamp and stamp - self.tick.offset < self._observed_after:
             return
         self._enter(State.PLAYING, "")
-        self._playback = playback
         self.feedback.heartbeat.note_playing(playback.chunk.stream_id, self.tick.steady)
+        self._begin(playback)
+
+    def _begin(self, playback: Playback) -> None:
+        self._playback = playback
         self.outputs.play(playback, self.tick)
-        if playback.chunk.stream_id != self._slowed_stream:
+        if not self._is_pose and playback.chunk.stream_id != self._slowed_stream:
             self.slowdown, self._slowed_stream = Slowdown(), playback.chunk.stream_id
 
     def _fault(self, reason: str) -> None:
@@ -404,8 +406,8 @@ class Executor:
         if state is State.STANDBY:
             self._observed_after, self.is_blocked = self.tick.now, False
         self.feedback.heartbeat.note_stopped()
-        self.state, self.reason = state, reason
-        self._playback = self._queued = self._rested_at = self._pose = self.reached_pose = None
+        self.state, self.reason, self._is_pose = state, reason, False
+        self._playback = self._queued = self._rested_at = self.completed = None
 
     def _build(self, robot: Robot) -> OutputGroup:
         outputs = OutputGroup(self.settings, robot, self.feedback)

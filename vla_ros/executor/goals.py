@@ -2,6 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,13 @@ from vla_ros.core.observation import Array
 from vla_ros.core.report import DRY_RUN, SLOWED, SLOWED_BY, TAKEN_OVER, Mode
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.executor.executor import Executor
+from vla_ros.executor.playback import Playback
 from vla_ros.executor.slowdown import Slowdown
 from vla_ros.executor.state import State
+from vla_ros.robot.joints import Joint
 
 _ARRIVAL_TOLERANCE = 0.2  # of `max_following_error`
-_PATIENCE = to_ns(5.0)  # for a move to begin, and for the arm to reach its command
+PATIENCE = to_ns(5.0)  # for a move to begin, and for the arm to reach its command
 
 
 class Ending(NamedTuple):
@@ -151,6 +154,7 @@ class PoseGoal(Goal):
     def __init__(self, executor: Executor, name: str) -> None:
         super().__init__(executor)
         self._name, self._progressed_at = name, self._began
+        self._move: Playback | None = None
 
     def rejection(self) -> str | None:
         if self._name not in (known := self._executor.settings.pose):
@@ -161,26 +165,29 @@ class PoseGoal(Goal):
         executor, tick = self._executor, self._executor.tick
         if executor.override:
             return Ending("cancelled", executor.override)
-        problem = executor.waiting_for
-        if executor.state is State.HOLDING and executor.reached_pose != self._name:
-            executor.go_to(self._name)
-        elif executor.state is State.HOLDING and not (problem := self._arrival_problem()):
+        problem, pose = executor.waiting_for, executor.outputs.poses[self._name]
+        is_holding = executor.state is State.HOLDING
+        if is_holding and (not self._move or executor.completed is not self._move):
+            self._move = executor.play_own(pose.chunk(tick), f"Going to the pose {self._name}.")
+        elif is_holding and not (problem := arrival_problem(executor, pose.targets)):
             return Ending("reached", f"The arm is at {self._name}.", succeeded=True)
         if executor.state is State.PLAYING:
             self._progressed_at = tick.now
-        elif problem and tick.now - self._progressed_at > _PATIENCE:
+        elif problem and tick.now - self._progressed_at > PATIENCE:
             return Ending("fault", f"{self._name} was not reached. {problem}")
         return None
 
-    def _arrival_problem(self) -> str | None:
-        executor = self._executor
-        tolerance = _ARRIVAL_TOLERANCE * executor.settings.max_following_error
-        for joint, target in executor.outputs.poses[self._name].targets.items():
-            position = executor.feedback.positions.get(joint.name, target)
-            is_away = abs(joint.difference(position, target)) > tolerance
-            if is_away and not joint.is_gripper and not executor.dry_run:
-                return f"{joint.name} stays at {position:.3f}, instead of {target:.3f}."
-        return None
+
+def arrival_problem(executor: Executor, targets: Mapping[Joint, float]) -> str | None:
+    """Say which of the arm's joints is not yet near its target, as far as its limits allow."""
+    tolerance = _ARRIVAL_TOLERANCE * executor.settings.max_following_error
+    for joint, wanted in targets.items():
+        target = min(max(wanted, joint.lower), joint.upper)
+        position = executor.feedback.positions.get(joint.name, target)
+        is_away = abs(joint.difference(position, target)) > tolerance
+        if is_away and not joint.is_gripper and not executor.dry_run:
+            return f"{joint.name} stays at {position:.3f}, instead of {target:.3f}."
+    return None
 
 
 _NO_CHUNK = "The policy node's diagnostics say why."

@@ -1,7 +1,7 @@
 """A blocking client of the executor's services and actions, for the commands and the demo."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from vla_ros.rollouts.loop import Ending
 from vla_ros.rollouts.watch import TaskWatch
 from vla_ros.ros.clients.node_reports import NodeReports
 from vla_ros.ros.clients.spinner import Spinner, spinning_node
-from vla_ros.ros.messages import duration_message
+from vla_ros.ros.messages import duration_message, key_values
 
 _SILENCE = 10.0  # s without an answer or feedback, after which the executor is taken to be gone
 
@@ -29,7 +29,7 @@ class ExecutorClient:
     def __init__(self, spinner: Spinner, executor: str) -> None:
         self.spinner, node, name = spinner, spinner.node, executor.rstrip("/")
         try:
-            self._name = node.resolve_service_name(name)
+            self.name = node.resolve_service_name(name)
         except Exception:  # rclpy's kinds differ between distributions
             raise VlaError(f"'{executor}' is not a node's name. Correct --executor.") from None
         self._run_task = ActionClient(node, RunTask, f"{name}/run_task")
@@ -39,14 +39,14 @@ class ExecutorClient:
         self._finish = node.create_client(Trigger, f"{name}/finish_task")
         self._get_state = node.create_client(GetState, f"{name}/get_state")
         self._heard_at = 0.0
-        self.reports = NodeReports(node, self._name)
+        self.reports = NodeReports(node, self.name)
         self.watch = TaskWatch("")
         """What has been seen of the newest task."""
 
     def connect(self, timeout: float) -> None:
         """Wait until the executor answers. DDS drops a reply to a client that it has not found."""
         failure = (
-            f"{self._name} does not answer. Check that it runs, its namespace, and ROS_DOMAIN_ID."
+            f"{self.name} does not answer. Check that it runs, its namespace, and ROS_DOMAIN_ID."
         )
         self.spinner.ask(self._get_state, GetState.Request(), timeout, failure)
         actions = (self._run_task, self._go_to_pose)
@@ -82,8 +82,9 @@ class ExecutorClient:
             played=watch.has_played, voided=watch.conclusion(), warnings=watch.warnings
         )
 
-    def go_to(self, name: str) -> Ending:
-        return self._run_goal(self._go_to_pose, GoToPose.Goal(name=name), lambda: False)
+    def go_to(self, name: str, extras: Mapping[str, str] | None = None) -> Ending:
+        goal = GoToPose.Goal(name=name, extras=key_values(extras or {}))
+        return self._run_goal(self._go_to_pose, goal, lambda: False)
 
     def close(self) -> None:
         self._run_task.destroy()
@@ -136,7 +137,7 @@ class ExecutorClient:
         self._heard_at = time.monotonic()
         while not done():
             if time.monotonic() - self._heard_at > _SILENCE:
-                raise VlaError(f"{self._name} has stopped answering. See its log.")
+                raise VlaError(f"{self.name} has stopped answering. See its log.")
             self.spinner.spin()
 
     def _on_feedback(self, message: Any) -> None:

@@ -9,12 +9,16 @@ from typing import Any
 from rclpy.action import ActionServer, CancelResponse
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.task import Future
+from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from vla_ros.action import GoToPose, RunTask
+from vla_ros.core.errors import VlaError
+from vla_ros.core.replay import REPLAY, RecordedMotion
 from vla_ros.core.units import message_ns
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.goals import Ending, Goal, PoseGoal, TaskGoal
+from vla_ros.executor.replay_goal import ReplayGoal
 from vla_ros.ros.executor.policy_client import PolicyClient
 from vla_ros.ros.managed_node import ManagedNode
 from vla_ros.ros.messages import duration_message, key_values
@@ -58,6 +62,7 @@ class ActionServers:
             for action, name in ((RunTask, "~/run_task"), (GoToPose, "~/go_to_pose"))
         ]
         node.create_service(Trigger, "~/finish_task", self._on_finish)
+        node.create_subscription(String, "~/keep_alive", self._on_keep_alive, 10)
 
     def update(self, executor: Executor, policy: PolicyClient) -> None:
         """Call after each tick of the executor."""
@@ -97,11 +102,11 @@ class ActionServers:
         """Returns the reason if the goal is rejected."""
         if not (current := self._current()):
             return f"The executor is not active. {self._node.failure}".strip()
-        (executor, policy), request = current, handle.request
-        goal: Goal = PoseGoal(executor, getattr(request, "name", ""))
-        if action is RunTask:
-            duration = message_ns(request.max_duration)
-            goal = TaskGoal(executor, request.task, duration, request.until_settled)
+        executor, policy = current
+        try:
+            goal = _goal_for(handle.request, executor)
+        except VlaError as error:
+            return str(error)
         if rejection := goal.rejection():
             return rejection
         if goal.task is not None and not policy.is_available:
@@ -119,6 +124,10 @@ class ActionServers:
         self._running = _Running(action, handle, goal, Future(executor=self._node.executor))
         return self._running
 
+    def _on_keep_alive(self, message: String) -> None:
+        if self._running and isinstance(self._running.goal, ReplayGoal):
+            self._running.goal.note_client(message.data)
+
     def _on_finish(self, request: Any, response: Any) -> Any:
         running, current = self._running, self._current()
         response.message = "No task is running."
@@ -133,7 +142,10 @@ class ActionServers:
     ) -> None:
         running.ending, running.elapsed = running.goal.reported(ending), running.goal.elapsed
         executor.interrupt(f"The goal has ended as {ending.outcome}.")
-        policy.pause()
+        if isinstance(running.goal, ReplayGoal):  # which may run while the policy node starts
+            policy.pause_even_if_late()
+        else:
+            policy.pause()
 
     def _send_result(self, running: _Running) -> None:
         assert running.ending
@@ -149,3 +161,13 @@ class ActionServers:
         running.done.set_result(
             running.action.Result(outcome=outcome, reason=reason, elapsed=elapsed, extras=extras)
         )
+
+
+def _goal_for(request: Any, executor: Executor) -> Goal:
+    if isinstance(request, RunTask.Goal):
+        duration = message_ns(request.max_duration)
+        return TaskGoal(executor, request.task, duration, request.until_settled)
+    for pair in request.extras:
+        if pair.key == REPLAY:
+            return ReplayGoal(executor, RecordedMotion.from_json(pair.value))
+    return PoseGoal(executor, request.name)
