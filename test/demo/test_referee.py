@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vla_ros.core.chunk import Chunk
+from support.chunks import make_chunk
 from vla_ros.core.units import to_ns
 from vla_ros.demo import table
 from vla_ros.demo.referee import Episode, summarize
@@ -29,15 +29,15 @@ def test_the_wrong_disc_and_no_disc_both_fail():
     assert (summary["success_rate"], summary["time_to_finish_s"]["median"]) == (0.25, 3)
 
 
-def test_a_seam_is_the_distance_between_chunks_when_the_second_comes():
+def test_seams_are_the_executors_between_the_chunks_of_the_episode():
     episode = Episode("touch the red disc", began=0)
-    for start, rows, received in ((1.0, [0, 1, 2, 3], 1.1), (1.1, [1, 2.5, 4, 4], 1.25)):
-        actions = np.array([rows, [0] * 4], float).T
-        times = (to_ns(start), to_ns(start), 0, to_ns(0.1))
-        chunk = Chunk(*times, table.JOINTS, (), actions, True, episode.task, "pi0", "cpu")
-        episode.note_chunk(chunk, to_ns(received))
-    assert episode.seams == pytest.approx([3.25 - 2.5])
-    assert episode.latencies == pytest.approx([0.1, 0.15])
+    chunk = make_chunk([[0, 0]], to_ns(1), task=episode.task, stream_id=5)
+    episode.note_chunk(chunk, to_ns(1.1))
+    home, earlier_task, first, not_yet_joined = (0, 0, 2.0), (4, 9, 1.0), (5, 0, 0.5), (5, 1, 0.5)
+    for state in (home, earlier_task, first, not_yet_joined, (5, 1, 0.03), (5, 2, 0.02), home):
+        episode.note_playing(*state)
+    assert episode.seams == [0.03, 0.02]
+    assert episode.latencies == pytest.approx([0.1])
 
 
 def test_every_disc_can_be_reached_and_none_starts_under_the_tip():

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from vla_ros.core.chunk import Chunk
-from vla_ros.core.observation import Array
 from vla_ros.core.units import to_seconds
 from vla_ros.demo.table import COLOURS
 
@@ -44,9 +43,14 @@ class Episode:
     """The time until the tip reached the disc that it then rested on."""
     over: bool = False
     latencies: list[float] = field(default_factory=list)
-    seams: list[float] = field(default_factory=list)
     _visit: Visit = field(default_factory=Visit)
-    _last_chunk: tuple[Chunk, int] | None = None
+    _streams: set[int] = field(default_factory=set)
+    _seams: dict[tuple[int, int], float] = field(default_factory=dict)
+
+    @property
+    def seams(self) -> list[float]:
+        """The executor's seam at each chunk that followed another."""
+        return list(self._seams.values())[1:]
 
     @property
     def success(self) -> bool:
@@ -62,20 +66,14 @@ class Episode:
         self.over = bool(self.reached) or to_seconds(now - self.began) >= TIME_LIMIT
 
     def note_chunk(self, chunk: Chunk, now: int) -> None:
-        """Record a chunk's latency, and its seam: its distance from the chunk before at `now`."""
-        if chunk.task != self.task or not len(chunk.actions):
-            return
-        self.latencies.append(to_seconds(now - chunk.stamp))
-        if self._last_chunk:
-            jump = _row_due(chunk, now, now) - _row_due(*self._last_chunk, now)
-            self.seams.append(float(np.abs(jump).max()))
-        self._last_chunk = (chunk, now)
+        if chunk.task == self.task and len(chunk.actions):
+            self.latencies.append(to_seconds(now - chunk.stamp))
+            self._streams.add(chunk.stream_id)
 
-
-def _row_due(chunk: Chunk, received: int, now: int) -> Array:
-    """Return the chunk's interpolated action at `now`, [columns]."""
-    row = (now - (chunk.start or received)) / chunk.step
-    return np.array([np.interp(row, range(len(column)), column) for column in chunk.actions.T])
+    def note_playing(self, stream_id: int, sequence: int, seam: float) -> None:
+        """Take the executor's state. It has a chunk's `seam` from a tick after that arrives."""
+        if stream_id in self._streams:
+            self._seams[stream_id, sequence] = seam
 
 
 def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:

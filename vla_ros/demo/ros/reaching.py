@@ -14,7 +14,7 @@ from vla_ros.demo.film import Film
 from vla_ros.demo.referee import TIME_LIMIT, Episode, Visit
 from vla_ros.demo.ros.nodes import START_TIMEOUT, DemoNodes
 from vla_ros.demo.ros.robot import Referee, SimulatedRobot
-from vla_ros.msg import ActionChunk
+from vla_ros.msg import ActionChunk, ExecutorState
 from vla_ros.recordings.message_types import typestore
 from vla_ros.robot.codecs.action_chunk import read_chunk
 from vla_ros.robot.robot import Robot
@@ -36,6 +36,7 @@ class ReachingDemo:
         self._robot, self._nodes, self._referee = robot, nodes, Referee(robot)
         self._tasks = robot.create_publisher(String, "task", LATCHED)
         robot.create_subscription(ActionChunk, "vla_policy/action_chunk", self._on_chunk, 10)
+        robot.create_subscription(ExecutorState, "vla_executor/state", self._on_state, 10)
         nodes.spin_until(lambda: robot.enabled and nodes.policy_active, "the nodes", START_TIMEOUT)
 
     def run_episodes(
@@ -86,6 +87,10 @@ class ReachingDemo:
 
     def _on_chunk(self, message: ActionChunk) -> None:
         self._referee.episode.note_chunk(read_chunk(message), self._robot.now())
+
+    def _on_state(self, message: ExecutorState) -> None:
+        seam = next((float(pair.value) for pair in message.extras if pair.key == "seam"), 0.0)
+        self._referee.episode.note_playing(message.stream_id, message.sequence, seam)
 
 
 @contextmanager
