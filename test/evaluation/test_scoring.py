@@ -208,8 +208,22 @@ def test_only_a_driven_arm_is_ground_truth(score):
 
 def test_a_slowed_arm_is_scored_by_the_rows_that_it_played(score):
     slow = {"mode": Mode.PLAYING, "stream_id": 1, "speed_scale": 0.5}
-    result = score(ramp(8) + executor_states({0: slow}), stride=99)
+    for _, _, older in (states := executor_states({0: slow, 7: slow})):
+        older.extras = []
+    result = score(ramp(8) + states, stride=99)
     assert column(result, "gripper.recorded") == approx([0.02, 0.04, 0.06])
+
+
+def test_the_ground_truth_follows_a_clock_that_limits_slow(score):
+    # A row takes one step, then four, and then two, across the start of another chunk.
+    played = {0: (0, 0, 1), 1: (0, 1, 1), 5: (0, 2, 0.25), 6: (1, 0.5, 0.75), 7: (1, 1, 0.5)}
+    playing = {"mode": Mode.PLAYING, "stream_id": 1}
+    states = {
+        step: {**playing, "sequence": sequence, "row": float(row), "rate": rate}
+        for step, (sequence, row, rate) in played.items()
+    }
+    result = score(ramp(10) + executor_states(states), stride=99)
+    assert column(result, "gripper.recorded") == approx([0.01, 0.05, 0.07])
 
 
 def test_a_task_on_another_topic_is_pointed_out(score):

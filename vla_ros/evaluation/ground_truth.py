@@ -9,9 +9,10 @@ import numpy as np
 from vla_ros.core.chunk import Space
 from vla_ros.core.errors import listing
 from vla_ros.core.observation import Array
-from vla_ros.core.units import to_ns
+from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.evaluation.metrics import short_way
 from vla_ros.evaluation.track import Track
+from vla_ros.recordings.played_clock import PlayedClock
 from vla_ros.recordings.spans import Stretch
 from vla_ros.recordings.stream import Arrival, resolve_topic
 from vla_ros.robot.chunk_layout import ChunkLayout
@@ -93,23 +94,26 @@ class GroundTruth:
 
     def complete_at(self, stamp: int, horizon: int, stretch: Stretch) -> int:
         """Return the time by which every message for the chunk at `stamp` has arrived."""
-        rows_end = stamp + round((self._lead + horizon * self._step) / self._speed(stretch))
+        rows_end, _ = self._clock(stretch).after(
+            stamp, to_seconds(self._lead + horizon * self._step)
+        )
         return rows_end + 2 * self._max_age
 
     def chunk(self, stamp: int, horizon: int, stretch: Stretch | None = None) -> Array:
         """Return the recorded actions from `stamp`, [horizon, columns], with NaN for none.
 
-        They end with the stretch, and are as they would have been at a `speed_scale` of 1.
+        They end with the stretch, and are as they would have been at full speed.
         """
-        speed = self._speed(stretch := stretch or Stretch(stamp))
+        clock = self._clock(stretch := stretch or Stretch(stamp))
         # Not a sum of rounded steps, which would drift off the recording's own samples.
-        offsets = np.arange(horizon + 1) * self._robot.step / speed
-        edges = stamp + np.rint(offsets * 1e9).astype(np.int64)
-        times = edges[:-1] + round(self._lead / speed)
+        offsets = (np.arange(horizon + 1) * self._robot.step).tolist()
+        edges = np.array([clock.after(stamp, offset)[0] for offset in offsets], np.int64)
+        due = [clock.after(stamp, offset + to_seconds(self._lead)) for offset in offsets[:-1]]
+        times, rates = np.array([time for time, _ in due], np.int64), [rate for _, rate in due]
         columns = {name: track.at(times) for name, track in self._tracks.items()}
         for column in self._actions:
             if column.space not in ABSOLUTE_SPACES:
-                columns[column.name] /= speed
+                columns[column.name] /= rates
         for name, track in self._integrals.items():
             derived = short_way(np.diff(track.at(edges)), track.turn) / self._robot.step
             columns[name] = np.where(np.isnan(columns[name]), derived, columns[name])
@@ -157,9 +161,9 @@ class GroundTruth:
             "in --actions, or list each one's joints under `output`."
         )
 
-    def _speed(self, stretch: Stretch) -> float:
+    def _clock(self, stretch: Stretch) -> PlayedClock:
         """A recorded chunk is a plan at full speed, whereas the robot plays it at its own."""
-        return 1.0 if self._reads_chunks else stretch.speed
+        return PlayedClock() if self._reads_chunks else stretch.clock
 
     def _state_samples(self, arrival: Arrival) -> list[Samples]:
         topic, message = arrival.topic, arrival.message

@@ -143,8 +143,7 @@ class Cutter:
             for stretch in take.stretches:
                 has_waited = sum(1 for _ in observations.between(ended, stretch.start)) > 0
                 in_stretch, ended = observations.between(stretch.start, stretch.end), stretch.end
-                step = self._plan.robot.step / stretch.speed
-                for due, observed in _on_grid(in_stretch, step * 1e9, stretch.end):
+                for due, observed in _on_grid(in_stretch, self._plan.robot.step, stretch):
                     if has_waited and rows.would_jump(observed):
                         yield rows.conclude()
                         rows = self._new_rows(
@@ -221,25 +220,26 @@ class _Rows:
 
 
 def _on_grid(
-    observations: Iterable[Observed], step: float, end: int
+    observations: Iterable[Observed], step: float, stretch: Stretch
 ) -> Iterator[tuple[int, Observed]]:
-    """Yield a time every `step` (ns) from the first observation's, each with a near observation.
+    """Yield a time for each `step` (s) played since the first observation, with a near observation.
 
     One that has not been used is preferred to a slightly nearer one. So a camera at the rows' own
     rate gives each frame once, however its stamps jitter.
     """
-    last, first, count, reach = None, 0, 0, step
+    clock = stretch.clock
+    last, first, count, reach = None, 0, 0, (usual := 1e9 * step / clock.speed)
     for observed in observations:
         stamp, is_used = observed.observation.stamp_ns, False
         if last:
-            reach = min(step, stamp - last.observation.stamp_ns)
-            while (due := first + round(count * step)) < stamp - reach * (
+            reach = min(usual, stamp - last.observation.stamp_ns)
+            while (due := clock.after(first, count * step)[0]) < stamp - reach * (
                 0.75 if is_used else 0.25
             ):
                 yield due, last
                 count, is_used = count + 1, True
         last, first = observed, first or stamp
-    if last and (due := first + round(count * step)) < min(
-        end, last.observation.stamp_ns + reach / 2
+    if last and (due := clock.after(first, count * step)[0]) < min(
+        stretch.end, last.observation.stamp_ns + reach / 2
     ):
         yield due, last

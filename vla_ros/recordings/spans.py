@@ -11,9 +11,10 @@ from typing import Any
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.input_limits import check_task
 from vla_ros.core.report import GOAL, TAKEN_OVER, Mode
-from vla_ros.core.units import to_ns
+from vla_ros.core.units import message_ns, to_ns, to_seconds
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.message_types import STRING
+from vla_ros.recordings.played_clock import PlayedClock
 from vla_ros.recordings.stream import Arrival, resolve_topic, topics_of
 from vla_ros.robot.codecs.action_chunk import ACTION_CHUNK
 from vla_ros.robot.codecs.codec import header_stamp
@@ -32,8 +33,8 @@ class Stretch:
     end: int = FOREVER
     by_person: bool = False
     """Whether a person had taken over from the executor."""
-    speed: float = 1.0
-    """The executor's `speed_scale`: the robot took 1 / `speed` control steps for each row."""
+    clock: PlayedClock = field(default_factory=PlayedClock, compare=False)
+    """It says how long the robot took for each row."""
 
 
 @dataclass
@@ -87,6 +88,8 @@ class SpanTracker:
         self.has_driven = _has_driven(bag, self._state_topic)
         """Whether an executor moves the robot by a chunk anywhere in the bag."""
         self._state: Any = None
+        self._step = robot.step
+        """The seconds between the rows of the recorded chunks."""
         self._is_cancelled = False
         self._span: TaskSpan | None = None
         self._stretch: Stretch | None = None
@@ -114,12 +117,18 @@ class SpanTracker:
             self._is_cancelled = True
         elif not self._only_goals or any(pair.key == GOAL for pair in message.extras):
             self._chunk_task, self._is_cancelled = _usable(message.task), False
+        if topic == self._chunk_topic and message_ns(message.step) > 0:
+            self._step = to_seconds(message_ns(message.step))
         # A take-over may end the goal, but the person goes on with its task.
         if self._is_cancelled and not _is_taken_over(self._state):
             self._chunk_task = ""
         self._update(time)
         if self._stretch and self.has_driven and topic == self._state_topic:
             self._stretch.end = time + _EXECUTOR_TIMEOUT
+            if time < self._stretch.clock.latest - _EXECUTOR_TIMEOUT:  # the time was set back
+                self._stretch.clock = PlayedClock(self._stretch.clock.speed)
+            if not self._stretch.by_person:
+                self._stretch.clock.note(time, message, self._step)
 
     def _update(self, time: int) -> None:
         state, stretch = self._state, self._stretch
@@ -131,7 +140,7 @@ class SpanTracker:
         is_driven = is_wanted and (by_person or not self.has_driven or _plays_chunk(state))
         speed = state.speed_scale if _plays_chunk(state) and not by_person else 1.0
         driver = (by_person, speed)
-        is_same = stretch and self._span and (stretch.by_person, stretch.speed) == driver
+        is_same = stretch and self._span and (stretch.by_person, stretch.clock.speed) == driver
         if stretch and not (is_driven and is_same and time < stretch.end):
             stretch.end, self._stretch = min(stretch.end, time), None
         if is_driven and not self._stretch:
@@ -139,7 +148,7 @@ class SpanTracker:
                 self.spans.append(span := TaskSpan(self.task))
                 self._span = span
             end = time + _EXECUTOR_TIMEOUT if self.has_driven else FOREVER
-            self._stretch = Stretch(time, end, by_person, speed)
+            self._stretch = Stretch(time, end, by_person, PlayedClock(speed))
             self._span.stretches.append(self._stretch)
 
 
