@@ -12,7 +12,12 @@ gymnasium = pytest.importorskip("gymnasium")
 pytest.importorskip("gym_aloha")
 
 TRANSFER = "gym_aloha/AlohaTransferCube-v0"
-CHEAP = {"shadows": False, "observation_width": 64, "observation_height": 48}
+CHEAP = {
+    "shadows": False,
+    "observation_width": 64,
+    "observation_height": 48,
+    "visualization_width": 700,
+}
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +56,7 @@ def test_a_seed_repeats_an_episode(simulator):
     assert episode(1) != episode(2)
     assert episode(1) == episode(1)
     assert simulator.picture("top").shape == (48, 64, 3)
+    assert simulator.view().shape == (480, 700, 3)
     assert simulator.max_steps == 400
 
 
@@ -85,7 +91,15 @@ def test_the_joints_are_those_of_lerobots_data_sets(simulator):
     assert (joints["right_elbow"].lower, joints["right_elbow"].upper) == (-1.76278, 1.6057)
 
 
-@pytest.mark.parametrize("option", [{"shadows": "few"}, {"obs_type": "state"}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"shadows": "few"},
+        {"obs_type": "state"},
+        {"observation_width": 0},
+        {"observation_height": 1.5},
+    ],
+)
 def test_a_wrong_option_is_named(option):
     with pytest.raises(SettingsError, match=next(iter(option))):
         AlohaSimulator.make(TRANSFER, option)

@@ -23,6 +23,7 @@ _GRIPPER_TURN = 2.11  # how far its motor turns from closed (0) to open (1), in 
 _HOLD_TIME = 0.5  # seconds
 _DEFAULTS = {"obs_type": "pixels_agent_pos", "max_episode_steps": 400}  # as in LeRobot
 _CAMERA, _FILM_CAMERA = "top", "angle"
+_LARGEST_SIDE = 4096
 _NOT_RENDERED = {_CAMERA: np.zeros(0)}
 
 
@@ -44,6 +45,11 @@ class AlohaSimulator(Simulator):
             "qpos": task.get_qpos(physics),
             "images": _NOT_RENDERED,
         }
+        scene, buffer = self._scene, self.physics.model.vis.global_
+        buffer.offwidth = max(buffer.offwidth, scene.observation_width, scene.visualization_width)
+        buffer.offheight = max(
+            buffer.offheight, scene.observation_height, scene.visualization_height
+        )
         if not shadows:
             self.physics.model.light_castshadow[:] = False
             self.physics.model.vis.quality.offsamples = 0
@@ -62,6 +68,10 @@ class AlohaSimulator(Simulator):
             raise SettingsError(f"The option `shadows` must be true or false, not {shadows!r}.")
         if options["obs_type"] != _DEFAULTS["obs_type"]:
             raise SettingsError(f"{name} always observes pictures and joints. Remove `obs_type`.")
+        for key, size in options.items():
+            is_size = key.endswith(("_width", "_height"))
+            if is_size and (type(size) is not int or not 0 < size <= _LARGEST_SIDE):
+                raise SettingsError(f"The option `{key}` must be 1 to {_LARGEST_SIDE} pixels.")
         _require_opengl()
         environment = gymnasium.make(name, disable_env_checker=True, **options)
         return cls(environment, shadows=shadows)
