@@ -93,3 +93,12 @@ def test_an_arm_that_lags_is_waited_for():
         rig.run(0.01)
     assert (rig.report.mode, rig.commanded) == (Mode.WAITING, pytest.approx(rows[-1], abs=2e-4))
     assert any(each.startswith("a lags") for each in rig.executor.warnings)
+
+
+def test_the_age_of_a_slow_state_is_no_following_error():
+    rig = Rig(position=(-0.9, 0), max_following_error=0.05).enable()
+    rig.offer(ramp((-0.9, 0), speed=(1.4, 0), rows=50))
+    for tick in range(150):
+        rig.sensing = tick % 10 == 0
+        rig.run(0.01)
+    assert rig.report.mode == Mode.PLAYING

@@ -25,6 +25,7 @@ _BEHIND = 0.1  # rad from the row that is due
 # The playback slows down between these fractions of `max_following_error`, to this pace.
 _FULL_PACE_LAG, _SLOWEST_LAG, _SLOWEST_PACE = 0.6, 0.9, 0.3
 _LAG_SHOWN = 10.0  # s
+_OLDEST_STATE = 0.1  # s; beyond this, a state's age counts as following error
 _SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.GRIPPER)
 
 logger = logging.getLogger(__name__)
@@ -144,7 +145,9 @@ class JointOutput(Output):
         return super().controller_problem(tick) or self._joints_problem()
 
     def following_problem(self, tick: Tick) -> str | None:
-        return self._group.following_problem(self._position(tick))
+        """The state is compared with the command of its own time, within reason."""
+        age = to_ns(min(max(0.0, tick.steady - self._feedback.measured_at), _OLDEST_STATE))
+        return self._group.following_problem(self._motion.sample(self._time(tick) - age)[0])
 
     def _time(self, tick: Tick) -> int:
         """The time in the Motion that the controller has reached."""
