@@ -28,6 +28,7 @@ from vla_ros.sensing.resize import as_the_model_sees
 from vla_ros.settings.building import build_settings
 from vla_ros.settings.executor import ExecutorSettings
 from vla_ros.setup.check_report import CheckReport
+from vla_ros.setup.demonstrated_limits import sample_chunks
 from vla_ros.setup.draft_file import GUESS, unconfirmed_guesses
 from vla_ros.setup.executor_check import ExecutorCheck, LiveStream
 from vla_ros.setup.sections import Sections
@@ -147,7 +148,9 @@ class _Checker:
         if self._info.state_width:
             yield from self._joints()
         if executor:
-            yield from executor.findings(self._layout, self._training, self._survey.description)
+            layout, description = self._layout, self._survey.description
+            demonstrations = sample_chunks(layout, self._info, self._dataset)
+            yield from executor.findings(layout, self._training, description, demonstrations)
 
     def _available(self, types: Mapping[str, tuple[str, ...]]) -> list[str]:
         return [name for name in types if not missing_topics(self._stream, {name: types[name]})]

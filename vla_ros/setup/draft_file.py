@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +32,16 @@ class Entry(NamedTuple):
     """None leaves the parameter commented out, for the user to fill in."""
     note: str = ""
     guessed: bool = False
+
+
+def dotted(entries: Sequence[Entry]) -> Iterator[tuple[str, Any]]:
+    """Yield each parameter that has a value, by its dotted name."""
+    for name, value, *_ in entries:
+        if name in GROUPS and value:
+            for member, keys in value.items():
+                yield from ((f"{name}.{member}.{key}", each) for key, each in keys.items())
+        elif value is not None:
+            yield name, value
 
 
 def render_draft(entries: list[Entry]) -> str:

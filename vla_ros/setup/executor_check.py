@@ -1,13 +1,14 @@
 """Validate the executor's half of the parameters, with the executor's own code."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from vla_ros.checks.grippers import gripper_findings
 from vla_ros.checks.training import Training
+from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError, listing
 from vla_ros.core.finding import Finding
 from vla_ros.executor.admission import check_content
@@ -28,6 +29,7 @@ from vla_ros.robot.robot import Robot
 from vla_ros.robot.sensors import Sensors
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.executor import ExecutorSettings
+from vla_ros.setup.demonstrated_limits import slowdown_findings
 
 _TICK = Tick(now=0, offset=0, steady=0.0, step=0.0, simulated=False)
 _UNLIMITED = UrdfJoint("revolute", -1e6, 1e6, 1e6, mimic=False)
@@ -63,10 +65,16 @@ class ExecutorCheck:
         values = self._sensors.values_in(arrival.topic, arrival.message)
         self._positions.update({name: x for name, x in values.items() if np.isfinite(x)})
 
-    def findings(self, layout: ChunkLayout, training: Training, description: str) -> list[Finding]:
+    def findings(
+        self,
+        layout: ChunkLayout,
+        training: Training,
+        description: str,
+        demonstrations: Sequence[Chunk],
+    ) -> list[Finding]:
         """`description` is the text of robot_description."""
         try:
-            found = list(self._findings(layout, description))
+            found = list(self._findings(layout, description, demonstrations))
         except SettingsError as error:
             return [Finding.error("executor", str(error))]
         found += gripper_findings(self._settings.output, layout, training)
@@ -77,7 +85,9 @@ class ExecutorCheck:
         )
         return [Finding.ok("executor", f"The outputs fit the actions. {rest}"), *found]
 
-    def _findings(self, layout: ChunkLayout, description: str) -> Iterator[Finding]:
+    def _findings(
+        self, layout: ChunkLayout, description: str, demonstrations: Sequence[Chunk]
+    ) -> Iterator[Finding]:
         settings, feedback = self._settings, Feedback(HeartbeatMonitor(1.0), self._positions, 0.0)
         if missing := [each.name for each in self._columns if each.name not in self._positions]:
             feedback.problem = f"It needs measurements of {listing(missing)}, and none arrived."
@@ -92,6 +102,7 @@ class ExecutorCheck:
             if robot.urdf or self._live:
                 raise
             yield Finding.warning("executor", f"The bag has no robot_description. {error}")
+            demonstrations = ()
             names = [name for output in robot.outputs.values() for name in output.joints]
             urdf = dict.fromkeys(map(robot.ros_name, names), _UNLIMITED)
             outputs = OutputGroup(settings, dataclasses.replace(robot, urdf=urdf), feedback)
@@ -110,6 +121,7 @@ class ExecutorCheck:
                 problems.append(f"It would refuse to start: {problem}")
         yield from (Finding.error("executor", problem) for problem in problems)
         yield from (Finding.warning("executor", warning) for warning in outputs.warnings())
+        yield from slowdown_findings(demonstrations, outputs)
 
     def _probe(self) -> dict[str, ControllerStatus]:
         if not self._live:

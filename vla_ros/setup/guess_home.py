@@ -1,7 +1,6 @@
 """Draft a home pose from where the demonstrations begin."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,11 +11,10 @@ from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.robot.columns import Source
 from vla_ros.robot.robot import Robot
 from vla_ros.robot.urdf import UrdfJoint
-from vla_ros.settings.building import GROUPS
-from vla_ros.setup.draft_file import Entry
+from vla_ros.setup.draft_file import Entry, dotted
 from vla_ros.setup.training_data import TrainingData
 
-_POSITION_OUTPUTS = ("trajectory", "position", "joint_state")
+POSITION_OUTPUTS = ("trajectory", "position", "joint_state")
 _NEEDED = ("joints", "units", "joint")
 
 
@@ -25,7 +23,7 @@ def home_entry(
 ) -> Iterator[Entry]:
     """Yield the entry `pose`, if the draft can convert a state to ROS units and go to it."""
     is_open = any(each.value is None for each in entries if each.name in _NEEDED)
-    parameters = dict(_dotted(entries))
+    parameters = dict(dotted(entries))
     if is_open or not data.path or any(name.startswith("pose.") for name in parameters):
         return
     try:
@@ -38,7 +36,7 @@ def home_entry(
         for column, index in zip(robot.state, fit.state_columns, strict=False)
         if Source.named(column.name).space == Space.JOINT_POSITION
     ]
-    can_go = any(output.type in _POSITION_OUTPUTS for output in robot.outputs.values())
+    can_go = any(output.type in POSITION_OUTPUTS for output in robot.outputs.values())
     if not (joints and can_go and len(states := data.first_states())):
         return
     starts = np.column_stack([column.to_ros(states[:, index]) for column, index in joints])
@@ -60,12 +58,3 @@ def _within(value: float, joint: UrdfJoint | None) -> float:
     if not joint or joint.lower is None or joint.upper is None or joint.lower >= joint.upper:
         return value
     return min(max(value, joint.lower), joint.upper)
-
-
-def _dotted(entries: Sequence[Entry]) -> Iterator[tuple[str, Any]]:
-    for name, value, *_ in entries:
-        if name in GROUPS and value:
-            for member, keys in value.items():
-                yield from ((f"{name}.{member}.{key}", each) for key, each in keys.items())
-        elif value is not None:
-            yield name, value

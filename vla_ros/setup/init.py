@@ -14,6 +14,7 @@ from vla_ros.recordings.stream import MessageStream
 from vla_ros.robot.urdf import UrdfJoint, read_urdf, read_urdf_file
 from vla_ros.settings.building import find_declaration
 from vla_ros.setup.calibration import read_calibration
+from vla_ros.setup.demonstrated_limits import with_fitting_limits
 from vla_ros.setup.draft import Draft
 from vla_ros.setup.draft_file import Entry
 from vla_ros.setup.guess_home import home_entry
@@ -59,6 +60,7 @@ def draft_parameters(
     entries = Draft(info, training, survey, stated, urdf, motors, controllers).entries()
     if recorded:  # what they leave unset had its default, so it needs no guess
         entries = [each for each in entries if each.name in {*stated, "autostart", "output"}]
+    entries = with_fitting_limits(entries, info, data, urdf)
     return [*entries, *home_entry(entries, info, data, urdf)], files
 
 

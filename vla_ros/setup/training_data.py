@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,12 +13,13 @@ from vla_ros.checks.training import Training
 from vla_ros.core.errors import BagError, SettingsError
 from vla_ros.core.observation import Array
 from vla_ros.core.policy_info import Origin, PolicyInfo, accepts_state_width, training_record
+from vla_ros.recordings.dataset import Episode
 from vla_ros.recordings.dataset_meta import DatasetMeta, info_file, read_meta
 from vla_ros.recordings.opening import open_dataset
 from vla_ros.robot.camera_names import in_order, match_cameras, shared_words
 
 _EPISODES, _FRAMES_PER_EPISODE = 4, 6
-_STARTS = 15
+_STARTS, _MOTIONS = 15, 8
 
 
 @dataclass
@@ -71,13 +72,20 @@ class TrainingData:
 
     def first_states(self) -> Array:
         """Return the first state of some episodes from all over the data set, [episodes, width]."""
-        states = []
+        states = [episode.states[0] for episode in self._episodes(_STARTS)]
+        return np.array([state for state in states if np.isfinite(state).all()])
+
+    def actions(self) -> list[Array]:
+        """Return the actions of some episodes from all over the data set, each [rows, width]."""
+        actions = [episode.actions for episode in self._episodes(_MOTIONS)]
+        return [rows for rows in actions if len(rows) > 1 and np.isfinite(rows).all()]
+
+    def _episodes(self, count: int) -> Iterator[Episode]:
         with suppress(BagError), open_dataset(self.path) as dataset:
             indices = list(dataset.episodes)
-            for position in _spread_over(len(indices), _STARTS):
+            for position in _spread_over(len(indices), count):
                 with suppress(BagError):  # as in a partial download
-                    states.append(dataset.episode(indices[position]).states[0])
-        return np.array([state for state in states if np.isfinite(state).all()])
+                    yield dataset.episode(indices[position])
 
     def _sample(self, keys: Mapping[str, str]) -> dict[str, list[Array]]:
         frames: dict[str, list[Array]] = {}
