@@ -60,5 +60,6 @@ class ResNetPolicy(NativePolicy[CheckpointT]):
 
 
 def _rows(state: Array | None, history: int) -> Array:
-    is_absent = state is None or not state.size
-    return np.zeros((history, 0), np.float32) if is_absent else np.reshape(state, (history, -1))
+    if state is None or not state.size:
+        return np.zeros((history, 0), np.float32)
+    return state.reshape(history, -1)
