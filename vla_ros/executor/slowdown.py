@@ -1,5 +1,6 @@
 """How much time the limits have cost a task, and which limit it was."""
 
+import math
 from collections import Counter
 
 from vla_ros.executor.retiming import Binding
@@ -37,9 +38,12 @@ class Slowdown:
         """A sentence that names that limit and the value that it would need, or nothing."""
         if not (binding := self.binding):
             return ""
+        # Rounded up to two digits, so that the value is enough and the text seldom changes.
+        digit = 10.0 ** (math.floor(math.log10(binding.needed)) - 1)
+        needed = math.ceil(binding.needed / digit) * digit
         return (
             f"The {binding.kind} limit of {binding.name} slows the playback: it is "
-            f"{binding.limit:.3g}, and the policy asks for up to {binding.needed:.2g}."
+            f"{binding.limit:.3g}, and the policy asks for up to {needed:g}."
         )
 
     @property
