@@ -108,10 +108,13 @@ def test_the_output_of_another_package_is_recorded_and_scored(graph, cli, packs,
     source.play(executor, [3.0] * 99, names=(ARM[1],), spaces=(Space.UNKNOWN,), rate=1)
     wait_until(lambda: levels and levels[-1].data == 0.8, "the lamp to be lit")
 
-    topics = recorded_topics(Robot.from_parameters(parameters), "vla_policy", "vla_executor")
+    robot = Robot.from_parameters(parameters)
+    topics = recorded_topics(robot, ExecutorSettings(), "vla_executor")
     spinner = SimpleNamespace(node=graph.node, wait=lambda done: wait_until(done, "the topics"))
+    spinner.spin = lambda: None  # the graph spins by itself
     with ExitStack() as stack:
-        stack.enter_context(BagRecorder(spinner, topics).recording(bag := tmp_path / "run.mcap"))
+        recorder = BagRecorder(spinner, robot, topics)
+        stack.enter_context(recorder.recording(bag := tmp_path / "run.mcap"))
         frames = graph.listen(Image, sensors.topics["wrist"])
         wait_until(lambda: len(frames) > 15, "a second of frames")
         graph.node.executor.create_task(stack.pop_all().close)  # on the thread that writes

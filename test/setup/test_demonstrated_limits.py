@@ -53,6 +53,13 @@ def test_check_tells_the_time_the_joint_and_the_limit_that_it_needs(tmp_path):
     assert "velocity limit of b costs most: it is 0.2, and they need up to 0.3" in slowed.message
 
 
+def test_a_partial_download_is_sampled_from_what_is_there(tmp_path):
+    write_v2(tmp_path, [(TIMES[:3], TIMES[:3])] * 20, cameras=())
+    for file in sorted(tmp_path.glob("data/*/*"))[2:]:
+        file.unlink()
+    assert len(TrainingData(str(tmp_path)).actions()) == 2
+
+
 def test_init_drafts_only_the_limits_that_nothing_else_gives(tmp_path):
     data = data_of(tmp_path, np.cos(8 * TIMES) * [0.1, 0.25])  # b needs 2 rad/s and 16 rad/s²
     outputs = {name: value for name, value in ARM.items() if name.startswith("output")}

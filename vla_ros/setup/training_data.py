@@ -82,9 +82,9 @@ class TrainingData:
 
     def _episodes(self, count: int) -> Iterator[Episode]:
         with suppress(BagError), open_dataset(self.path) as dataset:
-            indices = list(dataset.episodes)
+            indices = [index for index, files in dataset.episodes.items() if files.table.exists()]
             for position in _spread_over(len(indices), count):
-                with suppress(BagError):  # as in a partial download
+                with suppress(BagError):  # `frames` reports damage
                     yield dataset.episode(indices[position])
 
     def _sample(self, keys: Mapping[str, str]) -> dict[str, list[Array]]:
