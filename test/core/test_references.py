@@ -10,7 +10,13 @@ FOLDERS = ("vla_ros", "launch", "benchmarks", "training")
 SOURCES = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")]
 MANUAL = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "Makefile", ROOT / "pyproject.toml"]
 # vla_ros.msg is generated. The others are the names of entry point groups.
-NOT_IN_THE_TREE = ("vla_ros.action", "vla_ros.codecs", "vla_ros.msg", "vla_ros.outputs")
+NOT_IN_THE_TREE = (
+    "vla_ros.action",
+    "vla_ros.codecs",
+    "vla_ros.msg",
+    "vla_ros.outputs",
+    "vla_ros.simulators",
+)
 
 
 def is_defined(dotted):
