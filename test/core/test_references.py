@@ -36,7 +36,7 @@ def test_every_module_that_is_named_in_text_exists():
         (path.name, name)
         for path in SOURCES + MANUAL
         for name in re.findall(r"(?<![\w/.])vla_ros(?:\.[a-z_0-9]+)+", path.read_text())
-        if not name.startswith(NOT_IN_THE_TREE)
+        if not name.startswith(NOT_IN_THE_TREE) and not name.endswith(".json")
     }
     assert len(named) > 100
     assert [each for each in named if not is_defined(each[1])] == []

@@ -50,7 +50,7 @@ class Tracking:
             times, rows = np.array(sorted(self._rows.items())).T
             columns = [column for column in robot.state if self._measured[column.name]]
             measured = {column.name: self._measured_at(times, column) for column in columns}
-            wanted = {
+            wanted: dict[str, Any] = {
                 c.name: np.interp(rows, indices, _unwrapped(c, trained[c.name])) for c in columns
             }
             lag = self._lag(times, rows, measured)

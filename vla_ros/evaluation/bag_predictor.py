@@ -99,7 +99,9 @@ class BagPredictor(Predictor):
         if stretch:
             replay.observer.set_task(self._spans.task, arrival.now)
         # A clock that has been set back leaves a stretch's start in the future.
-        wanted_from = stretch and (stretch.start if stretch.start <= arrival.now else 0)
+        wanted_from = None
+        if stretch:
+            wanted_from = stretch.start if stretch.start <= arrival.now else 0
         if not (observed := replay.step(arrival, wanted_from)) or not stretch:
             return
         observation, measured = observed.observation, observed.measured

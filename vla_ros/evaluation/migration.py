@@ -117,8 +117,8 @@ def _reads_alike(results: Results, keys: Sequence[str], clip: Clip) -> bool:
 def _has_same_truth(old: PredictedChunk, new: PredictedChunk) -> bool:
     if (old.stamp, old.task, old.recorded.shape) != (new.stamp, new.task, new.recorded.shape):
         return False
-    truths = ([each.still, *each.recorded] for each in (old, new))
-    return bool(np.allclose(*map(np.array, truths), equal_nan=True))
+    before, after = (np.array([each.still, *each.recorded]) for each in (old, new))
+    return bool(np.allclose(before, after, equal_nan=True))
 
 
 def _identify(results: Results, samples: dict[str, Clip]) -> dict[str, int]:

@@ -167,7 +167,8 @@ class Session:
         self._requests += 1
         newest = {key: request.images[key][-1] for key in lone}
         for name, given in zip(_VECTORS, (state, objects), strict=True):
-            if info.state_history > 1 and np.ndim(given) == 1 and getattr(request, name).size:
+            is_one_row = given is not None and np.ndim(given) == 1
+            if info.state_history > 1 and is_one_row and getattr(request, name).size:
                 newest[name] = getattr(request, name)[-1]
         gap = None
         if newest and info.history > 1:

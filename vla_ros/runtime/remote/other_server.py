@@ -83,6 +83,7 @@ class OtherServer(Dialect):
             raise SettingsError(
                 f"`remote_action_width` is {kept}, but the server's actions have {width} columns."
             )
+        assert horizon
         rows = min(horizon, CLIENT_ROWS.get(self._keys, horizon))
         sizes = {"horizon": horizon, "rows_to_play": rows, "action_width": kept}
         self._info = replace(info, **sizes, delta_mask=(False,) * kept)
