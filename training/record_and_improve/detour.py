@@ -13,7 +13,7 @@ OBSTACLE_RADIUS, GOAL_RADIUS = 0.04, 0.02
 class Detour(gymnasium.Env):
     """A point goes where it is told. `environment_state` has the goal and the obstacle."""
 
-    metadata: ClassVar[dict[str, Any]] = {"render_fps": 10}
+    metadata: ClassVar[dict[str, Any]] = {"render_fps": 10, "render_modes": []}
 
     def __init__(self) -> None:
         self.action_space = point = gymnasium.spaces.Box(0, SIDE, (2,), np.float64)
