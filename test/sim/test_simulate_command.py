@@ -64,6 +64,9 @@ def test_set_ups_and_latencies_are_compared_on_equal_seeds(simulate, cli, jobs):
         assert each["mean_reward"] == sum(one["reward"] for one in each["attempts"]) / 2
     assert runs["waiting loop"]["time_to_finish_s"] > runs["own loop"]["time_to_finish_s"]
     assert {each["paired"] for each in report["differences"]} == {True}
+    pairs = [{each["first"], each["second"]} for each in report["differences"]]
+    assert {ours[1], "waiting loop"} in pairs
+    assert {ours[0], "waiting loop"} not in pairs
 
     page, bag = Path("out/report.html").read_text(), runs[ours[1]]["attempts"][0]["bag"]
     assert all(text in page for text in (bag, "The best: seed", "The worst: seed", "latency, in"))

@@ -90,14 +90,20 @@ def _rewards(attempts: Sequence[Attempt]) -> list[float]:
 def _comparable(groups: Sequence[Group]) -> Iterator[tuple[Group, Group]]:
     """Yield the pairs that differ in one thing: the condition, or the latency against its least.
 
-    A condition with a single latency, such as its measured one, is compared with every other.
+    A condition with a single latency, such as its measured one, is compared with all of another's,
+    unless that has the same one.
     """
+
+    def is_lone(group: Group, other: Group) -> bool:
+        has_twin = any((each.name, each.latency) == (other.name, group.latency) for each in groups)
+        return group.label == group.name and not has_twin
+
     least = {group.name: group for group in reversed(groups)}
     for a, b in itertools.combinations(groups, 2):
         if a.name == b.name:
             if a is least[a.name]:
                 yield a, b
-        elif a.latency == b.latency or a.label == a.name or b.label == b.name:
+        elif a.latency == b.latency or is_lone(a, b) or is_lone(b, a):
             yield a, b
 
 
