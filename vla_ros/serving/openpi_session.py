@@ -156,7 +156,9 @@ class Session:
         # Without a stamp, the count decides the noise: fresh each time, and repeatable.
         moment = self._requests if stamp is None else stamp
         state = observations.find_state(message)
-        objects = observations.find_environment_state(message) if info.environment_width else None
+        objects: Any = (
+            observations.find_environment_state(message) if info.environment_width else None
+        )
         request = make_request(
             info,
             Observation(images, state, self._task(message), moment, objects),
