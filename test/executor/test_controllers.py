@@ -244,3 +244,16 @@ def test_a_controller_whose_state_cannot_be_read_refuses_enabling():
     rig = Rig(plain=True)
     rig.status.unreadable = True
     assert "Install ros-$ROS_DISTRO-control-msgs, or set" in rig.executor.enable()
+
+
+def test_a_chunk_does_not_outlast_a_long_pause():
+    rig = Rig(position=(0, 0)).enable()
+    rig.offer(ramp((0, 0)))
+    rig.run(0.5)
+    rig.controller.set_speed_scaling(0, rig.now)
+    rig.run(11, tick=SECOND // 10)
+    rest = rig.position
+    rig.controller.set_speed_scaling(1, rig.now)
+    rig.run(0.5)
+    cycle = 0.5 * 0.002 + SLACK  # the controller commands one cycle ahead of its reference
+    assert (rig.report.mode, rig.position) == (Mode.WAITING, pytest.approx(rest, abs=cycle))

@@ -102,3 +102,10 @@ def test_the_age_of_a_slow_state_is_no_following_error():
         rig.sensing = tick % 10 == 0
         rig.run(0.01)
     assert rig.report.mode == Mode.PLAYING
+
+
+def test_a_limit_is_not_blamed_for_the_start_and_the_stop():
+    rig = Rig(position=(-0.9, 0)).enable()
+    play(rig, ramp((-0.9, 0), speed=(1.4, 0), rows=30), ("a", "b"))
+    assert rig.executor.slowdown.lost > 0.2
+    assert not rig.executor.warnings

@@ -269,3 +269,12 @@ def test_late_ticks_count_in_full_toward_a_following_error():
     rig.offer([[0.4, 0]] * 120)
     rig.run(1.6, tick=4 * 10**7)
     assert rig.report.mode == Mode.FAULT
+
+
+def test_chunks_of_one_row_add_up_although_a_trajectory_takes_effect_later():
+    rig = IntegratingRig((0, 0)).enable()
+    for _ in range(20):
+        rig.offer([[0.3, 0]], rate=20, start=0)
+        rig.run(0.05)
+    rig.run(0.5)
+    assert rig.position == pytest.approx([0.3, 0], abs=0.03)

@@ -15,6 +15,8 @@ from support.waiting import wait_until
 from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.checks import training_monitor
 from vla_ros.checks.training import Distribution, Training
+from vla_ros.core.report import ExecutorReport, Mode
+from vla_ros.core.status import Level
 from vla_ros.pipeline.pipeline import Pipeline
 from vla_ros.robot.robot import Robot
 from vla_ros.runtime.supervisor import Supervisor
@@ -152,3 +154,14 @@ def test_what_is_not_blind(start, cameras, speed, ignored, level):
     rig = start(ignore_checks=ignored)
     assert len(rig.run(14, *cameras, speed=speed)) == 14
     assert rig.sensors.level.name == level
+
+
+def test_frozen_cameras_are_noticed_while_a_long_chunk_plays(start):
+    rig = start()
+    (chunk,) = rig.run(1)
+    key = chunk.stream_id, chunk.sequence
+    for _ in range(20):
+        report = ExecutorReport(rig.now, Mode.PLAYING, "", *key, 0.0, key, True, rate=0.01)
+        rig.pipeline.note_report(report)
+        assert not rig.run(1, FROZEN, FROZEN)
+    assert rig.sensors.level == Level.ERROR

@@ -231,3 +231,12 @@ def test_one_row_per_control_step():
     loop = Loop(horizon=1, flow_steps=0)
     assert loop.infer(0, 0.02).start == 0
     assert loop.scheduler.not_before(0.02) == at(0.075)
+    loop.report(0.03, row=0.1)
+    assert loop.scheduler.not_before(0.03) == at(0.075)
+
+
+def test_an_executor_that_counts_no_rows_is_paced_by_the_clock():
+    loop = Loop()
+    loop.infer(0, 0.1)
+    loop.report(4)
+    assert loop.scheduler.not_before(4) == at(2.45)

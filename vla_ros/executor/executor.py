@@ -26,6 +26,7 @@ from vla_ros.settings.executor import ExecutorSettings
 _HARMLESS_STEPS = (-0.01, 1.0)  # s; the arm stops for these too, but needs no enabling
 _STANDBY_PATIENCE = to_ns(1.0)  # how long before taking command a chunk may have been observed
 _LONGEST_SETTLING = 1.0  # s that a stop waits for the robot to be seen at rest
+_LONGEST_PAUSE = 10.0  # s of a controller's pause, after which a chunk's observation is too old
 _SLOWDOWN_SHOWN = 10.0  # s after a motion for which the limit that slowed it is a warning
 
 logger = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Executor:
         self._observed_after = 0
         """The arm may have been moved since an observation before this plan time."""
         self._rested_at: float | None = None
-        self._moved_at = self.tick.steady
+        self._moved_at = self._advanced_at = self.tick.steady
         self._is_pose = False
         self.completed: Playback | None = None
         """What has just been played to its end."""
@@ -273,6 +274,12 @@ class Executor:
                 share = playback.rate(tick.now) / (playback.speed * playback.scaling)
                 binding = playback.binding(tick.now) if share < 0.999 else None
                 self.slowdown.note(seconds, share, binding)
+            if playback.scaling or not playback.chunk.stamp:
+                self._advanced_at = tick.steady
+            elif tick.steady - self._advanced_at > _LONGEST_PAUSE:
+                self._brake(State.HOLDING, "The controller has been paused for too long.")
+        if not self._playback:
+            self._advanced_at = tick.steady
         if tick.step:
             self._handle_clock_step()
         if reason := self.override:

@@ -9,7 +9,7 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.observation import Array
 from vla_ros.executor.blend import Blend
 from vla_ros.executor.joint_group import JointGroup
-from vla_ros.executor.motion import Reference
+from vla_ros.executor.motion import GRID, Reference
 from vla_ros.executor.path import Path, travel
 from vla_ros.executor.playback import Playback
 from vla_ros.executor.retiming import Demand
@@ -68,7 +68,7 @@ class ChunkReference:
         """Return the reference for a Motion. From `now`, the playback runs `pace` times as fast."""
         times = now + ((times - now) * pace).astype(np.int64)
         reference, by_velocity = self._blend(times), self._by_velocity
-        rows, rates = self.playback.at(times)
+        rows, rates = self.playback.at(times - GRID // 2)  # within the step to each sample
         due = np.clip(rows, 0, len(self._rows) - 1).astype(int)
         reference = dataclasses.replace(
             reference, velocities=reference.velocities * pace, clipped=self._clipped[due]

@@ -11,6 +11,7 @@ _SPACING = 0.02  # s between the curve's control points, where the rows are furt
 _MOST_SUBDIVISIONS = 16
 _COMFORT = 0.6  # of the acceleration limit; corners below this stay as they are
 _ITERATIONS = 40
+_MANY_POINTS = 3000  # beyond this, the work is cut down so that it cannot stall the executor
 _MOST_MADE_UP = 4.0  # times a speed limit
 
 
@@ -23,7 +24,8 @@ class Path:
     def __init__(self, rows: Array, step: float, *, stops: bool = True) -> None:
         """`rows` is [rows, columns], `step` seconds apart. With `stops`, it rests at the last."""
         self.rows, self._stops = rows, stops
-        self._per_row = int(np.clip(round(step / _SPACING), 1, _MOST_SUBDIVISIONS))
+        most = min(_MOST_SUBDIVISIONS, _MANY_POINTS // (len(rows) - 1 + stops))
+        self._per_row = max(1, min(round(step / _SPACING), most))
         self.spacing = step / self._per_row
         """The seconds between two control points."""
         # The last row lasts a step like the others, which is time to come to rest in.
@@ -42,7 +44,7 @@ class Path:
         lowest[fixed] = highest[fixed] = points[fixed]
         longest, sharpest = speed * self.spacing, _COMFORT * acceleration * self.spacing**2
         ahead = points = np.minimum(np.maximum(points, lowest), highest)
-        for iteration in range(_ITERATIONS):
+        for iteration in range(min(_ITERATIONS, _ITERATIONS * _MANY_POINTS // len(points))):
             steps = ahead[1:] - ahead[:-1]
             pull = _excess(steps, longest)
             bend = _excess(steps[1:] - steps[:-1], sharpest)

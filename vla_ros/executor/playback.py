@@ -29,7 +29,9 @@ class Playback:
     def fit(self, demands: Sequence[Demand], now: int, lead: int, blend_time: float) -> None:
         """Slow down wherever a limit asks for it, from `lead` ns ahead."""
         place, join = self.row(now) * self.step, now + lead
-        if place < 0:  # it starts later, and waits for that at the rate that it had
+        if not place and not self.chunk.start and Space.JOINT_VELOCITY in self.chunk.spaces:
+            lead = 0  # it starts at the join, since no later row makes up for a skipped velocity
+        elif place < 0:  # it starts later, and waits for that at the rate that it had
             begins = self._origin + self.delay + to_ns(float(self._law.times_of(np.zeros(1))[0]))
             place, join, lead = 0.0, max(join, begins), max(0, join - begins)
         self._origin, self._law = join - self.delay, TimeLaw.steady(place, self.speed)

@@ -6,6 +6,7 @@ from collections import Counter
 from vla_ros.executor.retiming import Binding
 
 _NOTABLE_SHARE, _NOTABLE_SECONDS = 0.1, 0.2
+_LEAST_BLAME = 0.15
 
 
 class Slowdown:
@@ -31,7 +32,9 @@ class Slowdown:
         """The limit that has cost most, once the loss is worth a word."""
         if self.lost < max(_NOTABLE_SECONDS, _NOTABLE_SHARE * self.played) or not self._weights:
             return None
-        return self._worst[self._weights.most_common(1)[0][0]]
+        key, weight = self._weights.most_common(1)[0]
+        # Starts, stops and seams cost time too, and are no reason to blame this limit.
+        return self._worst[key] if weight >= _LEAST_BLAME * 1e6 * self.lost else None
 
     @property
     def cause(self) -> str:

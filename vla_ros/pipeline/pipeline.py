@@ -183,6 +183,8 @@ class Pipeline:
             self._look(now)
         elif self._stream and self._observer.has_task and not self.paused and self.supervisor.idle:
             self._observe(self._stream, now)
+            if self.supervisor.idle and self.robot.cameras and self._is_driving:
+                self._look(now)  # a chunk may last for seconds, and a camera may fail meanwhile
         chunks, self._outbox = self._outbox, []
         return chunks
 
@@ -233,11 +235,15 @@ class Pipeline:
             self.deactivate(now, reason)
             self.activate()
 
+    @property
+    def _is_driving(self) -> bool:
+        return self._scheduler.is_driving(self._steady())
+
     def _look(self, now: int) -> None:
-        """See whether the pictures are back. This needs no task, so it works in a pause too."""
+        """Check the pictures without inferring. This needs no task, so it works in a pause too."""
         if self._steady() >= self._next_look and (observed := self._observer.observe(now)):
             self._next_look = self._steady() + _LOOK_PERIOD
-            self._monitor.note(observed.observation)
+            self._monitor.note(observed.observation, is_driven=self._is_driving)
 
     def _observe(self, stream: Stream, now: int) -> None:
         start = self._steady()
@@ -246,7 +252,7 @@ class Pipeline:
             return
         if observed := self._observer.observe(now, not_before):
             observation = observed.observation
-            self._monitor.note(observation, is_driven=self._scheduler.is_driving(start))
+            self._monitor.note(observation, is_driven=self._is_driving)
             for mismatch in (*self._monitor.sensor_warnings, *self._monitor.contradictions):
                 self._reporter.warn(mismatch, str(mismatch))
             if self._monitor.is_blind:

@@ -114,13 +114,17 @@ class Scheduler:
         if self.stop_and_go:
             moving = report and report.moving
             return None if moving else max(self._pacer.not_before, self._at_rest_since(steady))
-        if self._settings.inference_period or not report or not (sent := self._playing(report)):
+        has_period = self._settings.inference_period or self._horizon == 1
+        if has_period or not report or not (sent := self._playing(report)):
             return self._pacer.not_before
         if not (speed := report.speed_scale * report.scaling):
             return None
         # Half a row early, so that the frame that is nearest to that row is taken.
-        rows = self._observation_row(sent, speed) - 0.5 - report.row
-        return max(self._pacer.not_before, report.stamp + round(rows * self._step / speed))
+        row, since = report.row, report.stamp
+        if not row and report.rate is None:  # another project's executor, which may not count rows
+            since = sent.began
+        rows = self._observation_row(sent, speed) - 0.5 - row
+        return max(self._pacer.not_before, since + round(rows * self._step / speed))
 
     def begin(self, stamp: int, steady: float) -> Guidance | None:
         """Record that inference starts on an observation. Returns its real-time guidance."""

@@ -45,7 +45,8 @@ class JointOutput(Output):
         self._chunk: ChunkReference | None = None
         self._relief: Relief | None = None
         self._reset(np.zeros(len(joints)), 0)
-        self._started_at = 0.0
+        self._started_at, self._scaling = 0.0, 1.0
+        """How fast the controller runs through the plan."""
         self._lag, self._lagging = 0.0, ("", -math.inf)
         """The largest following error, and the joint that last slowed the playback, and when."""
 
@@ -146,8 +147,9 @@ class JointOutput(Output):
 
     def following_problem(self, tick: Tick) -> str | None:
         """The state is compared with the command of its own time, within reason."""
-        age = to_ns(min(max(0.0, tick.steady - self._feedback.measured_at), _OLDEST_STATE))
-        return self._group.following_problem(self._motion.sample(self._time(tick) - age)[0])
+        age = min(max(0.0, tick.steady - self._feedback.measured_at), _OLDEST_STATE)
+        then = self._time(tick) - to_ns(age * self._scaling)
+        return self._group.following_problem(self._motion.sample(then)[0])
 
     def _time(self, tick: Tick) -> int:
         """The time in the Motion that the controller has reached."""
@@ -169,10 +171,8 @@ class JointOutput(Output):
         if self._live:
             self._group.note_command(position)
 
-    def _replan(self, tick: Tick, lead: int, scaling: float = 1.0) -> None:
+    def _replan(self, tick: Tick, lead: int) -> None:
         """Plan a window from `lead` ns ahead. Up to there, the controller may have the old plan.
-
-        `scaling` is how fast the controller runs through the plan.
 
         The next plan is due after a quarter of the window, so only an executor that has stalled
         or died reaches the braking at its end.
@@ -192,8 +192,8 @@ class JointOutput(Output):
             self._chunk.lag = lag / self._settings.max_following_error
         if self._relief:
             self._motion.follow(now + lead, self._window, self._relief)
-        elif self._chunk:
-            pace = min(self._chunk.playback.scaling / scaling, 1.0)
+        elif self._chunk and self._chunk.playback.scaling:  # or it would brake, and then go back
+            pace = min(self._chunk.playback.scaling / self._scaling, 1.0) if self._live else 1.0
             reference = functools.partial(self._chunk.at, now=now, pace=pace)
             self._motion.follow(now + lead, self._window, reference)
         else:

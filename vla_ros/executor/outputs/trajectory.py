@@ -48,7 +48,7 @@ class TrajectoryOutput(JointOutput):
         self._needs_bridge, self._bridge_ends, self._was_under_way = False, 0, False
         self._coasted_at, self._coasting = 0, 0.0
         """How long the last trajectory will still run (s), once no more are sent."""
-        self._scaling, self._scaled_at = 1.0, 0
+        self._scaled_at = 0
 
     def start(self, tick: Tick, *, live: bool) -> None:
         self._needs_bridge = live and self._starts_from_readings
@@ -106,7 +106,7 @@ class TrajectoryOutput(JointOutput):
         self._sent_at = tick.steady
         if self._needs_bridge:
             return self._bridge(tick)
-        self._replan(tick, self.lead, self._scaling if self._live else 1.0)
+        self._replan(tick, self.lead)
         # The controller bridges to a first waypoint that is in its future, which is a jolt.
         earliest = tick.now - self._delay + min(0, self._clock_offset)
         start, positions, velocities = self._motion.waypoints(earliest, tick.now + self._window)

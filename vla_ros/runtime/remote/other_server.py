@@ -78,12 +78,13 @@ class OtherServer(Dialect):
         if settings.checkpoint_sha256:
             raise MessageError("It cannot verify `checkpoint_sha256`. Remove that parameter.")
         probe = make_request(info, next(synthetic_observations(info, (), "wait")))
-        horizon, width = self._shape = self._joined(ask(self.encode(probe))).shape
+        actions = self._joined(ask(self.encode(probe)))
+        horizon, width = len(actions), actions.shape[1]
+        self._shape = actions.shape
         if (kept := settings.remote_action_width or width) > width:
             raise SettingsError(
                 f"`remote_action_width` is {kept}, but the server's actions have {width} columns."
             )
-        assert horizon
         rows = min(horizon, CLIENT_ROWS.get(self._keys, horizon))
         sizes = {"horizon": horizon, "rows_to_play": rows, "action_width": kept}
         self._info = replace(info, **sizes, delta_mask=(False,) * kept)
