@@ -113,6 +113,7 @@ def moving_under_a_slider(graph):
     def set_scaling(factor):
         slider.publish(msg.SpeedScalingFactor(factor=factor))
         wait_until(lambda: states and states[-1].speed_scaling_factor == factor, "the scaling")
+        return message_ns(states[-1].header.stamp) / 1e9
 
     return robot, set_scaling
 
@@ -120,8 +121,7 @@ def moving_under_a_slider(graph):
 @pytest.mark.parametrize("factor", [0.5, 0.1, 0.0])
 def test_speed_scaling_is_followed(graph, factor):
     robot, set_scaling = moving_under_a_slider(graph)
-    set_scaling(factor)
-    began = robot.manager.trace("a")[0][-1] + 0.1
+    began = set_scaling(factor) + 0.1
     wait_until(lambda: robot.manager.trace("a")[0][-1] > began + 1.5, "1.5 s")
     times, positions = robot.manager.trace("a")
     first, last = np.interp([began, began + 1.5], times, positions)

@@ -33,5 +33,5 @@ def test_it_does_what_the_real_controller_did(case):
             controller.receive(message_of(commands[0]), commands.pop(0)["received_ns"])
         state = controller.state(time, 0.0)
         assert list(state.positions.values()) == pytest.approx(case["positions"][index], abs=1e-8)
-        assert list(state.velocities.values()) == pytest.approx(case["velocities"][index], abs=1e-7)
+        assert controller.sample(time)[1] == pytest.approx(case["velocities"][index], abs=1e-7)
     assert len(controller.rejections) == sum(bool(each["rejected"]) for each in case["commands"])

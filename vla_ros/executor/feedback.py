@@ -21,12 +21,13 @@ class ControllerReference:
     received_at: float
     """The steady time (s)."""
     positions: Mapping[str, float]
-    velocities: Mapping[str, float]
+    outputs: Mapping[str, float]
+    """The positions that the hardware has been given, one cycle ahead. It may be empty."""
     speed_scaling: float = 1.0
 
     def __post_init__(self) -> None:
         """Leave out what is not finite, as for a joint that its hardware does not read."""
-        for name in ("positions", "velocities"):
+        for name in ("positions", "outputs"):
             known = {joint: x for joint, x in getattr(self, name).items() if math.isfinite(x)}
             object.__setattr__(self, name, known)
 

@@ -82,10 +82,12 @@ class TrajectoryController:
         """Return what `~/controller_state` carries, which is nothing while it is inactive."""
         if not self.is_active:
             return None
-        positions, velocities = (
-            dict(zip(self.names, values.tolist(), strict=True)) for values in self.sample(now)[:2]
+        time = self._trajectory_time(now)
+        positions, outputs = (
+            dict(zip(self.names, self._evaluate(each)[0].tolist(), strict=True))
+            for each in (time, time + _CYCLE)
         )
-        return ControllerReference(now, steady, positions, velocities, self.speed_scaling)
+        return ControllerReference(now, steady, positions, outputs, self.speed_scaling)
 
     def _hold(self, positions: Array) -> None:
         self._times, self._points = np.array([0]), np.array([[positions]])

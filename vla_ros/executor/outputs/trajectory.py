@@ -23,6 +23,7 @@ _LARGEST_CLOCK_OFFSET = to_ns(0.3)
 _OFFSET_SAMPLES = 5
 _BRIDGE_DISTANCE = 0.05  # rad of sag that the first trajectory allows for
 _PAUSED = 0.01  # a speed scaling below this
+_LONGEST_CYCLE = 0.02  # s, of a controller
 _HALT_TIME = to_ns(0.05)
 _LATEST_NEWS = 0.1  # s after a change of the scaling by which we have heard of it
 
@@ -266,6 +267,10 @@ class TrajectoryOutput(JointOutput):
         """Replace a paused trajectory, whose rest would run whenever the robot is resumed."""
         assert self._reference
         position = self._in_our_order(self._reference.positions, self._position(tick))
+        # The hardware stands at the output. A controller that cannot read that reports zeros.
+        output = self._in_our_order(self._reference.outputs, position)
+        is_plausible = np.abs(output - position) <= self._group.limits.velocity * _LONGEST_CYCLE
+        position = np.where(is_plausible, output, position)
         self._motion, self._relief = Motion(self._group.limits, position, tick.now), None
         self._coasting, self._bridge_ends = 0.0, 0
         self._note_command(position)

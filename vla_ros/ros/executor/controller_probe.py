@@ -138,7 +138,7 @@ class ControllerProbe:
             message_ns(message.header.stamp),
             time.monotonic(),
             dict(zip(names, reference.positions, strict=True)),
-            dict(zip(names, reference.velocities, strict=False)),
+            dict(zip(names, message.output.positions, strict=False)),
             getattr(message, "speed_scaling_factor", 1.0),  # not on Humble
         )
 
