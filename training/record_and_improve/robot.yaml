@@ -11,8 +11,8 @@
     action_space: joint_position
     joints: ["x", "y"]
     joint:
-      x: {type: prismatic, min_position: 0.0, max_position: 0.5, max_velocity: 0.5, max_acceleration: 4.0}
-      y: {type: prismatic, min_position: 0.0, max_position: 0.5, max_velocity: 0.5, max_acceleration: 4.0}
+      x: {type: prismatic, min_position: 0.0, max_position: 0.5, max_velocity: 0.35, max_acceleration: 4.0}
+      y: {type: prismatic, min_position: 0.0, max_position: 0.5, max_velocity: 0.35, max_acceleration: 4.0}
     environment_state_topic: /objects
 
     max_age: 2.0                    # these four let it run on a busy machine
@@ -20,6 +20,7 @@
     joint_timeout: 5.0
     heartbeat_timeout: 5.0
 
+    max_following_error: 1.5        # 0.3 m, since the simulator shows a command two steps later
     takeover_topic: /teacher/active
     pose:
       home: {position: [0.05, 0.25]}

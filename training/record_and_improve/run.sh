@@ -44,7 +44,7 @@ vla-ros robot "${robot[@]}" -p checkpoint:=first &
 python "$here/teacher.py" correct &
 vla-ros wait --timeout 300
 vla-ros enable --timeout 300
-vla-ros trials "${robot[@]}" "${episodes[@]}" --count 15 --out trials
+vla-ros trials "${robot[@]}" "${episodes[@]}" --count 8 --out trials
 stop_nodes
 vla-ros export trials "${robot[@]}" --corrections --successes --append --max-gap 0.5 --out dataset
 
