@@ -24,6 +24,8 @@
     pose:
       home: {position: [0.0, -0.96, 1.16, 0.0, -0.3, 0.0, 0.1,
                         0.0, -0.96, 1.16, 0.0, -0.3, 0.0, 0.1]}
+    joint_timeout: 1.0              # over ROS, the simulator shares the processor with the nodes
+    heartbeat_timeout: 1.5
     output:
       left:
         type: trajectory

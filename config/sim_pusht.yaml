@@ -19,6 +19,8 @@
 
     pose:
       home: {position: [0.256, 0.4]}
+    joint_timeout: 1.0              # over ROS, the simulator shares the processor with the nodes
+    heartbeat_timeout: 1.5
     output:
       pusher:
         type: trajectory
