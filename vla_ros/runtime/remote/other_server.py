@@ -86,7 +86,7 @@ class OtherServer(Dialect):
                 f"`remote_action_width` is {kept}, but the server's actions have {width} columns."
             )
         rows = min(horizon, CLIENT_ROWS.get(self._keys, horizon))
-        sizes = {"horizon": horizon, "rows_to_play": rows, "action_width": kept}
+        sizes: dict[str, Any] = {"horizon": horizon, "rows_to_play": rows, "action_width": kept}
         self._info = replace(info, **sizes, delta_mask=(False,) * kept)
         return self._info
 
