@@ -82,7 +82,8 @@ def test_bad_bags_do_not_end_a_batch(reference):
     out, done = reference
     assert done.returncode == 1
     assert "2 of 4 scored" in done.stdout
-    broken, blind = done.stderr.splitlines()
+    *warnings, broken, blind = done.stderr.splitlines()
+    assert all("also trained with the camera front" in each for each in warnings)
     assert "b_broken.mcap is cut off or damaged" in broken
     assert "no message on /wrist/image_raw" in blind
     assert "Those with messages: /joint_states (JointState)" in blind

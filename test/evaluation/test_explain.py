@@ -76,11 +76,11 @@ def record_a_failed_run():
     planted["FAULT of the policy: The worker died"] = run.time
     status = status_message("vla_policy: policy", "", Status(Level.ERROR, "The worker died.", {}))
     run.add("/diagnostics", DiagnosticArray(status=[status]))
-    planted["clamped by velocity limits"] = run.time + 0.2
+    planted["velocity limit of . slows the playback"] = run.time + 0.9  # once it adds up
     run.offer(speed=-3)
     run.run(2)
     run.rig.blocked = [True, False]
-    planted["FAULT: a "] = run.time + 1
+    planted["FAULT: a "] = run.time + 1.5  # the playback slows down as the error grows
     run.offer(speed=0.5)
     run.run(5)
     run.rig.blocked = False

@@ -49,6 +49,7 @@ def contents(folder, pattern):
 def test_resuming_keeps_every_prediction_and_score(results, cli, from_predictions):
     stored = json.loads((results / "summary.json").read_text())
     del stored["bags"][0]["path"], stored["bags"][0]["folder"]
+    del stored["plan"]["parameters"]["center_crop"]  # a default that has changed, of another family
     predictions, tables = contents(results, "trials/*/*/*"), contents(results, "bags/*/steps.csv")
     (results / "report.html").unlink()
     if from_predictions:

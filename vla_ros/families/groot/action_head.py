@@ -141,7 +141,8 @@ class ActionHead:
             norms = [LayerNorm(1 + s, shift, _EPSILON) for s, shift in terms.view(-1, 2, width)]
             self._blocks.append((_load_block(layer, width, size, plain, cross=cross), norms))
             if cross:
-                self._context_projections[index] = (layer / "attn1").merged_linear(
+                # These run once per chunk, and their int8 error would enter every flow step.
+                self._context_projections[index] = (layer.unquantized / "attn1").merged_linear(
                     {"to_k": width, "to_v": width}, context_width, bias=True
                 )
         terms = model.float32_linear("proj_out_1", width, 2 * width)(conditions).view(-1, 2, width)
