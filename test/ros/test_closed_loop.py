@@ -104,7 +104,7 @@ def test_each_mishap_brings_the_arm_to_rest_in_the_configured_time(graph, robot)
 
 @pytest.mark.slow
 def test_real_time_chunking_makes_chunks_agree_where_they_meet(robot):
-    _, policy, executor, _, _ = robot(control_rate=5.0, **PATIENT)
+    _, policy, executor, _, _ = robot(control_rate=5.0, inference_period=0.2, **PATIENT)
     wait_until(lambda: len(policy.chunks) > 8, "chunks while the executor is disabled")
     executor.enable_when_ready()
     wait_until(
@@ -112,9 +112,15 @@ def test_real_time_chunking_makes_chunks_agree_where_they_meet(robot):
     )
     gaps = {"true": [], "false": []}
     for old, new in itertools.pairwise(list(policy.chunks)):
-        if not message_ns(old.start) or not message_ns(new.start):
-            continue  # played on receipt, so its rows have no times to compare by
-        row = (message_ns(new.start) - message_ns(old.start)) / message_ns(old.step)
+        observed = message_ns(new.header.stamp)
+        row = (observed - message_ns(old.header.stamp)) / message_ns(old.step)
+        if extras(new)["guided"] == "true":  # limits slow the playback, so the executor must say
+            key = old.stream_id, old.sequence
+            states = [s for s in list(executor.states) if (s.stream_id, s.sequence) == key]
+            if not states:
+                continue
+            stamps = [message_ns(state.header.stamp) - observed for state in states]
+            row = np.interp(0, stamps, [state.row for state in states])
         expected = [np.interp(row, np.arange(50), column) for column in actions_of(old).T]
         gaps[extras(new)["guided"]].append(np.abs(actions_of(new)[0] - expected).mean())
     assert np.median(gaps["true"]) < 0.2 * np.median(gaps["false"])
