@@ -59,7 +59,7 @@ def draft_parameters(
             files = {} if file.exists() else {file: survey.description}
     entries = Draft(info, training, survey, stated, urdf, motors, controllers).entries()
     if recorded:  # what they leave unset had its default, so it needs no guess
-        entries = [each for each in entries if each.name in {*stated, "autostart", "output"}]
+        return [each for each in entries if each.name in {*stated, "autostart", "output"}], files
     entries = with_fitting_limits(entries, info, data, urdf)
     return [*entries, *home_entry(entries, info, data, urdf)], files
 
