@@ -12,6 +12,8 @@ def test_all_that_pacing_goes_by_reaches_the_policy_node():
         received=(3, 4),
         moving=True,
         speed_scale=0.5,
+        rate=0.125,
+        scaling=0.25,
         dry_run=True,
     )
     assert vars(report_from(state_message(report, {}))) == vars(report)

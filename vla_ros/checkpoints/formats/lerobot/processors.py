@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-
 from vla_ros.checkpoints.files import read_json, read_statistics_json
 from vla_ros.checkpoints.normalization import Statistics, choose_entry
 from vla_ros.checkpoints.tensor_files import TensorFiles
@@ -143,6 +141,8 @@ class StatisticsFile:
 def _in_safetensors(path: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, Statistics]:
     """Group the tensors FEATURE.STATISTIC by feature, if their names have one of the prefixes."""
     # Our index says what is wrong with a missing or damaged file.
+    from safetensors import SafetensorError, safe_open  # here, since a server's client may lack it
+
     names = sorted(name for name in TensorFiles.in_file(path) if name.startswith(prefixes))
     features: dict[str, dict[str, Any]] = {}
     try:

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save
 
 from vla_ros.checkpoints.conversions import check_room, converted
 from vla_ros.checkpoints.formats.openpi.names import EXPERT, LANGUAGE, Layout, layouts
@@ -93,6 +92,8 @@ def _convert(arrays: OrbaxArrays, family: str, folder: Path) -> None:
             del stored, bits, values  # before the next chunk is read, which may be gigabytes
         if each.layout.lora and each.layout.lora + "a" in arrays.paths:
             factors |= _factors(arrays, each)
+    from safetensors.numpy import save  # here, since a server's client may lack it
+
     (folder / _FACTORS).write_bytes(save(factors))
 
 
