@@ -211,10 +211,10 @@ def test_ctrl_c_or_a_closed_terminal_cancels_a_move_home_and_the_arm_stops(demo,
 
 
 def test_a_goal_ends_at_its_duration_although_its_client_has_died(demo):
-    command = demo.start("run", BLUE, "--duration", 3)
-    demo.executor.next_state("PLAYING")
+    seen, command = len(demo.policy.chunks), demo.start("run", BLUE, "--duration", 3)
+    wait_until(lambda: any(chunk.horizon for chunk in demo.policy.chunks[seen:]), "a chunk")
     command.popen.kill()
-    demo.executor.wait_for_diagnostic("motion", "ended as timeout")
+    wait_until(lambda: not demo.policy.chunks[-1].horizon, "the end of the stream")
     demo.assert_stopped_and_paused()
 
 
