@@ -31,13 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser, count: int, counted: str, out
         metavar="N",
         help=f"{counted}; default: {count}",
     )
-    parser.add_argument(
-        "--actions",
-        action="append",
-        default=[],
-        metavar="TOPIC",
-        help="a person's commands, if they are not on an output's topic; may be repeated",
-    )
+    options.add_person_actions(parser)
     parser.add_argument(
         "--out", default=out, metavar="DIR", help=f"continued if it exists; default: {out}"
     )

@@ -91,6 +91,16 @@ def check_ray(arguments: argparse.Namespace) -> None:
         raise SettingsError("--workers counts Ray actors. Add --ray local, or a cluster's address.")
 
 
+def add_person_actions(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--actions",
+        action="append",
+        default=[],
+        metavar="TOPIC",
+        help="a person's commands, if they are not on an output's topic; may be repeated",
+    )
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 

@@ -18,13 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_parameters(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the data set's folder")
     parser.add_argument("--append", action="store_true", help="add to the data set in --out")
-    parser.add_argument(
-        "--actions",
-        action="append",
-        default=[],
-        metavar="TOPIC",
-        help="a person's commands, if they are not on an output's topic; may be repeated",
-    )
+    options.add_person_actions(parser)
     parser.add_argument(
         "--successes", action="store_true", help="only episodes whose verdict is success"
     )
