@@ -90,32 +90,27 @@ class ExecutorSettings(RobotSettings):
     )
     max_following_error: float = parameter(
         0.5,
-        "Distance between a joint's command and its state that is a FAULT (rad; a fifth as many "
-        "metres).",
+        "Distance between a joint's command and its state that is a FAULT (rad).",
         limits=(0.001, 1e4),
     )
     max_start_distance: float = parameter(
         1.0,
-        "A chunk that starts further than this from the robot is refused (rad; a fifth as many "
-        "metres). 0: no limit.",
+        "A chunk that starts further than this from the robot is refused (rad). 0: no limit.",
         limits=(0.0, 1e4),
     )
     max_limit_violation: float = parameter(
         0.2,
-        "Enabling is refused while a joint is further than this outside its limits (rad; a fifth "
-        "as many metres).",
+        "Enabling is refused while a joint is further than this outside its limits (rad).",
         limits=(0.0, 1e4),
     )
     max_state_jump: float = parameter(
         0.1,
-        "A joint state that changes by more than this, beyond what 3 rad/s explains, is not "
-        "trusted as a position to move to (rad; a fifth as many metres). 0: trust all.",
+        "Largest trusted jump of a joint state, beyond what 3 rad/s explains (rad). 0: trust all.",
         limits=(0.0, 1e4),
     )
     relief_speed: float = parameter(
         0.2,
-        "Speed at which the command of a blocked joint backs off after a FAULT (rad/s; a fifth as "
-        "many m/s). 0: it stays.",
+        "Speed at which a blocked joint's command backs off (rad/s). 0: it stays.",
         limits=(0.0, 1.0),
     )
     blend_time: float = parameter(
@@ -129,8 +124,7 @@ class ExecutorSettings(RobotSettings):
     )
     command_delay: float = parameter(
         0.03,
-        "Maximum time that a trajectory takes to reach its controller, and maximum offset of that "
-        "controller's clock (s).",
+        "Maximum time for a trajectory to reach its controller, and maximum clock offset (s).",
         limits=(0.0, 1.0),
     )
     joint_timeout: float = parameter(
@@ -149,7 +143,7 @@ class ExecutorSettings(RobotSettings):
     )
     settle_tolerance: float = parameter(
         0.03,
-        "Motion that still counts as settled (rad; a fifth as many metres).",
+        "Motion that still counts as settled (rad).",
         limits=(0.0, 1e4),
     )
     deadman_topic: str = parameter(

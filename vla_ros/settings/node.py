@@ -43,7 +43,7 @@ class PolicyNodeSettings(ObservedRobotSettings, PolicySettings):
     )
     ignore_checks: tuple[str, ...] = parameter(
         (),
-        "Comparisons with the training data whose result is to be accepted. See setup.md.",
+        "Comparisons with the training data whose errors you accept.",
         choices=("names", "actions", "units", "limits", "state", "cameras", "rate"),
     )
 

@@ -23,8 +23,7 @@ class PolicySettings:
 
     checkpoint: str = parameter(
         "",
-        "Folder of the policy, or its Hugging Face hub id as OWNER/NAME[@REVISION][:SUBFOLDER]. "
-        "Its family is detected.",
+        "Folder of the policy, or its Hugging Face hub id as OWNER/NAME[@REVISION][:SUBFOLDER].",
         is_path=True,
         live=True,
     )
@@ -36,14 +35,13 @@ class PolicySettings:
     )
     engine: str = parameter(
         "auto",
-        "What runs the model: vla_ros's own code, or the lerobot library. auto is native for the "
-        "families that vla_ros has.",
+        "Whether our own code or the lerobot library runs the model. auto prefers our own.",
         choices=("auto", "native", "lerobot"),
         live=True,
     )
     trust_remote_code: bool = parameter(
         False,
-        "`lerobot` engine: allow a checkpoint to import classes and to run code from the hub.",
+        "`lerobot` engine: let a checkpoint import classes and run code.",
     )
     tokenizer: str = parameter(
         "", "Folder or hub id of the tokenizer. Unset: the checkpoint's.", is_path=True, live=True
@@ -70,24 +68,22 @@ class PolicySettings:
     )
     placement: str = parameter(
         "auto",
-        "The policy's device: auto, cpu, cuda or cuda:N, then optionally +cpu, +cuda[:N] or "
-        "+directml[:ADAPTER] for the Cosmos encoder. Or a server, as ws://HOST:PORT or wss://, "
-        "or NVIDIA's GR00T server as tcp://HOST:PORT.",
+        "Where the policy runs, such as cpu, cuda:1, cpu+directml or ws://HOST:PORT.",
         live=True,
         check=Placement.parse,
     )
     fallback_placement: str = parameter(
-        "", "Placement to use when `placement` fails. Unset: no fallback.", check=Placement.parse
+        "", "Placement to use when `placement` fails.", check=Placement.parse
     )
     precision: str = parameter(
         "auto",
-        "Numeric precision. auto is bfloat16 if the device supports it natively, else float32.",
+        "auto is bfloat16 if the device supports it, else float32.",
         choices=("auto", "float32", "bfloat16", "float16", "int8"),
         live=True,
     )
     int8_cache_size: float = parameter(
         10.0,
-        "Disk space (GiB) for quantized weights, which make the next load in int8 quick. 0: none.",
+        "Disk space for cached int8 weights (GiB). 0: no cache.",
         limits=(0.0, 10000.0),
     )
     threads: int = parameter(
@@ -123,21 +119,18 @@ class PolicySettings:
     foresight: bool = parameter(False, "InternVLA-A1: also predict a future image for each camera.")
     lerobot_inputs: str = parameter(
         "auto",
-        "pi0, pi0.5: v0.4 prepares inputs as LeRobot 0.4 did in training. auto does so, with a "
-        "warning, for a checkpoint that looks like 0.4's.",
+        "pi0, pi0.5: the LeRobot version whose inputs training used. auto guesses it.",
         choices=("auto", "current", "v0.4"),
     )
     openpi_config: str = parameter(
         "",
-        "openpi's folders: the name of the training configuration, such as pi05_droid. "
-        "`delta_mask` and the other `openpi_*` parameters replace its fields, or stand in for it.",
+        "openpi's folders: the training configuration, such as pi05_droid.",
         live=True,
     )
     openpi_conventions: str = parameter(
         "",
-        "pi0, pi0.5 trained by openpi: plain takes joints as recorded, aloha applies adapt_to_pi, "
-        "and no_state leaves the state out of pi0.5's prompt. Unset: those of `openpi_config`, or "
-        "LeRobot's inputs.",
+        "openpi's transforms in training. plain takes joints as recorded, aloha applies "
+        "adapt_to_pi, and no_state leaves the state out of the prompt.",
         choices=("plain", "aloha", "no_state", "aloha_no_state"),
         live=True,
     )
@@ -166,13 +159,11 @@ class PolicySettings:
     )
     center_crop: bool | None = parameter(
         None,
-        "OpenVLA: crop to the central 90%, as a model that was trained with image augmentation "
-        "needs. Unset: for a fine-tune, unless its folder's name shows that it had none.",
+        "OpenVLA: crop to the central 90%, as in training with image augmentation. Unset: guessed.",
     )
     letterbox: str = parameter(
         "auto",
-        "GR00T: whether frames are first padded to a square. auto follows the checkpoint, but "
-        "early versions of Isaac-GR00T always did so without recording it.",
+        "GR00T: pad frames to a square first. auto follows the checkpoint.",
         choices=("auto", "always", "never"),
     )
     api_key_file: str = parameter(
@@ -207,8 +198,7 @@ class PolicySettings:
     )
     remote_robot_units: bool = parameter(
         False,
-        "vLLM-Omni's server: confirm that its state and actions are in the units that this file "
-        "describes. Its pi0 works on normalized values.",
+        "vLLM-Omni's server: confirm that this file's units are those that it takes.",
     )
     remote_actions: tuple[str, ...] = parameter(
         (),

@@ -23,15 +23,14 @@ class JointSettings:
     )
     type: str = parameter(
         "",
-        "The joint's type, for a joint that no URDF describes. Unset: from the URDF, or revolute.",
+        "The joint's type. Unset: from the URDF, or revolute.",
         choices=("revolute", "continuous", "prismatic"),
     )
     scale: float = parameter(0.0, "Policy value = scale * ROS value + offset. 0: from `units`.")
     offset: float = parameter(0.0, "Added after `scale`, in the policy's units.")
     center: float | None = parameter(
         None,
-        "A typical value in the training data, in the policy's units. It chooses the turn of a "
-        "continuous joint, and the sign of an orientation. Unset: from the statistics.",
+        "A typical training value, in the policy's units, to choose among whole turns and signs.",
     )
     min_position: float | None = parameter(None, "Lower limit (rad or m). The URDF's applies too.")
     max_position: float | None = parameter(None, "Upper limit (rad or m). The URDF's applies too.")
@@ -159,8 +158,7 @@ class ObservedRobotSettings(RobotSettings):
     )
     environment_state_topic: str = parameter(
         "",
-        "Float64MultiArray topic with `observation.environment_state`, in the policy's units, for "
-        "a checkpoint that takes it. Its messages are timed by their arrival.",
+        "Float64MultiArray topic with `observation.environment_state`, timed by arrival.",
     )
     action_names: tuple[str, ...] = parameter((), "Names of the action columns. Unset: `joints`.")
     action_space: str = parameter(
