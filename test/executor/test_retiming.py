@@ -20,7 +20,7 @@ TWO_OUTPUTS = arm_of(NAMES) | {
     "output.other.topic": "/other",
     "output.other.joints": ["c"],
 }
-ON_THE_PATH = 0.02  # rad, as docs/controllers.md states
+ON_THE_PATH = 0.02  # rad, as docs/playback.md states
 
 
 def play(rig, rows, names, **changes):

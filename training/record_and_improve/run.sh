@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Record, export, train, simulate, correct, export and train again. See docs/record_and_improve.md.
+# Record, export, train, simulate, correct, export and train again. See docs/demonstrations.md.
 #   training/record_and_improve/run.sh NEW_FOLDER
 # It needs the `sim` extra, and `lerobot-train` on the PATH or in LEROBOT_TRAIN.
 set -euo pipefail

@@ -1,4 +1,8 @@
-"""The goal that goes to a recording's first pose and plays its rows, while its client lives."""
+"""The goal that goes to a recording's first pose and plays its rows, while its client lives.
+
+It comes as a GoToPose goal with the rows in its `extras`. So it needs no policy node, and an older
+executor rejects it, where it would run a RunTask's task.
+"""
 
 import math
 from collections.abc import Iterator

@@ -2,7 +2,8 @@
 
 This is time-optimal path parameterization, as in TOPP-RA, with one simplification: each piece of
 the path gets a fixed share of the acceleration for changing speed. The backward and the forward
-pass are then running minima, and a chunk takes well under a millisecond.
+pass are then running minima, and a chunk takes well under a millisecond. TOPP-RA itself solves
+linear programs for each point, and Ruckig's free version sends waypoints to a cloud service.
 
 A `rate` is seconds of the chunk per second of playback, so 1 is the speed of the training data.
 """

@@ -1,6 +1,7 @@
 """Write a LeRobot data set (v3.0), or add to one, without the lerobot library.
 
 Each episode has its own table and videos, so that one can be dropped at any point.
+LeRobot's own writer needs torch and Python 3.12, and averages quantiles over episodes.
 """
 
 import array

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Report:
-    """What an export did. docs/record_and_improve.md describes its JSON."""
+    """What an export did. docs/demonstrations.md describes its JSON."""
 
     dataset: str
     total_episodes: int = 0

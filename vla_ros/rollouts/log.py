@@ -1,4 +1,7 @@
-"""trials.json: every trial that was begun in a folder. People may edit it at any time."""
+"""trials.json: every trial that was begun in a folder. People may edit it at any time.
+
+The file's `revision` shows which changes an editor's older copy lacks.
+"""
 
 import fcntl
 import itertools

@@ -131,7 +131,7 @@ def _directml_devices(report: Report, python: str) -> list[str]:
     with closing(_start_probe(python)) as child:
         names = report.ask("DirectML", child, "directml_adapters", _numbered) or []
     if not names and not Path("/dev/dxg").exists():
-        detail = "There is no /dev/dxg. DirectML needs WSL2: see docs/directml.md."
+        detail = "There is no /dev/dxg. DirectML needs WSL2: see docs/placement.md."
         report.findings.append(Finding.error("WSL2", detail))
     return [f"directml:{index}" for index in range(len(names))]
 

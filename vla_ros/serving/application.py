@@ -1,4 +1,7 @@
-"""The aiohttp application: its routes, access check and connection limit."""
+"""The aiohttp application: its routes, access check and connection limit.
+
+aiohttp serves a websocket and HTTP bodies on one port.
+"""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler

@@ -1,4 +1,8 @@
-"""SmolVLA: SmolVLM2 reads images, task and state, and a narrower expert denoises the actions."""
+"""SmolVLA: SmolVLM2 reads images, task and state, and a narrower expert denoises the actions.
+
+Absent cameras, prompt padding and the last language layer's output are never computed, and the
+cross-attention keys are projected once per chunk. None of this changes the actions.
+"""
 
 from dataclasses import replace
 from typing import Any
