@@ -1,7 +1,10 @@
 import gc
 import os
 import signal
+import sys
 
+# NumPy's idle threads would spin in every process that starts, on the core of another test.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # As in a worker. It must precede torch, or busy cores slow the tests tenfold.
 os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
@@ -17,11 +20,19 @@ os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"  # or a wrongly typed field is sent 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+# Hundreds of processes start. Containers often forbid bytecode files, and each would compile anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 # In a shell's background job SIGINT is ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection scans torch and all the tests
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import tokenizers
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -19,7 +20,7 @@ from vla_ros.models.weights import Weights
 
 @functools.cache
 def _auto_tokenizer() -> Any:
-    """Import transformers. That takes seconds, so it waits until the device has been opened."""
+    """Import transformers, which takes seconds. It builds the tokenizers of older formats."""
     with lasting_objects():
         from transformers import AutoTokenizer, logging
 
@@ -27,9 +28,15 @@ def _auto_tokenizer() -> Any:
     return AutoTokenizer
 
 
-def _load_tokenizer(folder: Path) -> tuple[Callable[[str], list[int]], Callable[[str], int]]:
+def _load_tokenizer(folder: Path) -> tuple[Callable[[str], list[int]], Callable[[str], Any]]:
     """Return the functions that encode a text, and that give one token's id."""
-    if (folder / OPENPI_VOCABULARY).exists() and not (folder / "tokenizer.json").exists():
+    if (folder / "tokenizer.json").exists():
+        whole = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        # The file keeps the padding and truncation of the last batch that it encoded in training.
+        whole.no_padding()
+        whole.no_truncation()
+        return lambda text: whole.encode(text, add_special_tokens=False).ids, whole.token_to_id
+    if (folder / OPENPI_VOCABULARY).exists():
         from sentencepiece import SentencePieceProcessor
 
         pieces = SentencePieceProcessor(str(folder / OPENPI_VOCABULARY))

@@ -20,7 +20,7 @@ from vla_ros.settings.policy import PolicySettings
 
 _TIMEOUT = 120.0
 _COSMOS_MODULES = ("torch", "numpy", "safetensors")
-_POLICY_MODULES = (*_COSMOS_MODULES, "transformers", "huggingface_hub", "PIL", "psutil", "xxhash")
+_POLICY_MODULES = (*_COSMOS_MODULES, "tokenizers", "huggingface_hub", "PIL", "psutil", "xxhash")
 _INT8_MODULES = ("onnx", "onnxruntime")
 _ROS_CHECK = "import rclpy, vla_ros.msg; print(rclpy.get_rmw_implementation_identifier())"
 
