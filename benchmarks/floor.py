@@ -14,8 +14,8 @@ from valueless import META, watch_chunk
 
 from vla_ros import Observation
 from vla_ros.backends.backend import Backend
-from vla_ros.backends.cpu_kernels import PackedLinear
-from vla_ros.backends.int8_products import open_products
+from vla_ros.backends.float_products import PackedLinear, PanelLinear
+from vla_ros.backends.int8_products import int8_libraries, with_unit_scales
 from vla_ros.models.kernels import Kernels
 
 _SIDE = 2048
@@ -39,17 +39,17 @@ def measure_peaks(threads: int) -> dict[str, float]:
     """Operations per second of the fastest library, on square matrices that are already packed."""
     torch.set_num_threads(threads)
     floats = torch.randn(_SIDE, _SIDE)
-    in_floats = [PackedLinear.of(floats, None), floats.matmul]
+    in_floats = [PackedLinear.of(floats, None), PanelLinear.packed(floats, None), floats.matmul]
     if threads == os.cpu_count():  # NumPy's BLAS always takes every core
         in_floats.append(floats.numpy().dot)
-    in_integers = open_products().add(floats.to(torch.int8), torch.ones(_SIDE))
+    in_integers = [with_unit_scales(each, floats.char()) for each in int8_libraries().values()]
     return {
-        "int8": _rate(in_integers, floats.abs().to(torch.uint8)),
+        "int8": max(_rate(product, floats.abs().byte()) for product in in_integers),
         "float32": max(_rate(product, floats) for product in in_floats),
     }
 
 
-def _rate(product: Callable[[Tensor], Tensor], x: Tensor) -> float:
+def _rate(product: Callable[[Tensor], object], x: Tensor) -> float:
     def seconds() -> float:
         start = time.monotonic()
         product(x)

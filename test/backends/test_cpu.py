@@ -1,12 +1,16 @@
-import threading
-
 import pytest
 import torch
 
 from support.packs import FAMILY_PACKS, LocalPolicy, first_case
-from vla_ros.backends import cpu, cpu_kernels, host, threads
+from vla_ros.backends import cpu, cpu_kernels, float_products, host, kernel_choice, threads
 from vla_ros.backends.cpu import CpuBackend
 from vla_ros.models.kernels import Linear, Mlp, tanh_gelu
+
+
+def choose_onnx_runtime(monkeypatch):
+    monkeypatch.setattr(kernel_choice, "_LEAST_VALUES", 1)
+    monkeypatch.setattr(kernel_choice, "fastest", lambda *_: "ONNX Runtime")
+    monkeypatch.setattr(threads, "_LEAST_PANEL_BYTES", 1)
 
 
 @pytest.mark.parametrize(
@@ -27,16 +31,19 @@ def test_arithmetic_follows_the_processor(monkeypatch, native, asked, precision,
 
 
 @pytest.mark.parametrize("keep_bfloat16", [False, True])
-@pytest.mark.parametrize("can_pack", [False, True])
-def test_every_linear_gives_the_product(monkeypatch, keep_bfloat16, can_pack):
-    monkeypatch.setattr(cpu_kernels, "_WIDENED_BYTES", 1)
-    if not can_pack:
-        monkeypatch.setattr(cpu_kernels, "_can_pack", lambda dtype: False)
+@pytest.mark.parametrize("library", ["oneDNN", "plain torch", "ONNX Runtime"])
+def test_every_linear_gives_the_product(small_slices, monkeypatch, keep_bfloat16, library):
+    monkeypatch.setattr(float_products, "_WIDENED_BYTES", 1)
+    if library == "plain torch":
+        monkeypatch.setattr(float_products, "_can_pack", lambda dtype: False)
+    if library == "ONNX Runtime":
+        choose_onnx_runtime(monkeypatch)
     generator = torch.Generator().manual_seed(0)
     weight = torch.randn(150, 33, generator=generator).bfloat16()
     bias, x = torch.randn(150, generator=generator), torch.randn(33, 2, 5, generator=generator)
     x = x.permute(1, 2, 0)
     layer = CpuBackend("float32", keep_bfloat16=keep_bfloat16).kernels.linear(weight, bias)
+    assert isinstance(layer, float_products.PanelLinear) == (library == "ONNX Runtime")
     torch.testing.assert_close(layer(x), x @ weight.float().T + bias)
 
 
@@ -69,18 +76,28 @@ def test_each_slice_has_one_thread(small_slices, shape, shared, kept):
     calls, x = [], torch.randn(shape)
 
     def double(part):
-        calls.append((threading.current_thread() is own, torch.get_num_threads()))
+        calls.append(torch.get_num_threads())
         return 2 * part
 
-    own = threading.current_thread()
     assert torch.equal(threads.in_slices(double, x), 2 * x)
-    assert calls == [(False, 1)] * shared + [(True, 2)] * kept
+    assert calls == [1] * shared + [2] * kept
     assert torch.equal(threads.in_slices(lambda part: threads.in_slices(double, part), x), 2 * x)
 
 
+def test_an_error_in_another_thread_reaches_the_caller(small_slices):
+    with pytest.raises(ZeroDivisionError):
+        threads.in_parallel(lambda n: 1 / n, [2, 1, 0, 3])
+    assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize("onnx", [False, True])
 @pytest.mark.parametrize("gated", [False, True])
 @pytest.mark.parametrize(("precision", "error"), [("float32", 1e-6), ("int8", 0.04)])
-def test_a_sliced_mlp_gives_the_plain_ones_result(small_slices, gated, precision, error):
+def test_a_sliced_mlp_gives_the_plain_ones_result(
+    small_slices, monkeypatch, onnx, gated, precision, error
+):
+    if onnx:
+        choose_onnx_runtime(monkeypatch)
     generator = torch.Generator().manual_seed(0)
     shapes = ((2, 35, 64), (512, 64), (512,), (64, 256 if gated else 512))
     x, up, bias, down = (torch.randn(shape, generator=generator) for shape in shapes)
@@ -91,7 +108,8 @@ def test_a_sliced_mlp_gives_the_plain_ones_result(small_slices, gated, precision
 
 
 @pytest.mark.parametrize("pack", FAMILY_PACKS)
-def test_sliced_models_match_the_references(small_slices, packs, pack):
+def test_sliced_models_match_the_references(small_slices, monkeypatch, packs, pack):
+    choose_onnx_runtime(monkeypatch)  # other tests give the miniatures to oneDNN
     case = first_case(pack)
     policy = LocalPolicy(packs.settings(pack, threads=2, **case.settings))
     case.check(policy.predict(case.observation, case.noise), pack)

@@ -13,7 +13,6 @@ from support.packs import Case, LocalPolicy, case_names, first_case
 from vla_ros import Observation, VlaError
 from vla_ros.backends import int8, int8_products, threads
 from vla_ros.backends.cpu import CpuBackend
-from vla_ros.backends.int8_products import OnnxProducts
 from vla_ros.demo import cameras, reach, table
 
 LIMIT = 0.03
@@ -52,7 +51,7 @@ def test_a_linear_layer_survives_outliers(kernels, monkeypatch, inputs, outliers
 
 def test_the_largest_products_do_not_saturate(kernels):
     # Rows that the mixing turns into nothing but extremes, times themselves.
-    signs = int8._input_scales(torch.ones(16, 64), 64)
+    signs = int8._input_scales(torch.ones(16, 64))
     weight = int8._mixed(randn(256, 64).sign()) * signs
     assert relative_error(kernels.linear(weight, None)(weight), weight @ weight.T) < LIMIT
 
@@ -64,13 +63,11 @@ def test_they_do_not_saturate_without_vnni_either():
     subprocess.run(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)
 
 
-def test_matrices_that_share_a_session_keep_their_own_products():
-    products = OnnxProducts(threads=4)
-    weights = [(10 * randn(8 + n, 5 + n)).char() for n in range(7)]
-    layers = [products.add(w, torch.full(w.shape[1:], 0.5)) for w in weights]
-    for weight, layer in zip(weights, layers, strict=True):
-        x = (10 * randn(3, len(weight))).round()
-        assert torch.equal(layer((x + 128).byte()), x @ weight.float() / 2)
+@pytest.mark.parametrize("library", int8_products.int8_libraries().values())
+def test_each_library_gives_the_exact_product(library):
+    weight, x, scales = (10 * randn(40, 37)).char(), (10 * randn(3, 40)).round(), torch.arange(37.0)
+    product = library(weight, scales, [slice(0, 16), slice(16, 37)])
+    assert torch.equal(torch.cat(product((x + 128).byte()), dim=1), x @ weight.float() * scales)
 
 
 def test_zeros_stay_zeros_and_nan_is_not_hidden(kernels):
@@ -80,16 +77,6 @@ def test_zeros_stay_zeros_and_nan_is_not_hidden(kernels):
         got = kernels.linear(weight, None)(x)
         assert got[0].abs().max() < 1e-20
         assert got[1].isnan().all()
-
-
-@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (3, 2, 0), (1, 1, 0)])
-def test_a_convolution_is_near_and_keeps_frames_apart(kernels, size, stride, padding):
-    weight, bias, x = randn(40, 64, size, size), randn(40), randn(2, 64, 9, 11)
-    x[1] *= 100
-    layer = kernels.convolution(weight, bias, stride, padding)
-    expected = torch.conv2d(x, weight, bias, stride, padding)
-    assert relative_error(layer(x)[0], expected[0]) < LIMIT
-    torch.testing.assert_close(layer(x)[:1], layer(x[:1]))
 
 
 def plant_outliers(checkpoint):

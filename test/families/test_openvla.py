@@ -8,7 +8,7 @@ import pytest
 
 from support.packs import PARITY, Case, LocalPolicy, describe, distance, read_image
 from vla_ros import Observation, VlaError
-from vla_ros.backends.cpu_kernels import WidenedLinear
+from vla_ros.backends.float_products import WidenedLinear
 from vla_ros.families.openvla.model import center_crop
 
 PACK = "openvla/tiny"

@@ -8,36 +8,36 @@ mixed by a Hadamard matrix, which spreads what still stands out.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from vla_ros.backends.int8_cache import Matrix
-from vla_ros.backends.int8_products import ZERO_POINT, Product, Products, multiplies_exactly
+from vla_ros.backends.int8_products import ZERO_POINT, Library, Product, multiplies_exactly
 from vla_ros.backends.threads import tiles
 from vla_ros.models.kernels import Layer
 
 _MAX_BLOCK = 32
 _TINY = 1e-30
-_OFFSET = torch.tensor(ZERO_POINT + 0.5)  # a cast rounds down, so the half makes it the nearest
+_OFFSET = ZERO_POINT + 0.5  # a cast rounds down, so the half makes it the nearest
 
 Span = Callable[[Tensor], Tensor]
 """Measures each column of a weight. The column is scaled so that this measure is 127."""
 
 
-def choose_span(products: Products) -> Span:
-    """Return the span that is safe on this processor.
+def choose_span(libraries: Collection[Library]) -> Span:
+    """Return the span that is safe on this processor, with each of the libraries.
 
     Without VNNI, x86 adds neighbouring products in 16 bits and silently saturates, so the worst
     cases are tried.
     """
-    if multiplies_exactly(products, torch.full((64, 16), 127)):
+    if all(multiplies_exactly(each, torch.full((64, 16), 127)) for each in libraries):
         return _max_abs
     firsts = torch.randint(2, (32, 1, 16), generator=torch.Generator().manual_seed(0))
-    if multiplies_exactly(products, 127 * torch.cat([firsts, 1 - firsts], dim=1).flatten(0, 1)):
+    singles = 127 * torch.cat([firsts, 1 - firsts], dim=1).flatten(0, 1)
+    if all(multiplies_exactly(each, singles) for each in libraries):
         return _max_abs_with_pairs
     return _twice_max_abs
 
@@ -70,21 +70,20 @@ def _max_abs(x: Tensor, axis: int = 0) -> Tensor:
     return torch.maximum(x.amax(axis), -x.amin(axis)).clamp_(min=_TINY)
 
 
-def _input_scales(weight: Tensor, channels: int) -> Tensor:
+def _input_scales(weight: Tensor) -> Tensor:
     floats = (weight[tile].float() for tile in tiles(weight))
-    squares = torch.stack([(each * each).sum(0) for each in floats]).view(-1, channels).sum(0)
+    squares = torch.stack([(each * each).sum(0) for each in floats]).sum(0)
     sizes = (squares / squares.mean().clamp(min=_TINY)).sqrt().clamp(min=1e-4)
     # Without random signs, the mean of an activation's output would gather in one coefficient.
-    signs = torch.randint(2, (channels,), generator=torch.Generator().manual_seed(0)) * 2 - 1
+    signs = torch.randint(2, sizes.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
     return sizes * signs
 
 
 def quantize_weights(weight: Tensor, span: Span) -> Matrix:
-    """Quantize a `weight` [outputs, taps, channels], with one scale per output."""
-    (_, taps, channels), weight = weight.shape, weight.flatten(1)
-    input_scales, hadamard = _input_scales(weight, channels), _hadamard_for(channels)
+    """Quantize a `weight` [outputs, inputs], with one scale per output."""
+    input_scales, hadamard = _input_scales(weight), _hadamard_for(weight.shape[1])
     # One product divides by the scales, mixes and transposes.
-    blocks = hadamard / input_scales.repeat(taps).view(-1, 1, len(hadamard))
+    blocks = hadamard / input_scales.view(-1, 1, len(hadamard))
     integers, scales = torch.empty(weight.T.shape, dtype=torch.int8), torch.empty(len(weight))
     for tile in tiles(weight, least=64):
         columns = (blocks @ weight[tile].float().T.unflatten(0, (len(blocks), -1))).flatten(0, 1)
@@ -101,26 +100,27 @@ class Quantized:
     input_scales: Tensor
     bias: Tensor | None
 
-    def quantize(
-        self, x: Tensor, prepare: Callable[[slice], Tensor] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Return [items, ..., channels] as uint8, and a scale [items, 1] that keeps any NaN.
+    def quantize(self, rows: int, values: Callable[[slice], Tensor]) -> tuple[Tensor, Tensor]:
+        """Return [rows, inputs] as uint8, and a scale [rows, 1] that keeps any NaN.
 
-        `prepare` gives the values for a tile of `x`, if they have yet to be computed from it.
+        `values` gives some of the rows, so that they are still in the cache when they are used.
         """
-        integers = torch.empty(*x.shape[:-1], len(self.input_scales), dtype=torch.uint8)
-        scales = torch.empty(len(x), 1)
-        for tile in tiles(x):
-            rows = _mixed((prepare(tile) if prepare else x[tile]) * self.input_scales).flatten(1)
-            scale = torch.div(_max_abs(rows, 1)[:, None], 127, out=scales[tile])
-            torch.addcmul(_OFFSET, rows, scale.reciprocal(), out=rows)
-            integers[tile].flatten(1).copy_(rows.short())  # torch's direct cast is not vectorized
+        integers = torch.empty(rows, len(self.input_scales), dtype=torch.uint8)
+        scales = torch.empty(rows, 1)
+        for tile in tiles(integers):
+            mixed = _mixed(values(tile) * self.input_scales)
+            scale = torch.div(_max_abs(mixed, 1)[:, None], 127, out=scales[tile])
+            mixed.mul_(scale.reciprocal()).add_(_OFFSET)
+            integers[tile] = mixed.short()  # torch's direct cast is not vectorized
         return integers, scales
 
-    def rescale(self, product: Tensor, scales: Tensor) -> Tensor:
-        if self.bias is None:
-            return product.mul_(scales)
-        return torch.addcmul(self.bias, product, scales, out=product)
+    def rescale(self, panels: list[Tensor], scales: Tensor) -> Tensor:
+        """Join a product's panels, and apply its rows' scales and the bias."""
+        widths = [panel.shape[1] for panel in panels]
+        result = panels[0] if len(panels) == 1 else torch.empty(len(scales), sum(widths))
+        for panel, into in zip(panels, result.split_with_sizes(widths, dim=1), strict=True):
+            torch.mul(panel, scales, out=into)
+        return result if self.bias is None else result.add_(self.bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,35 +130,16 @@ class Int8Linear:
     weights: Callable[[], Quantized]
 
     def __call__(self, x: Tensor) -> Tensor:
-        weights = self.weights()
-        integers, scales = weights.quantize(x.flatten(0, -2))
+        weights, rows = self.weights(), x.flatten(0, -2)
+        integers, scales = weights.quantize(len(rows), rows.__getitem__)
         return weights.rescale(weights.product(integers), scales).view(*x.shape[:-1], -1)
 
     def mlp(self, activate: Layer, following: "Int8Linear", x: Tensor) -> Tensor:
         """Return `following(activate(self(x)))` for [rows, inputs], with one pass between them."""
         first, second = self.weights(), following.weights()
-        integers, scales = first.quantize(x)
+        integers, scales = first.quantize(len(x), x.__getitem__)
         hidden = first.product(integers)
         integers, last_scales = second.quantize(
-            hidden, lambda tile: activate(first.rescale(hidden[tile], scales[tile]))
+            len(x), lambda tile: activate(first.rescale([h[tile] for h in hidden], scales[tile]))
         )
         return second.rescale(second.product(integers), last_scales)
-
-
-@dataclass(frozen=True, eq=False)
-class Int8Convolution:
-    """Convolves by an int8 product (im2col). One scale per frame keeps frames independent."""
-
-    weights: Callable[[], Quantized]
-    size: int
-    stride: int
-    padding: int
-
-    def __call__(self, x: Tensor) -> Tensor:
-        weights = self.weights()
-        integers, scales = weights.quantize(x.permute(0, 2, 3, 1))
-        padded = functional.pad(integers, (0, 0, *[self.padding] * 4), value=ZERO_POINT)
-        windows = padded.unfold(1, self.size, self.stride).unfold(2, self.size, self.stride)
-        rows = windows.permute(0, 1, 2, 4, 5, 3).contiguous().flatten(3).flatten(0, 2)
-        product = weights.product(rows).view(*windows.shape[:3], -1)
-        return weights.rescale(product, scales[:, None, None]).permute(0, 3, 1, 2)

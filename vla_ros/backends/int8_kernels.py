@@ -9,23 +9,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from vla_ros.backends import int8
+from vla_ros.backends import int8, kernel_choice
 from vla_ros.backends.cpu_kernels import CpuKernels, TiledMlp
-from vla_ros.backends.int8 import Int8Convolution, Int8Linear, Quantized
+from vla_ros.backends.int8 import Int8Linear, Quantized
 from vla_ros.backends.int8_cache import Int8Cache, Matrix
-from vla_ros.backends.int8_products import OneDnnProducts, open_products
-from vla_ros.backends.threads import in_slices, single_threaded_pool
+from vla_ros.backends.int8_products import Library, int8_libraries, with_unit_scales
+from vla_ros.backends.threads import in_background, in_slices, panels
 from vla_ros.models.kernels import Kernels, Layer, Mlp, StoredMatrix
-
-_MAX_LOADERS = 6  # each holds a matrix that is not yet quantized
 
 
 class Int8Loader:
     """Makes matrices ready to multiply. It prepares several at once, in the background."""
 
     def __init__(self) -> None:
-        self.products = open_products()
-        self.span = int8.choose_span(self.products)
+        self._libraries = int8_libraries()
+        self.span = int8.choose_span(self._libraries.values())
         self._cache: Int8Cache | None = None
         self._jobs: list[Future[Quantized]] = []
 
@@ -37,34 +35,42 @@ class Int8Loader:
             yield
             for job in self._jobs:
                 job.result()
-            self.products.finish()
         finally:
             for job in self._jobs:
                 job.cancel()
 
     def stored(self, stored: StoredMatrix, bias: Tensor | None) -> Callable[[], Quantized]:
         def make() -> Matrix:
-            return int8.quantize_weights(stored.read()[:, None], self.span)
+            return int8.quantize_weights(stored.read(), self.span)
 
         if not self._cache:
-            return self._start(make, bias)
-        return self._start(partial(self._cache.get, stored.name, stored.shape, make), bias)
+            return self._start(make, stored.shape, bias)
+        cached = partial(self._cache.get, stored.name, stored.shape, make)
+        return self._start(cached, stored.shape, bias)
 
     def in_memory(self, weight: Tensor, bias: Tensor | None) -> Callable[[], Quantized]:
-        """Start to quantize a `weight` [outputs, taps, channels] that is already in memory."""
-        return self._start(partial(int8.quantize_weights, weight, self.span), bias)
+        """Start to quantize a `weight` [outputs, inputs] that is already in memory."""
+        make = partial(int8.quantize_weights, weight, self.span)
+        return self._start(make, (weight.shape[0], weight.shape[1]), bias)
 
-    def _start(self, make: Callable[[], Matrix], bias: Tensor | None) -> Callable[[], Quantized]:
+    def _start(
+        self, make: Callable[[], Matrix], shape: tuple[int, int], bias: Tensor | None
+    ) -> Callable[[], Quantized]:
         """Run `make` in the background, and return a function that waits for the matrix."""
+        library, parts = self._fastest(shape), panels(*shape)
 
         def prepare() -> Quantized:
             integers, scales, input_scales = make()
-            product = self.products.add(integers, scales)
+            product = library(integers, scales, parts)
             return Quantized(product, input_scales, None if bias is None else bias.float())
 
-        job = single_threaded_pool(min(torch.get_num_threads(), _MAX_LOADERS)).submit(prepare)
+        job = in_background(prepare)
         self._jobs.append(job)
         return job.result
+
+    def _fastest(self, shape: tuple[int, int]) -> Library:
+        makers = {name: partial(with_unit_scales, each) for name, each in self._libraries.items()}
+        return self._libraries[kernel_choice.fastest(makers, shape, torch.int8)]
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ class Int8Kernels(Kernels):
     native_bfloat16: bool = False
 
     def linear(self, weight: Tensor, bias: Tensor | None) -> Layer:
-        return Int8Linear(self.loader.in_memory(weight[:, None], bias))
+        return Int8Linear(self.loader.in_memory(weight, bias))
 
     def stored_linear(self, stored: StoredMatrix, bias: Tensor | None) -> Layer:
         return Int8Linear(self.loader.stored(stored, bias))
@@ -83,8 +89,8 @@ class Int8Kernels(Kernels):
     def convolution(
         self, weight: Tensor, bias: Tensor, stride: int, padding: int, pixels: int | None = None
     ) -> Layer:
-        weights = self.loader.in_memory(weight.flatten(2).mT.contiguous(), bias)
-        return Int8Convolution(weights, weight.shape[-1], stride, padding)
+        # Winograd's method in float32 spares more time than int8 does.
+        return self.unquantized().convolution(weight, bias, stride, padding, pixels)
 
     def mlp(self, plain: Mlp) -> Layer:
         tiled = TiledMlp(plain)
@@ -94,9 +100,7 @@ class Int8Kernels(Kernels):
         return lambda x: self.in_slices(layer, x.flatten(0, -2)).view(*x.shape[:-1], -1)
 
     def in_slices(self, function: Layer, x: Tensor) -> Tensor:
-        if isinstance(self.loader.products, OneDnnProducts):
-            return in_slices(function, x)
-        return function(x)  # ONNX Runtime would run all its threads for each slice
+        return in_slices(function, x)
 
     def unquantized(self) -> Kernels:
         return CpuKernels(self.device, widened=(torch.bfloat16,), narrowed=self.native_bfloat16)

@@ -1,21 +1,28 @@
-"""int8 matrix products: by oneDNN on x86, where it uses torch's threads, or by ONNX Runtime."""
+"""int8 matrix products, by oneDNN on x86 or by ONNX Runtime."""
 
 import functools
 import platform
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from vla_ros.backends import kernel_choice
+from vla_ros.backends.threads import in_parallel, panels
+
 ZERO_POINT = 128
 
-Product = Callable[[Tensor], Tensor]
-"""Maps contiguous uint8 [rows, inputs], offset by `ZERO_POINT`, to float32 [rows, outputs]."""
+Product = Callable[[Tensor], list[Tensor]]
+"""Maps contiguous uint8 [rows, inputs], offset by `ZERO_POINT`, to float32 [rows, outputs].
+
+The result comes in panels of outputs, which the caller joins as it scales them.
+"""
+
+Library = Callable[[Tensor, Tensor, list[slice]], Product]
+"""Makes a product of int8 [inputs, outputs] and a scale per output. It may use the given panels."""
 
 _FEW_ROWS = 64
-_MAX_WEIGHTS_PER_SESSION = 2**26
 
 
 class _OneDnnProduct:
@@ -25,18 +32,18 @@ class _OneDnnProduct:
     model would add five seconds a gigabyte to every load on AVX-512.
     """
 
-    def __init__(self, integers: Tensor, scales: Tensor) -> None:
+    def __init__(self, integers: Tensor, scales: Tensor, _: list[slice]) -> None:
         self._weight, self._is_new, self._lock = integers.to_mkldnn(), True, threading.Lock()
         self._scales = (scales, torch.zeros(len(scales), dtype=torch.long))
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor) -> list[Tensor]:
         if self._is_new:
             with self._lock:
                 if self._is_new and len(x) <= _FEW_ROWS:
                     plain = self._weight.to_dense().T
                     self._weight = torch.ops.onednn.qlinear_prepack(plain, list(x.shape))
                 self._is_new = False
-        return torch.ops.onednn.qlinear_pointwise(
+        product = torch.ops.onednn.qlinear_pointwise(
             x,
             1.0,
             ZERO_POINT,
@@ -50,62 +57,28 @@ class _OneDnnProduct:
             [],
             "",
         )
+        return [product]
 
 
-class OneDnnProducts:
-    """Products that run on as many threads as torch has in the calling thread."""
+def _onnx_product(integers: Tensor, scales: Tensor, parts: list[slice]) -> Product:
+    from vla_ros.backends.onnx_products import int8_product
 
-    def add(self, integers: Tensor, scales: Tensor) -> Product:
-        """Return the product with int8 weights [inputs, outputs] that have a scale per output."""
-        return _OneDnnProduct(integers, scales)
-
-    def finish(self) -> None:
-        """Prepare whatever has been added, so that its first product is not slow."""
+    products = [int8_product(integers[:, part], scales[part], ZERO_POINT) for part in parts]
+    return lambda x: in_parallel(lambda product: product(x), products)
 
 
-class OnnxProducts:
-    """Products that run on ONNX Runtime's own threads. Any thread may add a matrix."""
-
-    def __init__(self, threads: int) -> None:
-        self._threads, self._lock = threads, threading.RLock()
-        self._waiting: list[tuple[Any, Any]] = []
-        self._sessions: list[Any] = []
-
-    def add(self, integers: Tensor, scales: Tensor) -> Product:
-        with self._lock:
-            session, index = len(self._sessions), len(self._waiting)
-            self._waiting.append((integers.numpy(), scales.numpy()))
-            # Each session has a pool. Sharing them keeps a model's threads in the hundreds.
-            size = sum(weight.size for weight, _ in self._waiting)
-            if len(self._waiting) >= self._threads - 1 or size >= _MAX_WEIGHTS_PER_SESSION:
-                self.finish()
-
-        def multiply(x: Tensor) -> Tensor:
-            if session == len(self._sessions):
-                self.finish()
-            return torch.from_numpy(self._sessions[session].multiply(index, x.numpy()))
-
-        return multiply
-
-    def finish(self) -> None:
-        # It is imported here, so that other workers do not need ONNX Runtime.
-        from vla_ros.backends.onnx_session import Session
-
-        with self._lock:
-            if self._waiting:
-                self._sessions.append(Session(self._waiting, ZERO_POINT, self._threads))
-                self._waiting = []
+def with_unit_scales(library: Library, weight: Tensor) -> Product:
+    """Return the product with an int8 `weight` [outputs, inputs] as it is."""
+    return library(weight.T.contiguous(), torch.ones(len(weight)), panels(*weight.shape))
 
 
-Products = OneDnnProducts | OnnxProducts
-
-
-def multiplies_exactly(products: Products, weight: Tensor) -> bool:
+def multiplies_exactly(library: Library, weight: Tensor) -> bool:
     """Return whether the product of the largest inputs with these whole numbers is right."""
     exact = weight.sum(0) * (255 - ZERO_POINT)
     for rows in (1, _FEW_ROWS, 4 * _FEW_ROWS):  # each may get another kernel
-        product = products.add(weight.to(torch.int8), torch.ones(weight.shape[1]))
-        if (product(torch.full((rows, len(weight)), 255, dtype=torch.uint8)) != exact).any():
+        product = with_unit_scales(library, weight.T.to(torch.int8))
+        x = torch.full((rows, len(weight)), 255, dtype=torch.uint8)
+        if (torch.cat(product(x), dim=1) != exact).any():
             return False
     return True
 
@@ -116,10 +89,14 @@ def _has_onednn() -> bool:
     if platform.machine() not in ("x86_64", "AMD64"):
         return False
     try:
-        return multiplies_exactly(OneDnnProducts(), torch.arange(64 * 16).view(64, 16) % 61 - 20)
+        return multiplies_exactly(_OneDnnProduct, torch.arange(64 * 16).view(64, 16) % 61 - 20)
     except (AttributeError, RuntimeError, TypeError):
         return False
 
 
-def open_products() -> Products:
-    return OneDnnProducts() if _has_onednn() else OnnxProducts(torch.get_num_threads())
+def int8_libraries() -> dict[str, Library]:
+    """Return the libraries that this machine has, by name."""
+    libraries: dict[str, Library] = {"oneDNN": _OneDnnProduct} if _has_onednn() else {}
+    if not libraries or kernel_choice.has_onnx_runtime():
+        libraries["ONNX Runtime"] = _onnx_product
+    return libraries

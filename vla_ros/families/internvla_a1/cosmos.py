@@ -31,7 +31,7 @@ class _ResidualBlock:
         self._conv2 = weights.convolution("conv2", outputs, outputs, 3)
         self._shortcut = None
         if inputs != outputs:
-            self._shortcut = weights.unquantized.convolution("nin_shortcut", inputs, outputs, 1)
+            self._shortcut = weights.convolution("nin_shortcut", inputs, outputs, 1)
 
     def __call__(self, x: Tensor) -> Tensor:
         branch = self._conv1(functional.silu(self._norm1(x)))
@@ -64,7 +64,7 @@ class _Sequence:
         self, weights: Weights, name: str, size: int, outputs: int = 0, stride: int = 1
     ) -> None:
         outputs = outputs or weights.size(f"{name}.weight", multiple_of=_GROUPS)
-        self.layers.append(weights.unquantized.convolution(name, self.width, outputs, size, stride))
+        self.layers.append(weights.convolution(name, self.width, outputs, size, stride))
         self.width = outputs
 
     def add_block(self, weights: Weights) -> None:
