@@ -63,6 +63,11 @@ def test_they_do_not_saturate_without_vnni_either():
     subprocess.run(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used on x86")
+def test_onednn_passes_its_own_check():
+    assert list(int8_products.int8_libraries()) == ["oneDNN", "ONNX Runtime"]
+
+
 @pytest.mark.parametrize("library", int8_products.int8_libraries().values())
 def test_each_library_gives_the_exact_product(library):
     weight, x, scales = (10 * randn(40, 37)).char(), (10 * randn(3, 40)).round(), torch.arange(37.0)

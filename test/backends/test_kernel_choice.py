@@ -10,10 +10,14 @@ SHAPE = (1024, 512)
 def choose(monkeypatch, tmp_path):
     """Chooses between two libraries whose products take the given times."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(kernel_choice, "_seconds", lambda layer, x: layer(x))
+    monkeypatch.setattr(kernel_choice, "_run", lambda layer, x: layer(x))
 
     def run(first, second, shape=SHAPE):
-        libraries = {"first": lambda _: lambda x: first, "second": lambda _: lambda x: second}
+        runs = [
+            kernel_choice._Run(*(each if isinstance(each, tuple) else (each, 0, False)))
+            for each in (first, second)
+        ]
+        libraries = {"first": lambda _: lambda x: runs[0], "second": lambda _: lambda x: runs[1]}
         return kernel_choice.fastest(libraries, shape, torch.float32)
 
     return run
@@ -21,6 +25,11 @@ def choose(monkeypatch, tmp_path):
 
 def test_the_faster_library_is_chosen_for_each_shape_and_kept(choose):
     assert (choose(2, 1), choose(1, 2), choose(1, 2, SHAPE[::-1])) == ("second", "second", "first")
+
+
+def test_a_busy_machine_is_judged_by_cpu_time(choose):
+    assert choose((1, 2, False), (9, 1, True)) == "second"
+    assert choose((1, 2, False), (9, 1, False), SHAPE[::-1]) == "first"
 
 
 def test_a_damaged_choice_is_made_again(choose, tmp_path):

@@ -40,7 +40,7 @@ class _OneDnnProduct:
         if self._is_new:
             with self._lock:
                 if self._is_new and len(x) <= _FEW_ROWS:
-                    plain = self._weight.to_dense().T
+                    plain = self._weight.to_dense().T.contiguous()  # packing ignores strides
                     self._weight = torch.ops.onednn.qlinear_prepack(plain, list(x.shape))
                 self._is_new = False
         product = torch.ops.onednn.qlinear_pointwise(

@@ -7,11 +7,12 @@ import importlib
 import math
 import os
 import platform
+import resource
 import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 import xxhash
@@ -26,6 +27,12 @@ _ROWS = (50, 256)  # as in a flow step, and in an image
 _REPEATS = 5
 
 Layer = TypeVar("Layer", bound=Callable[[Tensor], object])
+
+
+class _Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    was_preempted: bool
 
 
 def has_onnx_runtime() -> bool:
@@ -82,17 +89,25 @@ def _measure(
     costs = dict.fromkeys(layers, 0.0)
     for rows in _ROWS:
         x = torch.ones(rows, inputs, dtype=torch.uint8 if dtype == torch.int8 else torch.float32)
-        runs = [{name: _seconds(each, x) for name, each in layers.items()} for _ in range(_REPEATS)]
-        for name in costs:
-            costs[name] += min(run[name] for run in runs) / rows
+        turns = [[_run(layer, x) for layer in layers.values()] for _ in range(_REPEATS)]
+        runs = dict(zip(layers, zip(*turns, strict=True), strict=True))
+        # Only wall time shows threads that wait for each other, but on a busy machine it is noise.
+        is_busy = any(all(run.was_preempted for run in each) for each in runs.values())
+        for name, each in runs.items():
+            costs[name] += min(run.cpu_seconds if is_busy else run.seconds for run in each) / rows
     return min(costs, key=costs.__getitem__)
 
 
-def _seconds(layer: Callable[[Tensor], object], x: Tensor) -> float:
+def _run(layer: Callable[[Tensor], object], x: Tensor) -> _Run:
     x = x.clone()  # in a model too, one of torch's operators has just run
-    start = time.perf_counter()
+    preemptions = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+    start, cpu_start = time.perf_counter(), time.process_time()
     layer(x)
-    return time.perf_counter() - start
+    return _Run(
+        time.perf_counter() - start,
+        (time.process_time() - cpu_start) / torch.get_num_threads(),
+        resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw > preemptions,
+    )
 
 
 def _machine() -> str:
