@@ -1,6 +1,10 @@
 """Train the demo's policy.
 
 python training/train.py --out vla_ros/demo/reach_policy
+
+It takes under an hour on one core, and learns from scripted reaches in layouts that no `--seed` of
+the demo gives. The folder is in LeRobot's format, but LeRobot cannot load it, since its pi0 has
+fixed sizes.
 """
 
 import argparse

@@ -4,6 +4,13 @@ Trained models have a few input channels that are a hundred times the rest, whic
 token would round everything else away for. Two exact changes of basis come first. Each input is
 scaled by the size of its weights, so that it is as large as it matters. Then blocks of inputs are
 mixed by a Hadamard matrix, which spreads what still stands out.
+
+Attention, norms, the action heads, convolutions and a Cosmos worker of its own stay in floating
+point. So do the layers whose rounding moves the actions most, which a model builds from
+`Weights.unquantized`: patch embeddings and stems, projectors, up to four first blocks and the last
+layer of each vision tower, SmolVLA's query, key and value projections, GR00T's context projections,
+InternVLA-A1's generation expert, and the whole vision towers of those two. They multiply in
+bfloat16 where the processor has it.
 """
 
 import functools

@@ -19,7 +19,7 @@ class OutputSettings:
     controller: str = parameter(
         "",
         "The ros2_control controller's node, whose state and joints are checked. Unset: the "
-        "namespace of `topic`. none: check nothing.",
+        "namespace of `topic`. none: check only that something listens.",
     )
     max_linear_speed: float | None = parameter(
         None, "Maximum linear speed (m/s).", limits=(1e-6, 100.0)

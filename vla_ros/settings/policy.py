@@ -130,7 +130,7 @@ class PolicySettings:
     openpi_conventions: str = parameter(
         "",
         "openpi's transforms in training. plain takes joints as recorded, aloha applies "
-        "adapt_to_pi, and no_state leaves the state out of the prompt.",
+        "adapt_to_pi (grippers from 0 to 1), and no_state is pi0.5 without discrete_state_input.",
         choices=("plain", "aloha", "no_state", "aloha_no_state"),
         live=True,
     )
@@ -146,7 +146,7 @@ class PolicySettings:
     )
     openpi_cameras: tuple[str, ...] = parameter(
         (),
-        "openpi's folders: the camera slots that training filled.",
+        "openpi's folders: the slots that training filled, which are also the cameras' names.",
         choices=OPENPI_CAMERAS,
         live=True,
     )
