@@ -3,56 +3,87 @@
     python benchmarks/compare.py [--families pi0 ...] [--json FILE]
 
 No two fit in memory together, so each round loads one after the other and warms it up. Every other
-round reverses their order. It needs python3.11 and python3.12 for the peers' environments, and
-fails if the outputs do not agree.
+round reverses their order, so the last of a round stays loaded for the next. It needs python3.11,
+python3.12 and a C++ compiler for the peers, and fails if the outputs do not agree.
 """
 
 import argparse
 import itertools
 import json
+import math
+import os
 import statistics
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import full_size
 import numpy as np
-from contenders import PEERS, Record, prepare_peers, run_ours, run_peer
+from contenders import PEERS, WARM_UP, Record, prepare_peers, run_ours, run_peer
 from floor import count_operations, measure_peaks
 
 from vla_ros.backends.cpu import has_bfloat16_instructions
-from vla_ros.core.observation import seeded_noise
 from vla_ros.core.units import GIB
-from vla_ros.families.loading import read_checkpoint
-from vla_ros.settings.policy import policy_settings
+
+
+class Peer(NamedTuple):
+    environment: str
+    families: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    is_reference: bool = True
+    """A family's own framework is its reference, which ratios and outputs are compared with."""
+
 
 OURS = "vla_ros"
-_PEER_OF = {"internvla_a1": "vllm_omni", "pi0": "lerobot", "pi05": "lerobot", "smolvla": "lerobot"}
+_IN_LEROBOT = ("act", "diffusion", "smolvla", "groot", "pi0", "pi05")
+_PEERS = {
+    "openvino": Peer("physicalai", ("act", "smolvla"), is_reference=False),
+    "lerobot_compiled": Peer("lerobot", _IN_LEROBOT, ("--compile",), is_reference=False),
+    "lerobot": Peer("lerobot", _IN_LEROBOT),
+    "vllm_omni": Peer("vllm_omni", ("internvla_a1",)),
+}
 _LEAST_ROUNDS = 3  # for a ratio
 _FLOAT32_TOLERANCE, _INT8_TOLERANCE = 1e-4, 0.03
 
 Records = dict[tuple[str, str], Record]
 
 
+def peers_of(arguments: argparse.Namespace, family: str) -> dict[str, Peer]:
+    chosen = (each for each in _PEERS.items() if each[0] in arguments.peers)
+    return {name: peer for name, peer in chosen if family in peer.families}
+
+
 def race(
     arguments: argparse.Namespace, family: str, keywords: dict[str, Any], pythons: dict[str, Path]
 ) -> Records:
-    info, peer = read_checkpoint(policy_settings(keywords)).info, _PEER_OF.get(family)
-    observations, shape = full_size.observations(keywords), (info.horizon, info.noise_width)
-    noises = (seeded_noise(0, run, shape) if peer else None for run in itertools.count())
+    peers, runs = peers_of(arguments, family), arguments.runs
     contenders = [(OURS, precision) for precision in arguments.precisions]
-    if peer and arguments.peer_precisions:
-        contenders += [(peer, precision) for precision in arguments.peer_precisions]
-        command = [pythons[peer], PEERS / f"{peer}_runner.py", keywords["checkpoint"].parent]
-        command += ["--threads", arguments.threads, "--precision"]
+    contenders += itertools.product(peers, arguments.peer_precisions)
+    numbers = range(WARM_UP, arguments.rounds * runs)
+    observations = dict(zip(numbers, full_size.observations(keywords), strict=False))
+    turns = [
+        (contender, range(round_ * runs, (round_ + 1) * runs))
+        for round_ in range(arguments.rounds)
+        for contender in (contenders[::-1] if round_ % 2 else contenders)
+        if round_ < arguments.extra_rounds
+        or contender[0] == OURS
+        or peers[contender[0]].is_reference
+    ]
     records: Records = defaultdict(Record)
-    for round_ in range(arguments.rounds):
-        inputs = [(next(observations), next(noises)) for _ in range(1 + arguments.runs)]
-        for name, precision in reversed(contenders) if round_ % 2 else contenders:
-            if name == OURS:
-                run_ours(records[name, precision], keywords | {"precision": precision}, inputs)
-            else:
-                run_peer(records[name, precision], [*command, precision], inputs)
+    for (name, precision), stay in itertools.groupby(turns, lambda turn: turn[0]):
+        timed = (number for _, turn in stay for number in turn)
+        inputs = {number: observations[number] for number in (WARM_UP, *timed)}
+        record = records[name, precision]
+        if name == OURS:
+            run_ours(record, keywords | {"precision": precision}, inputs)
+        else:
+            peer = peers[name]
+            command = [pythons[peer.environment], PEERS / f"{peer.environment}_runner.py"]
+            command += [keywords["checkpoint"].parent, *peer.options, "--precision", precision]
+            command += ["--threads", arguments.threads, "--cameras", *inputs[WARM_UP].images]
+            run_peer(record, command, inputs)
+        seconds = (f"{each['total']:.2f}" for each in record.timings[1 - len(inputs) :])
+        print(f"{family}, {name} {precision}: {' '.join(seconds)} s", flush=True)
     return records
 
 
@@ -71,28 +102,37 @@ def ratio(record: Record, reference: Record, runs: int) -> str:
     return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
+def of_peak(record: Record, operations: dict[str, int], peak: float) -> float:
+    return sum(operations.values()) / peak / median(record.timings)
+
+
+def differences(record: Record, reference: Record) -> tuple[float, float]:
+    """Return the largest difference of the outputs, and their RMS as a share of the spread."""
+    pairs = [(got, reference.outputs[number]) for number, got in record.outputs.items()]
+    rows, columns = np.min([each.shape for each in pairs[0]], axis=0)  # some pad, and some cut
+    got, wanted = (np.array(each)[:, :rows, :columns] for each in zip(*pairs, strict=True))
+    return np.abs(got - wanted).max(), np.sqrt(np.mean((got - wanted) ** 2)) / wanted.std()
+
+
 def report(
     family: str, runs: int, records: Records, operations: dict[str, int], peaks: dict[str, float]
 ) -> bool:
-    """Whether the outputs agree."""
-    # The peer's float32, or if that has not run, whatever ran first.
-    peers = records.get((_PEER_OF.get(family, ""), "float32"))
+    """Print a family's results, and return whether the outputs agree."""
+    # The reference's float32, or if that has not run, whatever ran first.
+    references = ((name, "float32") for name, peer in _PEERS.items() if peer.is_reference)
+    peers = next((records[key] for key in references if key in records), None)
     reference, agree = peers or next(iter(records.values())), True
-    print(f"\n{family}: {sum(operations.values()) / 1e12:.2f} tera-operations")
+    print(f"\n{family}: {sum(operations.values()) / 1e12:.3f} tera-operations")
     for (name, precision), record in records.items():
-        pairs = zip(record.outputs, reference.outputs, strict=False)
-        errors = np.array([got[:, : wanted.shape[1]] - wanted for got, wanted in pairs])
-        worst, share = np.abs(errors).max(), np.sqrt(np.mean(errors**2)) / np.std(reference.outputs)
+        worst, share = differences(record, reference)
         if name == OURS and peers:
             agree &= worst <= _FLOAT32_TOLERANCE if precision == "float32" else True
             agree &= share <= _INT8_TOLERANCE if precision == "int8" else True
-        seconds = median(record.timings)
-        peak = peaks.get(precision, peaks["float32"])
-        totals = [each["total"] for each in record.timings]
+        totals, peak = [each["total"] for each in record.timings], peaks[precision]
         print(
-            f"  {name} {precision}: {seconds:.2f} s ({min(totals):.2f} to {max(totals):.2f}), "
-            f"{ratio(record, reference, runs)}, "
-            f"{sum(operations.values()) / peak / seconds:.0%} of peak, "
+            f"  {name} {precision}: {median(record.timings):.3f} s "
+            f"({min(totals):.3f} to {max(totals):.3f}), {ratio(record, reference, runs)}, "
+            f"{of_peak(record, operations, peak):.0%} of peak, "
             f"{record.peak_bytes / GIB:.1f} GiB, "
             f"load {' '.join(f'{each:.1f}' for each in record.loads)} s, "
             f"off by at most {worst:.1e}, RMS {share:.2%} of the spread"
@@ -122,17 +162,24 @@ def main() -> None:
     parser.add_argument(
         "--precisions", nargs="+", choices=[*floats, "int8"], default=[*native, "int8"]
     )
+    parser.add_argument("--peer-precisions", nargs="+", choices=floats, default=native)
+    parser.add_argument("--peers", nargs="*", choices=_PEERS, default=_PEERS)
     parser.add_argument(
-        "--peer-precisions", nargs="*", choices=floats, default=native, help="none: no peer"
+        "--extra-rounds",
+        type=full_size.positive,
+        default=math.inf,
+        help="run the compiled and exported peers, which load slowly, in only this many rounds",
     )
     arguments = parser.parse_args()
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"--json: there is no folder {arguments.json.parent}")
-    peers = sorted({_PEER_OF[family] for family in arguments.families if family in _PEER_OF})
-    pythons = prepare_peers(peers if arguments.peer_precisions else [], arguments.work)
+    peers = (peer for each in arguments.families for peer in peers_of(arguments, each).values())
+    pythons = prepare_peers({peer.environment for peer in peers}, arguments.work)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(arguments.work.absolute() / "inductor")
 
     peaks, agree, results = measure_peaks(arguments.threads), True, []
     print("peak:", ", ".join(f"{name} {rate / 1e9:.0f} GOP/s" for name, rate in peaks.items()))
+    peaks["bfloat16"] = peaks["float32"]
     for family in arguments.families:
         with full_size.seeded_pack(arguments, family) as keywords:
             keywords |= {"placement": "cpu", "threads": arguments.threads}
@@ -140,9 +187,8 @@ def main() -> None:
             records = race(arguments, family, keywords, pythons)
         for (runtime, precision), record in records.items():
             seconds = [each["total"] for each in record.timings]
-            results.append(
-                {"family": family, "runtime": runtime, "precision": precision, "seconds": seconds}
-            )
+            row = {"family": family, "runtime": runtime, "precision": precision, "seconds": seconds}
+            results.append(row | {"of_peak": of_peak(record, operations, peaks[precision])})
         if arguments.json:  # after each family, so that a later failure loses none
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
         agree &= report(family, arguments.runs, records, operations, peaks)

@@ -5,34 +5,38 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from peers.protocol import noise
 
 from vla_ros import Observation, load_policy
 from vla_ros.core.observation import Array
+from vla_ros.core.policy_info import noise_shape
 
 PEERS = Path(__file__).with_name("peers")
-_PYTHON_OF = {"vllm_omni": "3.11", "lerobot": "3.12"}
+_PYTHON_OF = {"vllm_omni": "3.11", "lerobot": "3.12", "physicalai": "3.12"}
+_BASE_OF = {"physicalai": "lerobot"}  # whose packages it also sees, which spares a second torch
 
-Inputs = Sequence[tuple[Observation, Array | None]]
-"""The first of them warms up."""
+Inputs = Mapping[int, Observation]
+"""By their numbers. The first is `WARM_UP`, which is not timed."""
+WARM_UP = -1
 
 
 @dataclass
 class Record:
     timings: list[dict[str, float]] = field(default_factory=list)
     cached_timings: list[dict[str, float]] = field(default_factory=list)
-    outputs: list[Array] = field(default_factory=list)
+    outputs: dict[int, Array] = field(default_factory=dict)
     loads: list[float] = field(default_factory=list)
     peak_bytes: int = 0
 
-    def note(self, timings: dict[str, float], output: Array, peak: int, *, timed: bool) -> None:
-        self.timings += [timings] if timed else []
-        self.outputs.append(output)
+    def note(self, number: int, timings: dict[str, float], output: Array, peak: int) -> None:
+        self.timings += [timings] if number != WARM_UP else []
+        self.outputs[number] = output
         self.peak_bytes = max(self.peak_bytes, peak)
 
 
@@ -40,19 +44,22 @@ def run_ours(record: Record, keywords: dict[str, Any], inputs: Inputs) -> None:
     start = time.monotonic()
     with load_policy(**keywords) as policy:
         record.loads.append(time.monotonic() - start)
-        for run, (observation, noise) in enumerate(inputs):
-            result = policy.predict(observation, noise)
-            record.note(result.timings, result.normalized, policy.peak_memory(), timed=run > 0)
-        if policy.info.history > 1:
-            last = inputs[-1][0]
-            images = {key: [frames[-1], ~frames[-1]] for key, frames in last.images.items()}
+        first = noise(*noise_shape(policy.info)) if policy.info.noise_width else None
+        for number, observation in inputs.items():
+            start = time.monotonic()
+            result = policy.predict(observation, first)
+            timings = result.timings | {"total": time.monotonic() - start}
+            record.note(number, timings, result.normalized, policy.peak_memory())
+        if policy.info.history > 1 and not record.cached_timings:
+            images = {key: [frames[-1], ~frames[-1]] for key, frames in observation.images.items()}
             record.cached_timings.append(
-                policy.predict(Observation(images, last.state, last.task)).timings
+                policy.predict(Observation(images, observation.state, observation.task)).timings
             )
 
 
 def prepare_peers(peers: Collection[str], folder: Path) -> dict[str, Path]:
     """Return each peer's interpreter. Environments are made once all their Pythons are found."""
+    peers = sorted({*peers, *(_BASE_OF[peer] for peer in peers if peer in _BASE_OF)})
     pins = {peer: (PEERS / f"{peer}.txt").read_text() for peer in peers}
     marks = {peer: folder / peer / "installed.txt" for peer in peers}
     stale = [it for it in peers if not marks[it].exists() or marks[it].read_text() != pins[it]]
@@ -65,6 +72,9 @@ def prepare_peers(peers: Collection[str], folder: Path) -> dict[str, Path]:
             raise SystemExit(f"Cannot make {folder / peer}. Choose another folder with --work.")
         install = ["-m", "pip", "install", "--quiet", "--no-deps", "-r", PEERS / f"{peer}.txt"]
         subprocess.run([interpreters[peer], *install], check=True)
+        if base := _BASE_OF.get(peer):
+            site = f"lib/python{_PYTHON_OF[peer]}/site-packages"
+            (folder / peer / site / "base.pth").write_text(f"{folder.absolute() / base / site}\n")
         marks[peer].write_text(pins[peer])
     return interpreters
 
@@ -90,12 +100,12 @@ def run_peer(record: Record, command: Sequence[object], inputs: Inputs) -> None:
     words = [str(word) for word in command]
     with tempfile.TemporaryDirectory() as folder, subprocess.Popen(words, **pipes) as peer:
         record.loads.append(_reply(peer)["load_seconds"])
-        for run, (observation, noise) in enumerate(inputs):
-            path = Path(folder, f"{run}.npz")
+        for number, observation in inputs.items():
+            path = Path(folder, f"{number}.npz")
             images = {f"images/{key}": np.stack(each) for key, each in observation.images.items()}
             state = np.asarray(observation.state, np.float32)
-            np.savez(path, task=observation.task, state=state, noise=noise, **images)
+            np.savez(path, task=observation.task, state=state, **images)
             print(path, file=peer.stdin, flush=True)
             reply = _reply(peer)
             timings, output = {"total": reply["seconds"]}, np.array(reply["normalized"])
-            record.note(timings, output, reply["peak_bytes"], timed=run > 0)
+            record.note(number, timings, output, reply["peak_bytes"])

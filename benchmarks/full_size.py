@@ -14,7 +14,7 @@ from vla_ros.families.loading import read_checkpoint
 from vla_ros.settings.policy import policy_settings
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = ("internvla_a1", "pi0", "pi05", "smolvla", "openvla", "groot")
+FAMILIES = ("act", "diffusion", "smolvla", "groot", "internvla_a1", "pi0", "pi05", "openvla")
 _STATS_KEYS = {"openvla": "bridge_orig", "groot": "new_embodiment"}
 TASK = "Pick up the red block."
 

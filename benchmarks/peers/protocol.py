@@ -1,9 +1,9 @@
 """The command line and line protocol that every peer runner speaks.
 
-    RUNNER PACK --threads N --precision float32|bfloat16
+    RUNNER PACK --threads N --precision float32|bfloat16 --cameras KEY... [--compile]
 
 Once loaded, a runner prints ``{"load_seconds": ...}``, which includes importing the peer but not
-torch. Each line on stdin then names an ``.npz`` with ``task``, the raw ``state``, ``noise`` and one
+torch. Each line on stdin then names an ``.npz`` with ``task``, the raw ``state`` and one
 ``images/<camera key>`` array (uint8 [frames, H, W, 3], oldest first) per camera. The answer is one
 line, ``{"seconds": ..., "peak_bytes": ..., "normalized": [[...]]}``.
 """
@@ -26,12 +26,16 @@ from safetensors import safe_open
 class Request:
     task: str
     state: np.ndarray
-    noise: np.ndarray
     images: dict[str, np.ndarray]
 
 
 Predict = Callable[[Request], np.ndarray]
 Shapes = dict[str, list[int]]
+
+
+def noise(*shape: int) -> np.ndarray:
+    """Return the initial noise of every chunk. It is fixed, since an export takes none as input."""
+    return np.random.RandomState(0).standard_normal(shape).astype(np.float32)
 
 
 def read_shapes(weights: Path) -> Shapes:
@@ -49,7 +53,7 @@ def read_request(path: str) -> Request:
     with np.load(path) as arrays:
         cameras = [name for name in arrays.files if name.startswith("images/")]
         images = {name.removeprefix("images/"): arrays[name] for name in cameras}
-        return Request(str(arrays["task"]), arrays["state"], arrays["noise"], images)
+        return Request(str(arrays["task"]), arrays["state"], images)
 
 
 def peak_bytes() -> int:
@@ -57,11 +61,15 @@ def peak_bytes() -> int:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def serve(load: Callable[[Path, str], Predict]) -> None:
+def serve(load: Callable[[argparse.Namespace], Predict]) -> None:
     parser = argparse.ArgumentParser(description="Time one peer on requests named on stdin.")
-    parser.add_argument("pack", type=Path, help="a materialized parity pack")
+    parser.add_argument(
+        "pack", type=lambda path: Path(path).resolve(), help="a materialized parity pack"
+    )
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--cameras", nargs="+", required=True, help="those of the requests")
+    parser.add_argument("--compile", action="store_true", help="use torch.compile")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
 
@@ -70,7 +78,7 @@ def serve(load: Callable[[Path, str], Predict]) -> None:
     os.dup2(2, 1)
 
     start = time.perf_counter()
-    predict = load(args.pack.resolve(), args.precision)
+    predict = load(args)
     print(json.dumps({"load_seconds": time.perf_counter() - start}), file=replies)
     for line in sys.stdin:
         request = read_request(line.rstrip("\n"))

@@ -1,5 +1,6 @@
 """Run vLLM-Omni's InternVLA-A1 policy on the CPU, without vLLM. See protocol.py for usage."""
 
+import argparse
 import importlib
 import importlib.util
 import json
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from protocol import Predict, Request, Shapes, read_shapes, serve, shapes_ending
+from protocol import Predict, Request, Shapes, noise, read_shapes, serve, shapes_ending
 
 PACKAGE = "vllm_omni.diffusion.models.internvla_a1"
 CAMERAS = [f"observation.images.image{index}" for index in range(3)]
@@ -88,7 +89,8 @@ def fit_sizes(peer: Any, shapes: Shapes) -> None:
     cosmos.ContinuousImageTokenizer = lambda **sizes: build_cosmos(**sizes | {"channels": channels})
 
 
-def load(pack: Path, precision: str) -> Predict:
+def load(args: argparse.Namespace) -> Predict:
+    pack, precision = args.pack, args.precision
     checkpoint = pack / "checkpoint"
     os.environ["INTERNVLA_A1_COSMOS_DIR"] = str(pack / "cosmos")
     os.environ["INTERNVLA_A1_PROCESSOR_DIR"] = str(pack / "processor")
@@ -112,6 +114,7 @@ def load(pack: Path, precision: str) -> Predict:
 
     (robot,) = json.loads((checkpoint / "stats.json").read_text()).values()
     mean, std = (torch.tensor(robot["observation.state"][key]) for key in ("mean", "std"))
+    start = torch.from_numpy(noise(1, config.chunk_size, config.max_action_dim))
 
     def predict(request: Request) -> np.ndarray:
         state = (torch.from_numpy(request.state) - mean) / (std + 1e-6)
@@ -122,7 +125,7 @@ def load(pack: Path, precision: str) -> Predict:
             pair = torch.from_numpy(frames[[0, -1]]).permute(0, 3, 1, 2) / 255
             batch[camera] = pair[None].to(dtype)
             batch[f"{camera}_mask"] = torch.tensor([camera in request.images])
-        actions, _ = policy(batch, noise=torch.from_numpy(request.noise)[None])
+        actions, _ = policy(batch, noise=start.clone())
         return actions[0].float().numpy()
 
     return predict
