@@ -27,7 +27,7 @@ class _Shapes(StoredWeights):
         return torch.empty(self.shape(name), device=META)
 
     def read_rows(self, name: str, rows: Sequence[int]) -> Tensor:
-        return torch.zeros(len(rows), self.shape(name)[1])
+        return torch.zeros(len(rows), *self.shape(name)[1:])
 
 
 def watch_chunk(

@@ -31,7 +31,8 @@ def export(pack: Path, cameras: list[str], folder: Path) -> None:
         def _from_hf(*given: Any, **options: Any) -> tuple[Any, Any, Path]:
             """Use local files, only the cameras in use, and the statistics, which ACT omits."""
             config, features, weights = base._from_hf(*[None] * is_act, *given, **options)
-            local = {"pretrained_backbone_weights": None, "vlm_model_name": str(pack / "backbone")}
+            local = {"pretrained_backbone_weights": None, "load_vlm_weights": False}
+            local["vlm_model_name"] = str(pack / "backbone")
             vars(config).update({key: local[key] for key in local.keys() & vars(config).keys()})
             features = {
                 key: it for key, it in features.items() if "image" not in key or key in cameras

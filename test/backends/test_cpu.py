@@ -47,10 +47,12 @@ def test_every_linear_gives_the_product(small_slices, monkeypatch, keep_bfloat16
     torch.testing.assert_close(layer(x), x @ weight.float().T + bias)
 
 
-def test_a_convolution_with_fewer_multiplications_gives_the_same():
+@pytest.mark.parametrize("band", [2**18, 1])
+def test_a_convolution_with_fewer_multiplications_gives_the_same(band, monkeypatch):
+    monkeypatch.setattr("vla_ros.backends.winograd._BAND_VALUES", band)
     generator = torch.Generator().manual_seed(0)
     x, weight, bias = (
-        torch.randn(shape, generator=generator) for shape in ((2, 5, 8, 12), (7, 5, 3, 3), (7,))
+        torch.randn(shape, generator=generator) for shape in ((2, 5, 19, 10), (7, 5, 3, 3), (7,))
     )
     layer = CpuBackend("float32").kernels.convolution(weight, bias, 1, 1)
     assert isinstance(layer, cpu_kernels.WinogradConvolution)

@@ -1,18 +1,19 @@
 """The CPU's floating-point layers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from vla_ros.backends.float_products import packed_linear, widened_linear
-from vla_ros.backends.threads import in_slices, tiles
+from vla_ros.backends.threads import in_slices, side_by_side, tiles
 from vla_ros.backends.winograd import WinogradConvolution
 from vla_ros.models.kernels import Kernels, Layer, Mlp, tanh_gelu
 
 # With fewer channels its transforms cost too much, and with fewer pixels its larger weights do.
-_LEAST_FOR_WINOGRAD = 128
+_WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 64, 128
 _GELU_SLOPE = torch.tensor(2 * math.sqrt(2 / math.pi))
 
 
@@ -64,7 +65,9 @@ class CpuKernels(Kernels):
     def convolution(
         self, weight: Tensor, bias: Tensor, stride: int, padding: int, pixels: int | None = None
     ) -> Layer:
-        pays = pixels is None or min(pixels, weight.shape[1]) >= _LEAST_FOR_WINOGRAD
+        pays = pixels is None or (
+            pixels >= _WINOGRAD_PIXELS and weight.shape[1] >= _WINOGRAD_CHANNELS
+        )
         if pays and (self.dtype, weight.shape[-1], stride, padding) == (torch.float32, 3, 1, 1):
             return WinogradConvolution(weight, bias)
         return super().convolution(weight, bias, stride, padding)
@@ -75,3 +78,6 @@ class CpuKernels(Kernels):
 
     def in_slices(self, function: Layer, x: Tensor) -> Tensor:
         return in_slices(function, x)
+
+    def each(self, layers: Sequence[Layer], inputs: Sequence[Tensor]) -> list[Tensor]:
+        return side_by_side(layers, inputs)

@@ -119,6 +119,14 @@ def in_slices(function: Layer, x: Tensor) -> Tensor:
     return torch.cat(results)
 
 
+def side_by_side(layers: Sequence[Layer], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Apply each layer to its input, on a thread each while there are enough for all threads."""
+    pairs = list(zip(layers, inputs, strict=True))
+    shared = len(pairs) - len(pairs) % torch.get_num_threads()
+    results = in_parallel(lambda pair: pair[0](pair[1]), pairs[:shared])
+    return results + [layer(x) for layer, x in pairs[shared:]]
+
+
 def tiles(x: Tensor, least: int = 1) -> list[slice]:
     """Cut the first axis into parts that stay in the cache from one operator to the next."""
     rows = max(least, _TILE_VALUES // math.prod(x.shape[1:]))

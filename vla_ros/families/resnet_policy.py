@@ -47,16 +47,19 @@ class ResNetPolicy(NativePolicy[CheckpointT]):
         actions = checkpoint.scaling.to_robot(normalized, states[-1])
         return Prediction(actions, normalized, warnings=distortions(request, checkpoint.sizes))
 
-    def _frame(self, camera: str, frame: Array) -> Tensor:
+    def _frame(self, camera: str, frame: Array) -> Array:
         """Return a frame at its size in training, as uint8 [H, W, 3]."""
-        return torch.tensor(stretch(frame, self._checkpoint.sizes[camera]))
+        return stretch(frame, self._checkpoint.sizes[camera])
 
-    def _image_normalizer(self, camera: str, weights: Weights) -> Layer:
-        """Build the layer that turns a `_frame` into a normalized image [1, 3, H, W]."""
+    def _frame_encoder(self, camera: str, weights: Weights, encode: Layer) -> Layer:
+        """Build a layer that gives `encode` a `_frame` as a normalized image [1, 3, H, W]."""
         image = self._checkpoint.images[camera]
         gain = weights.to_device(torch.tensor(1 / (255 * image.spread)))
         offset = weights.to_device(torch.tensor(image.bottom - image.origin / image.spread))
-        return lambda frame: torch.addcmul(offset, frame.float(), gain).permute(2, 0, 1)[None]
+        # Whole rows of them, since three values at a time are not vectorized.
+        width = self._checkpoint.sizes[camera][1]
+        gain, offset = (each.expand(width, 3).contiguous() for each in (gain, offset))
+        return lambda x: encode(torch.addcmul(offset, x.float(), gain)[None].permute(0, 3, 1, 2))
 
 
 def _rows(state: Array | None, history: int) -> Array:

@@ -1,6 +1,6 @@
 """The layers that hold a model's large weights. Backends replace them with faster ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -78,6 +78,10 @@ class Kernels:
     def in_slices(self, function: Layer, x: Tensor) -> Tensor:
         """Apply a function, perhaps to slices of the first axis, which it must not mix."""
         return function(x)
+
+    def each(self, layers: Sequence[Layer], inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Apply each layer to its own input, perhaps at the same time."""
+        return [layer(x) for layer, x in zip(layers, inputs, strict=True)]
 
     def convolution(
         self, weight: Tensor, bias: Tensor, stride: int, padding: int, pixels: int | None = None

@@ -38,7 +38,7 @@ class ActPolicy(ResNetPolicy[ActCheckpoint]):
             positions.append(weights.to_device(grid_positions(ResNet.feature_size(size), width)))
         self._positions = torch.cat(positions)
         if info.cameras:
-            self._normalizers = [self._image_normalizer(name, weights) for name in info.cameras]
+            self._encoders = [self._frame_encoder(it, weights, self._tokens) for it in info.cameras]
             self._backbone = ResNet(weights / "backbone", info.image_size)
             self._features_in = weights.convolution(
                 "encoder_img_feat_input_proj", self._backbone.width, width, 1
@@ -48,13 +48,12 @@ class ActPolicy(ResNetPolicy[ActCheckpoint]):
         self._head = weights.float32_linear("action_head", width, info.action_width)
         self._transformer = self.backend.stage("transformer", self._run_transformer)
 
+    def _tokens(self, image: Tensor) -> Tensor:
+        return self._features_in(self._backbone(image))[0].flatten(1).T
+
     def _run_vision(self, *frames: Tensor) -> Tensor:
         """Return the tokens of all the cameras' frames, [tokens, width]."""
-        maps = (
-            self._features_in(self._backbone(normalize(frame)))
-            for normalize, frame in zip(self._normalizers, frames, strict=True)
-        )
-        return torch.cat([each[0].flatten(1).T for each in maps]).float()
+        return torch.cat(self.backend.kernels.each(self._encoders, frames)).float()
 
     def _run_transformer(self, images: Tensor | None, *states: Tensor) -> Tensor:
         tokens = [self._latent]
@@ -65,5 +64,7 @@ class ActPolicy(ResNetPolicy[ActCheckpoint]):
 
     def _chunk(self, request: Request, state: Tensor, environment: Tensor) -> Tensor:
         with self.backend.timed("preprocess"):
-            frames = [self._frame(name, history[-1]) for name, history in request.images.items()]
+            frames = [
+                torch.tensor(self._frame(name, each[-1])) for name, each in request.images.items()
+            ]
         return self._transformer(self._vision(*frames) if frames else None, state, environment)

@@ -1,13 +1,11 @@
 """Diffusion Policy: a ResNet finds keypoints in each frame, and a U-Net denoises the chunk."""
 
-import functools
-from collections.abc import Sequence
-
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vla_ros.core.observation import Array, Request, generator_seed
+from vla_ros.core.observation import Request, generator_seed
 from vla_ros.families.diffusion.checkpoint import DiffusionCheckpoint
 from vla_ros.families.diffusion.sampler import Sampler
 from vla_ros.families.diffusion.unet import UNet
@@ -47,27 +45,35 @@ class _KeypointEncoder:
 
 
 class DiffusionPolicy(ResNetPolicy[DiffusionCheckpoint]):
-    """Runs a vision stage for each frame that it has not seen before, and then denoise."""
+    """Runs the stage vision for each time whose frames it has not seen before, and then denoise."""
 
     def _build(self, weights: Weights) -> None:
         checkpoint, info, weights = self._checkpoint, self.info, weights / "diffusion"
         observed = info.state_width + info.environment_width
-        self._features: dict[str, FrameLatents] = {}
+        self._encoders: list[Layer] = []
         for index, (camera, size) in enumerate(checkpoint.sizes.items()):
             if checkpoint.encoder_per_camera:
                 encoder = _KeypointEncoder(weights / "rgb_encoder" / index, checkpoint, size)
             elif not index:
                 encoder = _KeypointEncoder(weights / "rgb_encoder", checkpoint, size)
-            layers = (self._image_normalizer(camera, weights), encoder)
-            stage = self.backend.stage(f"vision{index}", functools.partial(_in_turn, layers))
-            self._features[camera] = FrameLatents(encode_later(functools.partial(_each, stage)))
+            self._encoders.append(self._frame_encoder(camera, weights, encoder))
             observed += encoder.width
+        if self._encoders:
+            self._vision = self.backend.stage("vision", self._run_vision)
+        self._features = FrameLatents(encode_later(self._encode_times))
         self._sampler = Sampler(checkpoint.schedule)
         self._unet = UNet(
             weights / "unet", checkpoint, observed * info.history, self._sampler.times
         )
         self._run_unet = weights.kernels.fuse(self._unet.__call__)
         self._denoise = self.backend.stage("denoise", self._run_denoise)
+
+    def _run_vision(self, pixels: Tensor) -> Tensor:
+        """Describe all cameras' frames of one time, which follow each other, as [1, width]."""
+        sizes = self._checkpoint.sizes.values()
+        parts = pixels.split([3 * rows * columns for rows, columns in sizes])
+        frames = [part.view(*size, 3) for part, size in zip(parts, sizes, strict=True)]
+        return torch.cat(self.backend.kernels.each(self._encoders, frames), dim=1)
 
     def _run_denoise(self, sample: Tensor, noises: Tensor, *observed: Tensor) -> Tensor:
         """Denoise `sample` [rows, joints]. Each of `observed` is [history, its width]."""
@@ -76,36 +82,40 @@ class DiffusionPolicy(ResNetPolicy[DiffusionCheckpoint]):
         return sample[self.info.history - 1 :]
 
     def _chunk(self, request: Request, state: Tensor, environment: Tensor) -> Tensor:
-        features = [self._encode(camera, frames) for camera, frames in request.images.items()]
+        features = [self._encode(request)] if self._encoders else []
         noises = self._step_noises(request)
         return self._denoise(torch.tensor(request.noise), noises, state, *features, environment)
 
-    def _encode(self, camera: str, frames: Sequence[Array]) -> Tensor:
+    def _encode(self, request: Request) -> Tensor:
+        """Return the cameras' features, [history, width]."""
+        with self.backend.timed("preprocess"):
+            times = [
+                np.concatenate(
+                    [self._frame(key, it[age]).ravel() for key, it in request.images.items()]
+                )
+                for age in range(self.info.history)
+            ]
+
         def prepare(index: int) -> Tensor:
             # Moved here, since a stage's next call would overwrite a copy that is still under way.
-            return self._frame(camera, frames[index]).to(self.backend.kernels.device)
+            return torch.from_numpy(times[index]).to(self.backend.kernels.device)
 
-        with self._features[camera].encoding(frames, prepare) as features:
+        with self._features.encoding(times, prepare) as features:
             return features()
+
+    def _encode_times(self, times: Tensor) -> Tensor:
+        """Go one by one, so that the stage has one shape. It reuses its output's memory."""
+        return torch.cat([self._vision(pixels).clone() for pixels in times])
 
     def _step_noises(self, request: Request) -> Tensor:
         """Draw DDPM's noise, [draws, rows, joints], as the `lerobot` engine would."""
         device = self.backend.kernels.device
         noises = torch.empty(self._sampler.draws, *request.noise.shape, device=device)
+        if not self._sampler.draws:
+            return noises
         generator = torch.Generator(device).manual_seed(
             generator_seed(self._settings.seed, request)
         )
         for noise in noises:
             noise.normal_(generator=generator)
         return noises
-
-
-def _in_turn(layers: Sequence[Layer], x: Tensor) -> Tensor:
-    for layer in layers:
-        x = layer(x)
-    return x
-
-
-def _each(stage: Layer, frames: Tensor) -> Tensor:
-    """Encode frames one by one, so that the stage has one shape. It reuses its output's memory."""
-    return torch.cat([stage(frame).clone() for frame in frames])
