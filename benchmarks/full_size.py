@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from vla_ros import Observation
 from vla_ros.core.request import synthetic_observations
 from vla_ros.demo.seeded_weights import materialize
 from vla_ros.families.loading import read_checkpoint
+from vla_ros.families.stretch import stretch
 from vla_ros.settings.policy import policy_settings
 
 ROOT = Path(__file__).parents[1]
@@ -72,6 +74,12 @@ def seeded_pack(
 
 def observations(keywords: dict[str, Any]) -> Iterator[Observation]:
     """Yield seeded observations with fresh 640x480 frames from each camera; for SmolVLA, two."""
-    info = read_checkpoint(policy_settings(keywords)).info
+    checkpoint = read_checkpoint(policy_settings(keywords))
+    info = checkpoint.info
     cameras = info.cameras[:2] if info.family == "smolvla" else info.cameras
-    return synthetic_observations(info, cameras, TASK, size=(480, 640))
+    for observation in synthetic_observations(info, cameras, TASK, size=(480, 640)):
+        images = dict(observation.images)
+        # LeRobot does not resize for ACT and Diffusion Policy, whose miniatures take less.
+        for camera, size in getattr(checkpoint, "sizes", {}).items():
+            images[camera] = [stretch(frame, size) for frame in images[camera]]
+        yield replace(observation, images=images)
