@@ -3,6 +3,7 @@
 import hashlib
 import http.server
 import json
+import logging
 import shutil
 import threading
 from pathlib import Path
@@ -121,12 +122,14 @@ def test_openvla_oft_is_refused_by_id_too(hub, upload, mark):
 
 
 @pytest.mark.parametrize("place", ["main", "main/pretrained_model"])
-def test_only_the_checkpoint_is_fetched_and_only_once(hub, upload, place):
+def test_only_the_checkpoint_is_fetched_and_only_once(hub, upload, place, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
     folder = upload("pi05/tiny", place)
     upload("pi0/tiny", "main/checkpoints/001000/pretrained_model")
     (hub.root / "main/checkpoints/001000/optimizer_state.safetensors").write_text("large")
     assert fingerprint(NAME) == fingerprint(folder)
     assert not any(name.startswith("checkpoints") for name in hub.downloaded())
+    assert "No files matched" not in caplog.text
     hub.requests.clear()
     assert fingerprint(NAME) == fingerprint(folder)
     assert not hub.requests

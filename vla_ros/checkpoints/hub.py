@@ -7,6 +7,7 @@ no network and keep the same commit.
 
 import glob
 import json
+import logging
 import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -78,8 +79,15 @@ def may_be_partial(folder: Path) -> bool:
     return snapshot is not None and _saved_listing(snapshot) is None
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """The library warns that no file matched, also when we have asked for none."""
+    return "allow_patterns=[]" not in record.getMessage()
+
+
 def _complete_snapshot(source: HubId, choose: FileChooser) -> Path:
     from huggingface_hub import HfApi, snapshot_download
+
+    logging.getLogger(snapshot_download.__module__).addFilter(_is_worth_logging)
 
     def fetch(revision: str | None, names: list[str], offline: bool = False) -> Path:
         patterns = list(map(glob.escape, names))
