@@ -116,6 +116,12 @@ def test_named_arrays_are_joined_in_the_order_given(server):
         assert np.array_equal(policy.predict(SEEN).actions, ACTIONS)
 
 
+def test_a_refused_probe_names_the_width_that_was_assumed(server):
+    server.answer = lambda request: "ValueError: shapes do not match"
+    with pytest.raises(VlaError, match=r"a state of 32 values.*set `remote_state_width`"):
+        load_policy(placement=server.address, remote_keys="plain")
+
+
 BAD_REPLIES = {
     r"reports: KeyError: 'state'. Check its log": "Traceback:\n  File x\nKeyError: 'state'\n",
     r"\[9, 8\], not \[10, 8\]": {"actions": ACTIONS[1:]},

@@ -77,8 +77,14 @@ class OtherServer(Dialect):
         )
         if settings.checkpoint_sha256:
             raise MessageError("It cannot verify `checkpoint_sha256`. Remove that parameter.")
+        if not state_width:
+            self.advice = (
+                f"It was sent a state of {_PADDED_WIDTH} values. If it takes another number, set "
+                "`remote_state_width`. Also check its log, `remote_keys` and `remote_cameras`."
+            )
         probe = make_request(info, next(synthetic_observations(info, (), "wait")))
         actions = self._joined(ask(self.encode(probe)))
+        self.advice = OtherServer.advice
         horizon, width = len(actions), actions.shape[1]
         self._shape = actions.shape
         if (kept := settings.remote_action_width or width) > width:
