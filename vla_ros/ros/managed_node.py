@@ -17,6 +17,7 @@ from vla_ros.core.errors import SettingsError, VlaError
 from vla_ros.core.garbage_collection import lasting_objects
 from vla_ros.ros.command_line import CommandLine
 from vla_ros.ros.process import log_through, rclpy_internal, ros_context
+from vla_ros.ros.subscription import take_message
 
 _LINGER = 0.3  # seconds; DDS drops the undelivered messages of a publisher that is destroyed
 
@@ -75,6 +76,14 @@ class ManagedNode(LifecycleNode):
     def now(self) -> int:
         """ROS time in nanoseconds."""
         return self.get_clock().now().nanoseconds
+
+    def newest_time(self) -> int:
+        """Like `now`, but first take a /clock message that is waiting for its callback."""
+        if self.get_clock().ros_time_is_active:
+            clock = rclpy_internal(rclpy_internal(self, "_time_source"), "_clock_sub")
+            if clock and (taken := take_message(clock)):
+                clock.callback(taken.message)
+        return self.now()
 
     def create_steady_timer(self, period: float, callback: Callable[[], None]) -> Any:
         """Create a timer (period in seconds) that also fires while simulated time is paused."""

@@ -1,7 +1,7 @@
 """Gather what a draft needs: the checkpoint, its training data, the topics and the URDF."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from vla_ros.setup.calibration import read_calibration
 from vla_ros.setup.demonstrated_limits import with_fitting_limits
 from vla_ros.setup.draft import Draft
 from vla_ros.setup.draft_file import Entry
+from vla_ros.setup.executor_check import LiveStream
 from vla_ros.setup.guess_home import home_entry
 from vla_ros.setup.guess_outputs import find_controllers
 from vla_ros.setup.recorded_draft import recorded_parameters
@@ -46,6 +47,7 @@ def draft_parameters(
     data = TrainingData.find(info, dataset)
     training = Training.gather(info, data.meta)
     with open_stream() as stream:
+        simulated = [*_simulator_entries(stream)] if given.get("use_sim_time") is None else []
         survey, controllers = survey_stream(stream, seconds), find_controllers(stream)
     for warning in (*info.warnings, *data.warnings, *training.warnings, *stream.warnings):
         logger.warning(warning)
@@ -59,9 +61,21 @@ def draft_parameters(
             files = {} if file.exists() else {file: survey.description}
     entries = Draft(info, training, survey, stated, urdf, motors, controllers).entries()
     if recorded:  # what they leave unset had its default, so it needs no guess
-        return [each for each in entries if each.name in {*stated, "autostart", "output"}], files
-    entries = with_fitting_limits(entries, info, data, urdf)
-    return [*entries, *home_entry(entries, info, data, urdf)], files
+        entries = [each for each in entries if each.name in {*stated, "autostart", "output"}]
+    else:
+        entries = with_fitting_limits(entries, info, data, urdf)
+        entries += [*home_entry(entries, info, data, urdf)]
+    return [*entries, *(each for each in simulated if each.name not in stated)], files
+
+
+def _simulator_entries(stream: MessageStream) -> Iterator[Entry]:
+    """If the live graph has a simulator's clock, follow it, and draft what that calls for."""
+    if isinstance(stream, LiveStream) and "/clock" in stream.topics:
+        stream.follow_clock()
+        yield Entry("use_sim_time", True, "A simulator publishes /clock.", guessed=True)
+        note = "A simulator shares the processor with the nodes. Remove this on a real robot."
+        yield Entry("joint_timeout", 1.0, note, guessed=True)
+        yield Entry("heartbeat_timeout", 1.5, note, guessed=True)
 
 
 def _published_urdf(content: str, out: Path | None) -> tuple[dict[str, UrdfJoint], Path | None]:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from rclpy.exceptions import NameValidationException
+from rclpy.parameter import Parameter
 from rclpy.validate_full_topic_name import validate_full_topic_name
 from std_msgs.msg import String
 
@@ -61,6 +62,13 @@ class LiveGraph:
                 self._spin()
                 while arrivals:
                     yield arrivals.popleft()
+
+    def follow_clock(self) -> None:
+        """Time the messages by /clock. Until that is heard, every stamp would seem to be ahead."""
+        self._node.set_parameters([Parameter("use_sim_time", value=True)])
+        deadline = time.monotonic() + _QUIET_WHEN_EMPTY  # for a simulator that is paused
+        while not self._node.get_clock().now().nanoseconds and time.monotonic() < deadline:
+            self._spin()
 
     def publishers(self, topic: str) -> list[str]:
         """Return the names of the nodes that publish a topic."""

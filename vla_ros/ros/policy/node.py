@@ -183,8 +183,9 @@ class PolicyNode(ManagedNode):
             self._step()
 
     def _on_sensor(self, topic: str, message: Any) -> None:
-        if self._pipeline:
-            self._pipeline.feed(topic, message, self.now())
+        # After a load, simulated time is old or still 0, and sound stamps would seem to be ahead.
+        if self._pipeline and (now := self.newest_time()):
+            self._pipeline.feed(topic, message, now)
             self._step()
 
     def _step(self) -> None:
