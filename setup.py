@@ -77,4 +77,10 @@ class RosDistribution(Distribution):
 if sys.platform == "linux" and platform.machine() == "x86_64":
     setup(distclass=RosDistribution, cmdclass={"install_data": InstallRosPackage})
 else:  # No ROS wheels exist here, so the package comes without its nodes.
-    setup()
+    shared = {"": "requirements-*.txt", "config": "*.*", "docs": "*.md"}
+    setup(
+        data_files=[
+            (f"share/{NAME}/{folder}", [path.as_posix() for path in Path(folder).glob(pattern)])
+            for folder, pattern in shared.items()
+        ]
+    )

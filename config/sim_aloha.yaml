@@ -1,5 +1,5 @@
 # ALOHA: hand a cube from the right arm to the left, with the small pi0 that vla_ros ships.
-#   vla-ros simulate --params-file config/sim_aloha.yaml --baseline
+#   vla-ros simulate aloha --baseline
 /**:
   ros__parameters:
     checkpoint: package://vla_ros/sim/policies/aloha

@@ -1,5 +1,5 @@
 # PushT: push a T-shaped block onto its target, with the small ACT that vla_ros ships.
-#   vla-ros simulate --params-file config/sim_pusht.yaml --baseline
+#   vla-ros simulate pusht --baseline
 /**:
   ros__parameters:
     checkpoint: package://vla_ros/sim/policies/pusht

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from support.dependencies import ROOT
+from vla_ros.core import user_files
 
 FOLDERS = ("vla_ros", "launch", "benchmarks", "training")
 SOURCES = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")]
@@ -53,3 +54,28 @@ def test_every_path_built_from_a_modules_file_exists():
                 built.append(eval(ast.unparse(node), {"Path": Path, "__file__": str(path)}))
     assert len(built) > 10
     assert [each for each in built if not each.exists()] == []
+
+
+def test_messages_name_our_files_only_by_where_they_are_installed():
+    ours = re.compile(r"(?<![\w/])(docs|config|training|benchmarks)/\w|requirements-")
+    resolved, bare = [], []
+    for path in (ROOT / "vla_ros").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Expr) or path.name == "reference.py":
+                continue  # a docstring, or the manual itself
+            is_lookup = isinstance(node, ast.Call) and ast.unparse(node.func) == "installed_file"
+            for child in ast.iter_child_nodes(node):
+                if isinstance(child, ast.Constant) and ours.search(str(child.value)):
+                    (resolved if is_lookup else bare).append(child.value)
+    assert bare == ["config/sim_"]  # which `simulate` completes, and then looks up
+    assert len(resolved) > 5
+    assert [name for name in resolved if not user_files.installed_file(name).is_file()] == []
+
+
+def test_an_installed_package_finds_its_files_in_share(tmp_path, monkeypatch):
+    package, share = tmp_path / "lib/python3.11/site-packages/vla_ros", tmp_path / "share/vla_ros"
+    for folder in (package / "sim", share / "config"):
+        folder.mkdir(parents=True)
+    monkeypatch.setattr(user_files, "__file__", str(package / "core/user_files.py"))
+    assert user_files.user_path("package://vla_ros/config/a.yaml") == share / "config/a.yaml"
+    assert user_files.user_path("package://vla_ros/sim/policies") == package / "sim/policies"

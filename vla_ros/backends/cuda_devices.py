@@ -7,6 +7,7 @@ import torch
 
 from vla_ros.core.errors import PlacementError, first_line, listing
 from vla_ros.core.placement import Placement
+from vla_ros.core.user_files import installed_file
 
 if TYPE_CHECKING:  # the Cosmos worker does without it
     from vla_ros.settings.policy import PolicySettings
@@ -15,7 +16,7 @@ if TYPE_CHECKING:  # the Cosmos worker does without it
 _DRIVER_FILES = ("/dev/nvidiactl", "/etc/nv_tegra_release", "/usr/lib/wsl/lib/libcuda.so.1")
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"
-_MANUAL = "see Drivers and Jetson in docs/placement.md"
+_MANUAL = f"see {installed_file('docs/placement.md')}"
 
 
 def resolve_placement(settings: "PolicySettings") -> Placement:

@@ -18,6 +18,7 @@ from vla_ros.core.errors import listing
 from vla_ros.core.finding import Finding
 from vla_ros.core.policy_info import PolicyInfo, camera_keys, short_camera_name
 from vla_ros.core.status import Level
+from vla_ros.core.user_files import installed_file
 from vla_ros.families.missing_cameras import describe_shift
 from vla_ros.robot.camera_names import is_depth
 from vla_ros.robot.chunk_layout import ChunkLayout
@@ -153,7 +154,7 @@ def _meanings(
                 "names",
                 f"Training called a column {name}, which stands for {meaning}, but it is taken as "
                 f"the {column.space.name.lower()} of {column.name}. Correct `{parameter}`; see "
-                "docs/columns.md.",
+                f"{installed_file('docs/columns.md')}.",
             )
             return
 

@@ -13,9 +13,13 @@ from collections.abc import Sequence
 from vla_ros import __version__
 from vla_ros.cli import commands
 from vla_ros.core.errors import VlaError
+from vla_ros.core.user_files import installed_file
 
 _ROS_MODULES = ("rclpy", "_msgs", "builtin_interfaces", "vla_ros.action", "vla_ros.msg")
-_USE_A_VENV = "Install it, or run `python -m vla_ros` in a venv with requirements-commands.txt"
+_USE_A_VENV = (
+    "Install it, or run `python -m vla_ros` in a venv with "
+    f"{installed_file('requirements-commands.txt')}"
+)
 
 
 class _LevelFormatter(logging.Formatter):

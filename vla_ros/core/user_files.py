@@ -13,9 +13,22 @@ _PACKAGE = "package://vla_ros/"
 def user_path(text: str | os.PathLike[str]) -> Path:
     """Expand `~`, and `package://vla_ros/`, which names the files that are installed with us."""
     if (text := os.fspath(text)).startswith(_PACKAGE):
-        return Path(__file__).parents[1] / text.removeprefix(_PACKAGE)
+        return installed_file(text.removeprefix(_PACKAGE))
     # Path.expanduser would raise for ~models, which is then simply a path that does not exist.
     return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def installed_file(name: str) -> Path:
+    """Find one of our files, such as `sim/policies/aloha`, `config/aloha.yaml` or `docs/api.md`.
+
+    What is not in the Python package lies beside it in a checkout, and in share/ once installed.
+    """
+    package = Path(__file__).parents[1]
+    if exists(package.parent / "package.xml"):
+        roots = [package, package.parent]
+    else:
+        roots = [package, *(prefix / "share" / "vla_ros" for prefix in package.parents)]
+    return next((root for root in roots if exists(root / name.partition("/")[0])), package) / name
 
 
 def exists(path: Path) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from vla_ros.core.errors import BagError, SettingsError
 from vla_ros.core.policy_info import PolicyInfo
-from vla_ros.core.user_files import user_path
+from vla_ros.core.user_files import installed_file, user_path
 from vla_ros.export.lerobot_layout import camera_key
 from vla_ros.recordings.bag import Bag
 from vla_ros.recordings.stream import missing_topics, resolve_topic
@@ -111,5 +111,5 @@ class Plan:
         if gaps := ChunkLayout(robot, self._info).gaps:
             raise SettingsError(
                 f"The data set's columns are not known: {'; '.join(gaps)}. Set that in the "
-                "parameter file. See docs/columns.md."
+                f"parameter file. See {installed_file('docs/columns.md')}."
             )

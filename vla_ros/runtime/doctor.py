@@ -14,6 +14,7 @@ from vla_ros.core.errors import VlaError, listing
 from vla_ros.core.finding import Finding
 from vla_ros.core.placement import Placement
 from vla_ros.core.units import GIB
+from vla_ros.core.user_files import installed_file
 from vla_ros.ipc.child import Child
 from vla_ros.runtime.policy import open_policy
 from vla_ros.settings.policy import PolicySettings
@@ -131,7 +132,8 @@ def _directml_devices(report: Report, python: str) -> list[str]:
     with closing(_start_probe(python)) as child:
         names = report.ask("DirectML", child, "directml_adapters", _numbered) or []
     if not names and not Path("/dev/dxg").exists():
-        detail = "There is no /dev/dxg. DirectML needs WSL2: see docs/placement.md."
+        page = installed_file("docs/placement.md")
+        detail = f"There is no /dev/dxg. DirectML needs WSL2: see {page}."
         report.findings.append(Finding.error("WSL2", detail))
     return [f"directml:{index}" for index in range(len(names))]
 

@@ -47,7 +47,7 @@ def make_application(
         except BusyError as error:
             return _error(503, explain(error))
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
-            return _error(404, "There is no such route. See docs/serving.md.")
+            return _error(404, "There is no such route. The manual's page on serving lists them.")
 
     async def healthz(request: web.Request) -> web.Response:
         engine.require_policy()

@@ -85,6 +85,6 @@ def _read_section(path: str | None, overrides: Sequence[str]) -> SimulatorSettin
     if not settings.environment:
         raise SettingsError(
             f"No simulator is named. Set `environment` in the file's section `{NODE_NAME}`, or "
-            "add -p environment:=gym_pusht/PushT-v0."
+            "try `vla-ros simulate aloha`."
         )
     return settings

@@ -15,6 +15,7 @@ from vla_ros.core.policy_info import (
     describe_state_width,
     short_camera_name,
 )
+from vla_ros.core.user_files import installed_file
 from vla_ros.robot import columns
 from vla_ros.robot.camera_names import find_key, in_order, is_depth, match_cameras, shared_words
 from vla_ros.robot.robot import Robot
@@ -31,6 +32,7 @@ from vla_ros.setup.survey import Survey, colour_topics
 
 # In Hz. Joints that come faster have their driver's rate, and not the data's.
 _USUAL_RATES = (5.0, 10.0, 15.0, 20.0, 25.0, 30.0, 50.0, 60.0)
+_COLUMNS = installed_file("docs/columns.md")
 
 
 class Draft:
@@ -72,7 +74,8 @@ class Draft:
             *self._timing(),
         ]
         if self._info.family == OTHER_SERVER_FAMILY and not self._info.robot_units:
-            note = "true, once this file's units are the server's. See docs/serving.md."
+            page = installed_file("docs/serving.md")
+            note = f"true, once this file's units are the server's. See {page}."
             drafted.append(Entry("remote_robot_units", None, note, guessed=True))
         if not has_outputs(self._given):
             drafted.append(self._output({each.name: each.value for each in drafted}))
@@ -219,7 +222,7 @@ class Draft:
         else:
             note = "Or joint_velocity, or end_effector_delta."
             return Entry("action_space", "joint_position", note, guessed=True)
-        note = f"joint_position, joint_velocity or end_effector_delta. {doubt} See docs/columns.md."
+        note = f"joint_position, joint_velocity or end_effector_delta. {doubt} See {_COLUMNS}."
         return Entry("action_space", None, note, guessed=True)
 
     def _actions_are_no_targets(self) -> bool:
@@ -303,7 +306,7 @@ class Draft:
         note = (
             f"List the {describe_state_width(info)} joints of the state, in the order of training."
             f"{hint} The robot has: {listing(measured, 100)}. For velocities, a tool's pose or a "
-            "base, see docs/columns.md."
+            f"base, see {_COLUMNS}."
         )
         return Entry("joints", None, note, guessed=True)
 

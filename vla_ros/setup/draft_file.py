@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from vla_ros.core.user_files import installed_file
 from vla_ros.settings.building import GROUPS
 
 GUESS = "GUESS"
 
 _HEAD = f"""\
-# Drafted by `vla-ros init`. Every parameter is described in docs/parameters.md.
+# Drafted by `vla-ros init`. Every parameter is described in
+# {installed_file("docs/parameters.md")}
 # Confirm each value marked {GUESS} and delete its mark. Then run `vla-ros check`.
 /**:
   ros__parameters:
 """
+_WHOLE_PATHS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 _PLAIN = re.compile(r"[A-Za-z/][A-Za-z0-9_/.-]*")
 # ROS reads these as numbers or flags, whatever YAML does.
 _NOT_TEXT = ("y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity")
@@ -57,7 +60,7 @@ def _lines(entry: Entry) -> Iterator[str]:
     # Notes quote names from bags, which must not be able to start a line of their own.
     note = "".join(letter if letter.isprintable() else " " for letter in entry.note)
     mark = ("TO DO: " if entry.value is None else f"{GUESS}: ") if entry.guessed else ""
-    yield from (f"# {line}" for line in textwrap.wrap(mark + note, 94))
+    yield from (f"# {line}" for line in textwrap.wrap(mark + note, 94, **_WHOLE_PATHS))
     if entry.value is None:
         yield f"# {entry.name}:"
     elif entry.name in GROUPS:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vla_ros.core.errors import listing
+from vla_ros.core.user_files import installed_file
 from vla_ros.executor.feedback import ControllerStatus
 from vla_ros.recordings.stream import MessageStream, topics_of
 from vla_ros.robot.codecs.trajectory import JOINT_TRAJECTORY
@@ -77,8 +78,9 @@ def output_entry(
             left = {column: each for column, each in left.items() if column not in keys["joints"]}
     if not outputs:
         found = listing(each.status.topic for each in controllers)
+        example = installed_file("config/controllers.yaml")
         note = (
-            "The controllers that play the actions; see config/controllers.yaml. Without it, this "
+            f"The controllers that play the actions; see {example}. Without it, this "
             f"file is for evaluation only. Command topics found: {found}."
         )
         return Entry("output", None, note, guessed=True)

@@ -23,8 +23,8 @@ def open_simulator(settings: SimulatorSettings) -> Simulator:
     for module in ("gymnasium", *BUILT_IN.keys() & {namespace}):
         if not importlib.util.find_spec(module):
             raise SettingsError(
-                f"Simulation needs {module}. Install the `sim` extra: pip install '.[sim]' in the "
-                "vla_ros folder."
+                f"Simulation needs {module}. Install the `sim` extra: add [sim] to the folder, "
+                "wheel or name that you gave `pip install`."
             )
     try:
         simulator = _adapter(namespace).make(name, settings.keywords)

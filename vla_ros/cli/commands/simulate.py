@@ -9,16 +9,20 @@ from pathlib import Path
 
 from vla_ros.cli import options
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.user_files import user_path
+from vla_ros.core.user_files import installed_file, user_path
 from vla_ros.sim.gates import METRICS, Gate
 
-EXAMPLE = "--params-file config/sim_aloha.yaml --episodes 50 --latency 0.1 --baseline --out results"
+EXAMPLE = "aloha --episodes 50 --latency 0.1 --baseline --out results"
 
 _GATE_FAILED = 3
-_ROBOT_OPTIONS = ("params_file", "param", "seed", "robot_only", "ros_args")
+_SHIPPED = ("aloha", "pusht")
+_ROBOT_OPTIONS = ("scene", "params_file", "param", "seed", "robot_only", "ros_args")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "scene", nargs="?", choices=_SHIPPED, help="a shipped policy, in place of --params-file"
+    )
     options.add_parameters(parser)
     parser.add_argument(
         "--episodes", type=options.above_zero(int), default=10, help="how many seeds; default: 10"
@@ -54,6 +58,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.scene:
+        if arguments.params_file:
+            raise SettingsError(f"Give either {arguments.scene} or --params-file.")
+        arguments.params_file = str(installed_file(f"config/sim_{arguments.scene}.yaml"))
     if arguments.robot_only:
         return _run_robot(arguments)
     if arguments.ros_args:
