@@ -75,8 +75,17 @@ def test_each_trial_gets_one_verdict_and_its_time_starts_with_its_first_command(
         rig.reset(seed)
         assert not rig.run(20 * RATE)
         rig.command(*np.random.default_rng(seed).integers(100, 150, 2) / 100 + error)
-        (episode,) = rig.run(30 * RATE)
+        (episode,) = rig.run(50 * RATE)
         assert (episode.seed, episode.outcome) == (seed, "timeout" if error else "success")
+
+
+def test_a_wait_for_a_chunk_does_not_use_up_the_episode(tmp_path):
+    rig = Rig(tmp_path)
+    rig.reset(3)
+    rig.command(0.1, 0.1)
+    assert not rig.run(rig.scene.simulator.max_steps + RATE)
+    rig.command(*np.random.default_rng(3).integers(100, 150, 2) / 100)
+    assert [episode.outcome for episode in rig.run(RATE)] == ["success"]
 
 
 @pytest.mark.parametrize(

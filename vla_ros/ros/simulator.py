@@ -108,7 +108,7 @@ class SimulatorNode:
             self._sensors[topic].publish(message)
         for camera, publisher in self._cameras:
             if publisher.get_subscription_count():
-                publisher.publish(image_message(self._scene.simulator.picture(camera), now))
+                publisher.publish(image_message(self._robot.picture(camera), now))
 
     def _begin_trial(self, announcement: UInt32) -> None:
         self._announcement = announcement

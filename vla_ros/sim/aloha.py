@@ -24,6 +24,7 @@ _HOLD_TIME = 0.5  # seconds
 _DEFAULTS = {"obs_type": "pixels_agent_pos", "max_episode_steps": 400}  # as in LeRobot
 _CAMERA, _FILM_CAMERA = "top", "angle"
 _LARGEST_SIDE = 4096
+_UNSEEN = 1e-4  # rad or m, which is far below a pixel
 _NOT_RENDERED = {_CAMERA: np.zeros(0)}
 
 
@@ -89,6 +90,9 @@ class AlohaSimulator(Simulator):
 
     def picture(self, camera: str) -> Array:
         return self._render(camera, self._scene.observation_width, self._scene.observation_height)
+
+    def appearance(self) -> bytes:
+        return np.rint(self.physics.data.qpos / _UNSEEN).astype(np.int64).tobytes()
 
     def view(self) -> Array:
         scene = self._scene

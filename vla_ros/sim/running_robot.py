@@ -16,6 +16,7 @@ from vla_ros.sim.trajectory_controller import TrajectoryController
 _POSITIONS = (Space.JOINT_POSITION, Space.GRIPPER, Space.UNKNOWN)
 _CARRYING_SPEED = 1.0  # in `Joint.unit`s per second
 _STANDING = 1.0  # s after a reset, in which the executor sees the robot stand still
+_PATIENCE = 20.0  # s of a trial in which the robot may wait for a chunk without using up its steps
 
 
 class RunningRobot:
@@ -29,7 +30,10 @@ class RunningRobot:
         self._scene, self._columns = scene, _action_columns(scene)
         self._stepper = Stepper(scene, seed)
         self._is_judging = self._is_commanded = False
+        self._waited = 0.0
         self._glide: list[dict[str, float]] = []
+        self._appearance: bytes | None = None
+        self._pictures: dict[str, Array] = {}
         self._action = self._resting_positions()
         self._indices = {
             name: [index for index, each in enumerate(self._columns) if each.name in output.joints]
@@ -52,6 +56,15 @@ class RunningRobot:
         """Return the value of each column of the state."""
         return self._scene.measurements() | (self._glide[0] if self._glide else {})
 
+    def picture(self, camera: str) -> Array:
+        """Return a camera's frame. A scene that stands still is rendered only once."""
+        simulator = self._scene.simulator
+        if (appearance := simulator.appearance()) is None or appearance != self._appearance:
+            self._appearance, self._pictures = appearance, {}
+        if camera not in self._pictures:
+            self._pictures[camera] = simulator.picture(camera)
+        return self._pictures[camera]
+
     def command(self, output: str, trajectory: object, now: int) -> None:
         """Give a JointTrajectory to an output's controller. The first starts a trial's time."""
         if not self.is_resetting:
@@ -62,7 +75,7 @@ class RunningRobot:
         """Reset the scene. The trial may start when `is_resetting` is false again."""
         robot, before = self._scene.driven, self.measurements()
         self._stepper, self._is_judging = Stepper(self._scene, seed), True
-        self._is_commanded, self._action = False, self._resting_positions()
+        self._is_commanded, self._waited, self._action = False, 0.0, self._resting_positions()
         for name, indices in self._indices.items():
             self.controllers[name].activate(self._action[indices])
 
@@ -78,6 +91,7 @@ class RunningRobot:
         if self._glide:
             del self._glide[0]
             return None
+        before = self._action.copy()
         for name, indices in self._indices.items():
             self._action[indices] = self.controllers[name].sample(now)[0]
         pairs = zip(self._columns, self._action.tolist(), strict=True)
@@ -85,7 +99,10 @@ class RunningRobot:
         if not self._is_judging:
             self._scene.simulator.step(row)
         elif self._is_commanded:
-            self._stepper.step(row)
+            waiting = self._waited < _PATIENCE and np.array_equal(before, self._action)
+            if waiting:
+                self._waited += self._scene.robot.step
+            self._stepper.step(row, waiting=waiting)
             self._is_judging = not self._stepper.episode.outcome
             return None if self._is_judging else self._stepper.episode
         return None

@@ -82,6 +82,10 @@ class Simulator:
         """Return a camera's present frame, RGB uint8 [H, W, 3]."""
         return self._pictures()[camera]
 
+    def appearance(self) -> bytes | None:
+        """Return a key that stays equal while the pictures would, if rendering them is costly."""
+        return None
+
     def view(self) -> Array | None:
         """Return a frame of the scene for a film, RGB uint8 [H, W, 3], if it can be drawn."""
         if self.environment.render_mode == "rgb_array":
