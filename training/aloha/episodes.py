@@ -21,8 +21,9 @@ _TREMOR = 0.007  # radians
 
 
 class Episode(NamedTuple):
-    """A successful transfer. All but `pictures` have a row for each step."""
+    """A successful transfer. All arrays but `pictures` have a row for each step."""
 
+    seed: int
     times: Array
     """How far the script has got, in seconds."""
     tremor: Array
@@ -33,11 +34,14 @@ class Episode(NamedTuple):
     pictures: Array
 
 
+def new_simulator() -> AlohaSimulator:
+    options = _OPTIONS | {"max_episode_steps": 1000}
+    return AlohaSimulator.make("gym_aloha/AlohaTransferCube-v0", options)
+
+
 def record(count: int) -> Iterator[Episode]:
     """Yield `count` episodes. Attempts that fail are left out."""
-    options = _OPTIONS | {"max_episode_steps": 1000}
-    simulator = AlohaSimulator.make("gym_aloha/AlohaTransferCube-v0", options)
-    seed = _FIRST_SEED
+    simulator, seed = new_simulator(), _FIRST_SEED
     while count:
         if episode := _attempt(simulator, seed):
             count -= 1
@@ -66,4 +70,5 @@ def _attempt(simulator: AlohaSimulator, seed: int) -> Episode | None:
         if step % STEPS_PER_PICTURE == 0:
             pictures.append(cv2.resize(simulator.picture("top"), IMAGE_SIZE[::-1]))
         success = simulator.step(command).success
-    return Episode(times, tremor, *map(np.array, (states, places, pictures))) if success else None
+    recorded = map(np.array, (states, places, pictures))
+    return Episode(seed, times, tremor, *recorded) if success else None

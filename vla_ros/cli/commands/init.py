@@ -1,6 +1,7 @@
 """Draft a parameter file from a checkpoint and a bag or the live topics, marking each guess."""
 
 import argparse
+import shlex
 import sys
 
 from vla_ros.cli import options, sources
@@ -52,9 +53,10 @@ def run(arguments: argparse.Namespace) -> None:
         sys.stdout.buffer.write(draft)
         sys.stdout.flush()
     guesses = [entry for entry in entries if entry.guessed]
+    dataset = ["--dataset", arguments.dataset] if arguments.dataset else []
     print(
         f"Confirm: {listing(each.name for each in guesses if each.value is not None)}.\n"
         f"Fill in: {listing(each.name for each in guesses if each.value is None)}.\n"
-        f"Then run: vla-ros check --params-file {out or 'FILE'}",
+        f"Then run: vla-ros check --params-file {shlex.join([str(out or 'FILE'), *dataset])}",
         file=sys.stderr,
     )
