@@ -16,16 +16,18 @@ _UNFINISHED = 3
 _JSON_KEYS = ("outcome", "reason", "elapsed_s", "succeeded", "dry_run", "voided", "warnings")
 
 
-def add_connection(parser: argparse.ArgumentParser, awaited: str = "the executor") -> None:
+def add_connection(
+    parser: argparse.ArgumentParser, awaited: str = "the executor", timeout: float = 20.0
+) -> None:
     parser.add_argument(
         "--executor", default="vla_executor", metavar="NODE", help="default: vla_executor"
     )
     parser.add_argument(
         "--timeout",
         type=options.above_zero(float),
-        default=20.0,
+        default=timeout,
         metavar="S",
-        help=f"how long to wait for {awaited} to appear; default: 20",
+        help=f"how long to wait for {awaited} to appear; default: {timeout:g}",
     )
     options.add_ros_args(parser)
 

@@ -34,8 +34,8 @@ demonstration model in pi0's format. Starting the nodes ...
 _SERVING = """\
 Type a task, such as "touch the blue disc". An empty line scatters the discs, and Ctrl-C ends.
 In another terminal, after `export ROS_DOMAIN_ID={domain} ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST`:
-  watch {namespace}/overhead/image_raw in RViz, or in Foxglove through foxglove_bridge
-  ros2 param set {namespace}/vla_executor speed_scale 0.3
+  vla-ros status --executor {namespace}/vla_executor --watch
+Add --view to see the model's pictures and the joints in Foxglove.
 """
 
 logger = logging.getLogger(__name__)

@@ -190,4 +190,4 @@ def arrival_problem(executor: Executor, targets: Mapping[Joint, float]) -> str |
     return None
 
 
-_NO_CHUNK = "The policy node's diagnostics say why."
+_NO_CHUNK = "`vla-ros status` says why."

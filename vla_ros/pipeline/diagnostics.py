@@ -73,6 +73,7 @@ class Reporter:
         *,
         stream_id: int | None,
         paused: bool,
+        task: str,
         has_task: bool,
         stop_and_go: bool,
     ) -> Status:
@@ -96,6 +97,8 @@ class Reporter:
         elapsed = self._steady() - self._chunk_times[0] if self._chunk_times else 0.0
         values = {
             "state": "active" if active else "inactive",
+            "task": "" if paused else task,
+            "has_task": has_task and not paused,
             "policy": (policy or supervisor).info.family,
             "checkpoint": "" if is_remote else running.checkpoint,
             "fingerprint": (policy or supervisor).info.fingerprint,

@@ -208,6 +208,7 @@ class Pipeline:
             self.record(),
             stream_id=self._stream.id if self._stream else None,
             paused=self.paused,
+            task=self._observer.task,
             has_task=self._observer.has_task,
             stop_and_go=self._scheduler.stop_and_go,
         )

@@ -40,7 +40,7 @@ class TaskWatch:
         silence = self._elapsed - self._active_at
         is_unusual = silence > max(_LONG_SILENCE, _TIMES_THE_USUAL * self._longest_silence)
         if not self.trouble and self.has_played and is_unusual:
-            return f"The policy sent nothing in the last {silence:.0f} s. See its diagnostics."
+            return f"The policy sent nothing in the last {silence:.0f} s. See `vla-ros status`."
         return self.trouble
 
     def note_status(self, part: str, status: Status) -> None:

@@ -28,10 +28,7 @@ class ExecutorClient:
 
     def __init__(self, spinner: Spinner, executor: str) -> None:
         self.spinner, node, name = spinner, spinner.node, executor.rstrip("/")
-        try:
-            self.name = node.resolve_service_name(name)
-        except Exception:  # rclpy's kinds differ between distributions
-            raise VlaError(f"'{executor}' is not a node's name. Correct --executor.") from None
+        self.name = spinner.executor_name(executor)
         self._run_task = ActionClient(node, RunTask, f"{name}/run_task")
         self._go_to_pose = ActionClient(node, GoToPose, f"{name}/go_to_pose")
         self._enable = node.create_client(Trigger, f"{name}/enable_paused")

@@ -1,5 +1,6 @@
 """What the executor and its policy node say about themselves."""
 
+import time
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
@@ -19,8 +20,8 @@ class NodeReports:
         self.policy_node = ""
         self.statuses: dict[str, Status] = {}
         """Their keys are the executor's `motion`, and the policy node's `policy` and `sensors`."""
-        self._unclaimed: dict[tuple[str, str], Status] = {}
-        """What came before the executor said which policy node is its own, by node and part."""
+        self.heard: dict[tuple[str, str], tuple[Status, float]] = {}
+        """The newest status of any of our nodes with its steady time (s), by node and part."""
         self._watch: TaskWatch | None = None
         self._chunks: Any = None
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 50)
@@ -37,10 +38,10 @@ class NodeReports:
             name, _, part = each.name.rpartition(": ")
             values = {pair.key: pair.value for pair in each.values}
             status = Status(Level(min(ord(each.level), Level.ERROR)), each.message, values)
+            if part in ("motion", "policy", "sensors"):
+                self.heard[f"/{name}", part] = status, time.monotonic()
             if f"/{name}" in (self._executor, self.policy_node):
                 self._take(part, status)
-            elif not self.policy_node and part in ("policy", "sensors"):
-                self._unclaimed[f"/{name}", part] = status
 
     def _take(self, part: str, status: Status) -> None:
         self.statuses[part] = status
@@ -54,9 +55,8 @@ class NodeReports:
             self._node.destroy_subscription(self._chunks)
         self.policy_node, topic = policy_node, f"{policy_node}/action_chunk"
         self._chunks = self._node.create_subscription(ActionChunk, topic, self._on_chunk, 10)
-        unclaimed, self._unclaimed = self._unclaimed, {}
-        for (name, part), status in unclaimed.items():
-            if name == policy_node:
+        for (name, part), (status, _) in self.heard.items():
+            if name == policy_node and part != "motion":
                 self._take(part, status)
 
     def _on_chunk(self, message: ActionChunk) -> None:

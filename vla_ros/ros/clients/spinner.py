@@ -23,6 +23,13 @@ class Spinner:
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
 
+    def executor_name(self, given: str) -> str:
+        """Return the full name of the node that --executor names."""
+        try:
+            return self.node.resolve_service_name(given.rstrip("/"))
+        except Exception:  # rclpy's kinds differ between distributions
+            raise VlaError(f"'{given}' is not a node's name. Correct --executor.") from None
+
     def spin(self) -> None:
         self._executor.spin_once(timeout_sec=0.05)
 

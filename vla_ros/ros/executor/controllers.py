@@ -21,6 +21,7 @@ _OBSERVERS = (
     "rosbag2_recorder",
     "vla_trials",
     "vla_record",
+    "vla_status",
     "_ros2cli",
     "foxglove_bridge",
     "plotjuggler",

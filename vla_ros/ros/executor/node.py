@@ -19,7 +19,7 @@ from std_srvs.srv import SetBool, Trigger
 
 from vla_ros.checkpoints.run_record import RunRecord
 from vla_ros.core.errors import SettingsError
-from vla_ros.core.report import ExecutorReport, Mode
+from vla_ros.core.report import RATE, SCALING, ExecutorReport, Mode
 from vla_ros.core.status import Level, Status
 from vla_ros.core.units import to_ns
 from vla_ros.executor.clock import ClockReading
@@ -301,6 +301,12 @@ class ExecutorNode(ManagedNode):
         message = " | ".join([f"{report.mode.name}. {report.reason}".strip(), *warnings])
         values = {"speed_scale": report.speed_scale, "dry_run": report.dry_run, **report.extras}
         values |= {
+            "mode": report.mode.name,
+            "reason": self._executor.reason,
+            "waiting_for": self._executor.override or self._executor.waiting_for or "",
+            "refusal": self._executor.last_refusal or "",
+            RATE: report.rate,
+            SCALING: report.scaling,
             "warnings": " | ".join(warnings),
             "policy_node": self.resolve(self._topics.policy.name),
             "record": json.dumps(_record(self._executor).to_json()),

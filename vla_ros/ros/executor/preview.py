@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped
@@ -45,6 +45,7 @@ class ExecutorPreview:
     def __init__(self, node: Node) -> None:
         self._trajectory = node.create_publisher(JointTrajectory, "~/preview/trajectory", 1)
         self._ghost = node.create_publisher(JointState, "~/preview/joint_states", 1)
+        self._measured = node.create_publisher(JointState, "~/preview/measured", 1)
         self._tool_path = node.create_publisher(Path, "~/preview/tool_path", 1)
         self._robot: Robot | None = None
         self._steps: Steps | None = None
@@ -77,21 +78,22 @@ class ExecutorPreview:
                 logger.exception("The preview failed.")
 
     def _publish(self, executor: Executor) -> Steps:
-        ghost, trajectory, tool_path = (
+        ghost, trajectory, measured, tool_path = (
             each.get_subscription_count()
-            for each in (self._ghost, self._trajectory, self._tool_path)
+            for each in (self._ghost, self._trajectory, self._measured, self._tool_path)
         )
-        if not (ghost or trajectory or tool_path):
+        if not (ghost or trajectory or measured or tool_path):
             return
         preview = executor.preview()
         yield
         if ghost and (joints := preview.joints_at(-1)):
-            positions = {"position": list(joints.values())}
-            JointValues(preview.stamp, list(joints), positions).fill(message := JointState())
-            self._ghost.publish(message)
+            self._ghost.publish(_joint_state(preview.stamp, joints))
             yield
         if trajectory:
             yield from self._publish_trajectory(preview)
+        if measured and preview.measured:
+            self._measured.publish(_joint_state(preview.stamp, preview.measured))
+            yield
         if tool_path and (poses := self._tool.poses(preview)):
             yield from self._publish_path(preview, poses)
 
@@ -114,6 +116,12 @@ class ExecutorPreview:
             PoseCommand(preview.stamp + int(due), frame, *pose).fill(stamped)
             yield
         self._tool_path.publish(message)
+
+
+def _joint_state(stamp: int, joints: Mapping[str, float]) -> JointState:
+    positions = {"position": list(joints.values())}
+    JointValues(stamp, list(joints), positions).fill(message := JointState())
+    return message
 
 
 class _Tool:
