@@ -84,7 +84,9 @@ class Motion:
         index, rest = divmod(max(0, time - self.origin), GRID)
         if index >= len(self.positions) - 1:
             return self.positions[-1], self.velocities[-1]
-        first, second = self.velocities[index : index + 2]
+        if not rest:
+            return self.positions[index], self.velocities[index]
+        first, second = self.velocities[index], self.velocities[index + 1]
         velocity = first + (second - first) * rest / GRID
         return self.positions[index] + (first + velocity) / 2 * rest / 1e9, velocity
 
@@ -155,7 +157,6 @@ def _track(
     limits: Limits, position: Array, velocity: Array, reference: Reference
 ) -> tuple[Array, Array]:
     """The velocity of each next sample, and how many joints each kind of limit held back."""
-    acceleration, change = limits.acceleration, limits.acceleration * DT
     by_position = ~np.isnan(reference.positions[0])
     targets = np.where(by_position, reference.positions, position)
     reach = limits.including(position)
@@ -165,29 +166,43 @@ def _track(
     # Stopping short of the reference's own extremes keeps the arm from overshooting its last row.
     ceiling = np.minimum(reference.highest, limits.upper)
     floor = np.maximum(reference.lowest, limits.lower)
-
-    def fastest(room: Array) -> Array:
-        """The speed from which braking, step by step, still ends within `room`."""
-        return np.sqrt(change**2 + 2 * acceleration * np.maximum(room, 0)) - change
-
-    wanted, allowed, velocities = (np.empty_like(targets) for _ in range(3))
-    for step, (target, ahead) in enumerate(zip(targets, feedforward, strict=True)):
-        coasted = position + velocity * DT / 2
-        error = (target - coasted - ahead * DT / 2) * by_position
-        size = np.abs(error)
-        catching_up = np.sign(error) * np.minimum(_GAIN * size, np.sqrt(acceleration * size))
-        wanted[step] = np.minimum(
-            np.maximum(ahead + catching_up, -fastest(coasted - floor)), fastest(ceiling - coasted)
-        )
-        allowed[step] = np.minimum(
-            np.maximum(wanted[step], -reference.max_speed), reference.max_speed
-        )
-        # Last, so that nothing overrides it. Each earlier step left room to brake at this rate.
-        velocity = np.minimum(np.maximum(allowed[step], velocity - change), velocity + change)
-        velocities[step], position = velocity, coasted + velocity * DT / 2
+    bounds = np.stack([floor, ceiling, reference.max_speed, limits.acceleration], axis=1)
+    courses = np.stack([np.where(by_position, targets, np.nan).T, feedforward.T], axis=2)
+    joints = position.tolist(), velocity.tolist(), courses.tolist(), bounds.tolist()
+    wanted, allowed, velocities = np.array([_track_joint(*j) for j in zip(*joints, strict=True)]).T
     held_back = (
         outside | reference.clipped | (~by_position & (np.abs(wanted - feedforward) > _SLACK)),
         np.abs(wanted - allowed) > _SLACK,
         np.abs(allowed - velocities) > _SLACK,
     )
     return velocities, np.stack([each.sum(axis=1) for each in held_back], axis=1)
+
+
+def _track_joint(
+    position: float, velocity: float, course: list[list[float]], bounds: list[float]
+) -> list[tuple[float, float, float]]:
+    """Return each sample's velocity: as wanted, within the speed limit, and within all limits.
+
+    `course` has each sample's target, which may be NaN, and its velocity. Each step depends on the
+    last, so plain floats are several times as fast here as arrays of a few joints.
+    """
+    floor, ceiling, max_speed, acceleration = bounds
+    change, samples = acceleration * DT, []
+
+    def fastest(room: float) -> float:
+        """The speed from which braking, step by step, still ends within `room`."""
+        return math.sqrt(change * change + 2 * acceleration * room) - change if room > 0 else 0.0
+
+    for target, wanted in course:
+        coasted = position + velocity * DT / 2
+        error = target - coasted - wanted * DT / 2
+        if (size := abs(error)) > 0:
+            wanted += math.copysign(min(_GAIN * size, math.sqrt(acceleration * size)), error)
+        room = ceiling - coasted if wanted > 0 else coasted - floor
+        wanted = math.copysign(min(abs(wanted), fastest(room)), wanted)
+        allowed = min(max(wanted, -max_speed), max_speed)
+        # Last, so that nothing overrides it. Each earlier step left room to brake at this rate.
+        velocity = min(max(allowed, velocity - change), velocity + change)
+        position = coasted + velocity * DT / 2
+        samples.append((wanted, allowed, velocity))
+    return samples

@@ -1,6 +1,6 @@
 """The poses of `pose.NAME.position`, as chunks of one row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -52,20 +52,24 @@ class NamedPose:
 
     def chunk(self, tick: Tick) -> Chunk:
         """Make a chunk for the outputs that have a joint of the pose. Their other joints stay."""
-        row: dict[str, float] = {}
-        for output in self._outputs:
-            row.update(output.command(tick))
-        row.update({joint.name: value for joint, value in self.targets.items()})
-        return Chunk(
-            stamp=0,
-            start=0,
-            valid_until=tick.ros,
-            step=to_ns(0.1),
-            names=tuple(row),
-            spaces=(Space.JOINT_POSITION,) * len(row),
-            actions=np.array([list(row.values())]),
-            control_ready=True,
-            task="",
-            policy="",
-            placement="",
-        )
+        targets = {joint.name: value for joint, value in self.targets.items()}
+        return pose_chunk(self._outputs, targets, tick)
+
+
+def pose_chunk(outputs: Sequence[Output], targets: Mapping[str, float], tick: Tick) -> Chunk:
+    """Make a chunk of one row, in which the joints without a target stay where they are."""
+    row = {name: value for output in outputs for name, value in output.command(tick).items()}
+    row.update(targets)
+    return Chunk(
+        stamp=0,
+        start=0,
+        valid_until=tick.ros,
+        step=to_ns(0.1),
+        names=tuple(row),
+        spaces=(Space.JOINT_POSITION,) * len(row),
+        actions=np.array([list(row.values())]),
+        control_ready=True,
+        task="",
+        policy="",
+        placement="",
+    )

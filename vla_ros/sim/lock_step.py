@@ -22,6 +22,7 @@ from vla_ros.executor.clock import ClockReading
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.heartbeat import Heartbeat, HeartbeatMonitor
+from vla_ros.executor.named_poses import pose_chunk
 from vla_ros.executor.state import State
 from vla_ros.executor.validation import in_action_frame, watched_columns
 from vla_ros.pipeline.pipeline import Pipeline
@@ -36,7 +37,7 @@ from vla_ros.sim.episode_bag import EpisodeBag
 from vla_ros.sim.scene import Scene
 
 _REPORT_PERIOD = to_ns(0.05)  # as the executor node's
-_SETTLING = 0.5  # s before an episode, in which the executor sees the robot stand still
+_SETTLING = 1.0  # s before an episode, in which the executor sees the robot stand still
 _PATIENCE = to_ns(10.0)  # without a row to play, beyond the latency
 
 
@@ -160,12 +161,18 @@ class _LockStep:
         return episode
 
     def _enable(self) -> None:
-        for now in range(self._now, self._stepper.stamp, to_ns(_SETTLING / 10)):
+        """Leave the executor as a move home does, with the controllers holding its commands."""
+        executor, has_held = self._executor, False
+        for now in range(self._now, self._stepper.stamp, to_ns(_SETTLING / 20)):
             self._now = now
             self._sense()
-            if not self._executor.state.is_enabled and (refusal := self._executor.enable()):
+            if not executor.state.is_enabled and (refusal := executor.enable()):
                 raise VlaError(f"The executor cannot be enabled. {refusal}")
-            self._executor.update()
+            if executor.state is State.HOLDING and not has_held:
+                has_held, positioned = True, [o for o in executor.outputs if o.positioned_joints]
+                if positioned:
+                    executor.play_own(pose_chunk(positioned, {}, executor.tick), "")
+            executor.update()
         self._now = self._stepper.stamp
 
     def _sense(self) -> None:
