@@ -1,9 +1,9 @@
 """How fast a chunk can be played without leaving its path or exceeding any output's limits.
 
-This is time-optimal path parameterization, as in TOPP-RA, with one simplification: each piece of
-the path gets a fixed share of the acceleration for changing speed. The backward and the forward
-pass are then running minima, and a chunk takes well under a millisecond. TOPP-RA itself solves
-linear programs for each point, and Ruckig's free version sends waypoints to a cloud service.
+This is time-optimal path parameterization, as in TOPP-RA, with one simplification: the accelerations
+of a corner and of a change of speed are added whatever their signs. Each step of the forward and
+the backward pass then has a closed form, and a chunk takes well under a millisecond. TOPP-RA itself
+solves linear programs for each point, and Ruckig's free version sends waypoints to a cloud service.
 
 A `rate` is seconds of the chunk per second of playback, so 1 is the speed of the training data.
 """
@@ -124,12 +124,26 @@ def retime(
         is_blending = places[:-1] < start + blend
         highest[is_blending] = np.minimum(highest[is_blending], (speed * blend / needed) ** 2)
     squares = np.minimum(np.append(entry**2, highest), np.append(highest, highest[-1]))
-    spare = _IN_ALL - loads.bends[later] * highest[:, None]
-    changes = np.minimum((spare / np.maximum(loads.pushes[later], 1e-9)).min(1), _QUICKEST_CHANGE)
-    reach = np.append(0, np.cumsum(2 * changes * np.diff(places)))
-    forward = np.minimum.accumulate(squares - reach) + reach
-    backward = np.minimum.accumulate((squares + reach)[::-1])[::-1] - reach
-    return TimeLaw(places, np.sqrt(np.maximum(np.minimum(forward, backward), 1e-12)), loads)
+    pushes = np.maximum(loads.pushes[later], _IN_ALL / _QUICKEST_CHANGE)
+    pushes /= 2 * np.diff(places)[:, None]
+    totals = loads.bends[later] + pushes
+    gains, keeps = _IN_ALL / totals, pushes / totals
+    squares = _limit_rise(squares, gains, keeps)
+    squares = _limit_rise(squares[::-1], gains[::-1], keeps[::-1])[::-1]
+    return TimeLaw(places, np.sqrt(np.maximum(squares, 1e-12)), loads)
+
+
+def _limit_rise(squares: Array, gains: Array, keeps: Array) -> Array:
+    """Lower the squared rates [pieces + 1] so that each can be reached from the one before.
+
+    Over a piece, each vector lets x rise to gain + keep * x. Those are [pieces, vectors].
+    """
+    values = squares.tolist()
+    for piece in range(len(gains)):
+        if values[piece + 1] > values[piece]:
+            reached = (gains[piece] + keeps[piece] * values[piece]).min()
+            values[piece + 1] = min(values[piece + 1], reached)
+    return np.array(values)
 
 
 class _Loads:
