@@ -14,6 +14,9 @@ from vla_ros.settings.robot import JointSettings
 METRES_PER_RADIAN = 0.2
 """Tolerances are given in radians. For a length, 0.5 rad stands for 0.1 m."""
 
+ARM_LINEAR_ACCELERATION = 4.0
+"""The default for a joint or a tool (m/s²): about `max_acceleration` at half a metre's reach."""
+
 _UNLISTED = UrdfJoint("", None, None, None, mimic=False)
 
 
@@ -25,7 +28,7 @@ class Braking(NamedTuple):
     """The executor's parameters that limit a joint whose own entry does not."""
 
     max_acceleration: float
-    max_linear_acceleration: float
+    max_linear_acceleration: float | None
     stop_time: float
 
 
@@ -74,7 +77,9 @@ def build_joint(parts: Parts, name: str, braking: Braking) -> Joint:
             f"The limits of {name} leave no room: from {lower} to {upper}. Correct the URDF, or "
             f"joint.{name}.min_position and max_position."
         )
-    usual = braking.max_linear_acceleration if kind == "prismatic" else braking.max_acceleration
+    usual = braking.max_acceleration
+    if kind == "prismatic":
+        usual = braking.max_linear_acceleration or ARM_LINEAR_ACCELERATION
     is_gripper = parts.is_gripper(name)
     if is_gripper and math.tau < upper - lower < math.inf:  # in percent or counts, not radians
         usual = braking.max_acceleration * (upper - lower)

@@ -80,8 +80,10 @@ class ExecutorSettings(RobotSettings):
     max_acceleration: float = parameter(
         7.5, "Maximum angular acceleration (rad/s²).", limits=(0.001, 1e4)
     )
-    max_linear_acceleration: float = parameter(
-        1.0, "Maximum linear acceleration (m/s²).", limits=(0.001, 1e4)
+    max_linear_acceleration: float | None = parameter(
+        None,
+        "Maximum linear acceleration (m/s²). Unset: 4 for a joint or a tool, and 1 for a base.",
+        limits=(0.001, 1e4),
     )
     stop_time: float = parameter(
         0.5,

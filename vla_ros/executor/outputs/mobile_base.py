@@ -14,6 +14,7 @@ from vla_ros.robot.codecs.twist import TwistCommand
 _INDICES = {"vx": 0, "vy": 1, "wz": 5}  # among a twist's six values
 _NAMED_AXES = {f"base.{axis}": axis for axis in _INDICES}
 _FRAME = "base_link"  # the base's own frame, by REP 105
+_ACCELERATION = 1.0  # m/s² by default, below an arm's, since a base can slip or tip
 
 
 class BaseOutput(VelocityStream):
@@ -23,7 +24,7 @@ class BaseOutput(VelocityStream):
         axes = _find_axes(context)
         angular, linear = (Space.BASE_ANGULAR_VELOCITY,), (Space.BASE_LINEAR_VELOCITY,)
         spaces = [angular if axis == "wz" else linear for axis in axes]
-        super().__init__(context, spaces, *context.cartesian_limits(), components=3)
+        super().__init__(context, spaces, *context.cartesian_limits(_ACCELERATION), components=3)
         self._indices = [_INDICES[axis] for axis in axes]
 
     def command(self, tick: Tick) -> dict[str, float]:

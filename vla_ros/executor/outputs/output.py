@@ -17,7 +17,7 @@ from vla_ros.executor.playback import Playback
 from vla_ros.executor.retiming import Demand
 from vla_ros.robot.codecs.array import ArrayCommand
 from vla_ros.robot.columns import Source
-from vla_ros.robot.joints import Joint
+from vla_ros.robot.joints import ARM_LINEAR_ACCELERATION, Joint
 from vla_ros.robot.robot import Robot
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
 
@@ -48,11 +48,14 @@ class OutputContext:
         """The output's columns, taken as joints."""
         return [self.robot.joint(name) for name in self.settings.joints]
 
-    def cartesian_limits(self) -> tuple[list[float], list[float]]:
+    def cartesian_limits(
+        self, default_acceleration: float = ARM_LINEAR_ACCELERATION
+    ) -> tuple[list[float], list[float]]:
         """The speeds and the accelerations: linear in m, then angular in rad. Unset is 0."""
         output, executor = self.settings, self.executor
         speeds = [output.max_linear_speed or 0.0, output.max_angular_speed or 0.0]
-        return speeds, [executor.max_linear_acceleration, executor.max_acceleration]
+        linear = executor.max_linear_acceleration or default_acceleration
+        return speeds, [linear, executor.max_acceleration]
 
 
 @dataclass(frozen=True)
