@@ -7,8 +7,8 @@ start, as one does whose demonstrations begin with a pause. The server runs in t
 """
 
 import argparse
-import itertools
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,7 @@ def main() -> int:
     parser.add_argument("--pause", type=int, default=0, metavar="ROWS")
     arguments, others = parser.parse_known_args()
     settings = SceneSettings.read(FILE)
-    node, stamps = settings.policy_node, itertools.count()
+    node = settings.policy_node
     home = np.array(settings.executor.pose["home"].position)
     is_arm = [name not in node.grippers for name in node.joints]
 
@@ -38,7 +38,9 @@ def main() -> int:
 
         def answer(request: dict) -> dict[str, Array]:
             state = request["state"]
-            observation = Observation(request["images"], state, request["prompt"], next(stamps))
+            # The stamp seeds the noise, and a request has none. This one makes episodes repeat.
+            stamp = zlib.crc32(request["images"]["top"].tobytes(), zlib.crc32(state.tobytes()))
+            observation = Observation(request["images"], state, request["prompt"], stamp)
             rows = policy.predict(observation).actions
             if np.abs(state - home)[is_arm].max() < AT_THE_START:
                 rows = np.vstack([np.tile(state, (arguments.pause, 1)), rows])[: len(rows)]

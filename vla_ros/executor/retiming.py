@@ -120,7 +120,7 @@ def retime(
         return TimeLaw.steady(start, speed)
     # These are squares of rates, for each piece and then for the places between the pieces.
     places, highest = np.append(start, loads.ends[later]), loads.highest[later]
-    if (needed := _blend_seconds(blending, start / step)) > blend:
+    if (needed := _blend_seconds(blending, np.array([start, start + blend]) / step)) > blend:
         is_blending = places[:-1] < start + blend
         highest[is_blending] = np.minimum(highest[is_blending], (speed * blend / needed) ** 2)
     squares = np.minimum(np.append(entry**2, highest), np.append(highest, highest[-1]))
@@ -202,12 +202,16 @@ def _entry_rate(demands: Sequence[Demand], row: float, speed: float, blend: floa
     return min(max(rate, _SLOWEST_START * speed), speed)
 
 
-def _blend_seconds(demands: Sequence[Demand], row: float) -> float:
-    """Return how long the slowest joint needs to get from its command onto the path."""
+def _blend_seconds(demands: Sequence[Demand], rows: Array) -> float:
+    """Return how long the slowest joint needs from its command to the path between two rows.
+
+    Where the path comes toward a joint, a slower clock would only keep that joint waiting.
+    """
     seconds = 0.0
     for each in demands:
         assert each.command
-        gap = each.command[0] - each.path.at(np.array([row]))[0][0]
+        position, ends = each.command[0], each.path.at(rows)[0]
+        gap = position - np.clip(position, ends.min(axis=0), ends.max(axis=0))
         seconds = max(seconds, travel_seconds(gap, each.speed, each.acceleration))
     return seconds
 
