@@ -43,7 +43,7 @@ def test_limits_from_a_urdf_and_the_tighter_parameter():
     assert [(j.lower, j.upper, j.velocity, j.acceleration) for j in joints] == [
         (-2.5, 2, 3.75, 7.5),
         (-math.inf, math.inf, 1, 7.5),
-        (0, 0.04, 0.2, 1),
+        (0, 0.04, 0.2, 4),
     ]
 
 

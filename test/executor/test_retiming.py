@@ -109,3 +109,14 @@ def test_a_limit_is_not_blamed_for_the_start_and_the_stop():
     play(rig, ramp((-0.9, 0), speed=(1.4, 0), rows=30), ("a", "b"))
     assert rig.executor.slowdown.lost > 0.2
     assert not rig.executor.warnings
+
+
+@pytest.mark.parametrize(("start", "is_slowed"), [(-0.1, False), (0.1, True)])
+def test_a_seam_slows_the_clock_only_if_the_path_leads_away_from_the_joint(start, is_slowed):
+    rig = Rig(position=(-0.3, 0)).enable()
+    rig.offer(ramp((-0.3, 0), speed=np.array([0.6, 0]), rows=60), start=0)
+    rig.run(1)
+    rows = ramp((rig.report.command["a"] + start * 1.2, 0), speed=np.array([0.6, 0]), rows=30)
+    played, _ = play(rig, rows, ("a", "b"))
+    assert (played[29] < 0.9 * 0.3 * 30) == is_slowed
+    rig.check_limits()

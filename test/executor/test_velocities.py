@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from geometry_msgs.msg import Twist, TwistStamped
 
-from support.chunks import ACCELERATION, ARM, UPPER
+from support.chunks import ACCELERATION, ARM, CARTESIAN, SERVO, UPPER
 from support.drives import BASE, DRIVES, BaseRig, IntegratingRig, VelocityRig
 from support.executor_rig import SLACK, Rig
 from vla_ros import VlaError
@@ -99,6 +99,21 @@ def test_a_base_is_limited_and_is_sent_zero_on_every_stop(stop):
     rig.run(0.5)
     rig.sent[-1][2].fill(stamped := TwistStamped())
     assert (stamped.twist, stamped.header.frame_id) == (Twist(), "base_link")
+
+
+def test_a_base_gathers_speed_more_gently_than_a_tool_by_default():
+    def unset(drive):
+        items = (item for item in drive.items() if item[0] != "max_linear_acceleration")
+        return {name.replace(".arm.", ".wheels."): value for name, value in items}
+
+    base, tool = Rig(base=unset(BASE)).enable(), Rig(base=unset(SERVO)).enable()
+    spaces = Space.BASE_LINEAR_VELOCITY, Space.BASE_ANGULAR_VELOCITY
+    base.offer([[0.2, 0]] * 30, names=("base.vx", "base.wz"), spaces=spaces)
+    tool.offer([[0.02, 0, 0, 0, 0, 0]], **CARTESIAN)
+    base.run(0.02)
+    tool.run(0.02)
+    assert base.report.command["base.vx"] == pytest.approx(1 * 0.02)
+    assert tool.report.command["dx"] == pytest.approx(4 * 0.02)
 
 
 def test_a_base_drives_the_axes_that_are_chosen():

@@ -38,6 +38,7 @@ SERVO = {
     "output.servo.joints": list(DELTAS),
     "output.servo.max_linear_speed": 0.1,
     "output.servo.max_angular_speed": 0.5,
+    "max_linear_acceleration": 1.0,
 }
 CARTESIAN = {
     "names": DELTAS,
