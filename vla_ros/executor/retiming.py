@@ -1,9 +1,9 @@
 """How fast a chunk can be played without leaving its path or exceeding any output's limits.
 
-This is time-optimal path parameterization, as in TOPP-RA, with one simplification: the accelerations
-of a corner and of a change of speed are added whatever their signs. Each step of the forward and
-the backward pass then has a closed form, and a chunk takes well under a millisecond. TOPP-RA itself
-solves linear programs for each point, and Ruckig's free version sends waypoints to a cloud service.
+This is time-optimal path parameterization, as in TOPP-RA, with one simplification: the
+accelerations of a corner and of a change of speed are added whatever their signs. Each step of the
+forward and the backward pass then has a closed form. TOPP-RA itself solves linear programs for each
+point, and Ruckig's free version sends waypoints to a cloud service.
 
 A `rate` is seconds of the chunk per second of playback, so 1 is the speed of the training data.
 """
