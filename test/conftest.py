@@ -3,8 +3,8 @@ import os
 import signal
 import sys
 
-# NumPy's idle threads would spin in every process that starts, on the core of another test.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Idle threads of NumPy and torch would spin on another test's core. A policy sets its own number.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # As in a worker. It must precede torch, or busy cores slow the tests tenfold.
 os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
@@ -29,6 +29,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    # Tests of nodes wait in real time. One worker starts on them while the others compute.
+    items.sort(key=lambda item: item.path.parent.name != "ros")
 
 
 def pytest_collection_finish():
@@ -62,12 +67,18 @@ def graph(tmp_path):
 
 
 @pytest.fixture
-def cli(capfd, tmp_path, monkeypatch):
-    """Runs a command in this process, in the test's own folder."""
-    from support.commands import Outcome  # here, so that the GPU tests need neither
+def cli(request, capfd, tmp_path, monkeypatch):
+    """Runs a command and its policy in this process, in the test's own folder.
+
+    `run_command` runs one in processes of its own.
+    """
+    from support.commands import Outcome  # here, so that the GPU tests need none of these
+    from support.local_worker import use_local_workers
     from vla_ros.cli.main import main
 
     monkeypatch.chdir(tmp_path)
+    if "graph" not in request.fixturenames:  # a policy here would hold up the robot's sensors
+        use_local_workers(monkeypatch)
 
     def run(*words):
         capfd.readouterr()

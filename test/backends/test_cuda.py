@@ -12,6 +12,7 @@ import torch
 
 from support.packs import (
     FAMILY_PACKS,
+    LIGHT,
     TINY_PACKS,
     TOLERANCE,
     Case,
@@ -112,7 +113,7 @@ def test_half_precision_stays_near(packs, pack, precision, compile):
     case.check_bfloat16(replaying(settings, case))
 
 
-@pytest.mark.parametrize("pack", ["pi05/tiny", "internvla_a1/tiny"])
+@pytest.mark.parametrize("pack", ["pi05/tiny", LIGHT])
 @pytest.mark.slow
 def test_nothing_is_captured_after_warm_up(packs, pack):
     policy = LocalPolicy(packs.settings(pack, placement="cuda", num_steps=2))

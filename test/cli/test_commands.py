@@ -11,6 +11,7 @@ import pytest
 from support.commands import overrides, run_command
 from support.dependencies import ROOT
 from support.interpreters import with_directml, wrapper
+from support.packs import LIGHT
 from vla_ros.cli import commands
 from vla_ros.cli.main import main
 from vla_ros.demo import reach
@@ -127,7 +128,7 @@ def test_bench_encodes_fresh_frames_in_every_run(packs):
         "--runs",
         2,
         "--json",
-        *overrides(packs.settings("internvla_a1/tiny", placement="cpu+cpu")),
+        *overrides(packs.settings(LIGHT, placement="cpu+cpu")),
     )
     report = json.loads(result.stdout)
     stages = {"vision", "prefix", "cosmos", "cosmos_overlap", "middle", "denoise", "total"}

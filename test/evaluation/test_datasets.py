@@ -35,7 +35,7 @@ def motion(rows, width=6):
 
 
 def checkpoint_alone(packs):
-    return overrides({**packs.settings("pi05/tiny"), "num_steps": 1, "threads": 1})
+    return overrides(packs.settings("pi05/tiny", num_steps=1))
 
 
 def test_an_episode_scores_the_same_as_its_bag(tmp_path, packs, cli):

@@ -68,7 +68,7 @@ def bags(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def arguments(bags, packs):
-    return [bags, *overrides(robot_parameters(packs, threads=1)), "--stride", 4]
+    return [bags, *overrides(robot_parameters(packs)), "--stride", 4]
 
 
 @pytest.fixture(scope="module")

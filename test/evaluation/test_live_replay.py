@@ -12,7 +12,7 @@ from support import messages
 from support.datasets import LEROBOT_V3
 from support.dependencies import keep_to_apt
 from support.messages import SECOND, START
-from support.packs import describe
+from support.packs import LIGHT, describe
 from support.recordings import episode, write_ros2
 from support.robots import JOINTS, picture, robot_parameters
 from support.ros import PolicyNode
@@ -65,9 +65,9 @@ def test_live_and_offline_give_identical_observations_and_actions(
         "num_steps": 2,
         "seed": 11,
     }
-    parameters = example_parameters(packs, "internvla_a1/tiny", **changes)
+    parameters = example_parameters(packs, LIGHT, **changes)
     settings = build_settings(PolicyNodeSettings, parameters)
-    info = describe(packs.settings("internvla_a1/tiny")).info
+    info = describe(packs.settings(LIGHT)).info
     bag = write_ros2(
         tmp_path / "bag", sorted(two_armed_episode(settings.joints), key=lambda record: record[1])
     )

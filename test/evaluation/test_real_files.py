@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support.commands import overrides
+from support.packs import LIGHT
 from support.recordings import episode, write_ros2
 from support.robots import policy_info
 from support.scoring import score_with
@@ -61,7 +62,7 @@ def test_droid_gives_a_report_and_the_rest_are_refused_with_their_cause(
     panda = tmp_path / "panda.yaml"  # the recording is of the older arm
     panda.write_text((CONFIG / "droid_franka.yaml").read_text().replace("fr3_", "panda_"))
     words = ["--params-file", panda]
-    words += overrides(packs.settings("internvla_a1/tiny", stats=stats))
+    words += overrides(packs.settings(LIGHT, stats=stats))
     words += overrides({"task": "Put the block in the bowl", "joint_topics": ["/joint_states"]})
     # The recording has DROID's own gripper value, on a topic of its own.
     gripper = {"topic": "/gripper/joint_states", "ros_name": "gripper", "scale": 1, "offset": 0}

@@ -43,7 +43,7 @@ def arrays(order):
 
 
 def words(packs, bag, topic, **parameters):
-    given = overrides(robot_parameters(packs, threads=1, **parameters))
+    given = overrides(robot_parameters(packs, **parameters))
     return ["eval", bag, *given, "--actions", topic, "--out", bag.with_name("out"), "--stride", 99]
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from support.interpreters import COSMOS_PYTHON, with_directml
-from support.packs import TOLERANCE, Case, describe, distance
+from support.packs import LIGHT, TOLERANCE, Case, describe, distance
 from vla_ros import VlaError, load_policy
 from vla_ros.backends.cpu import CpuBackend
 from vla_ros.core.placement import Placement
@@ -31,7 +31,8 @@ def offload(settings, placement, python):
 
 @pytest.mark.parametrize("placement", ["cpu+cpu", "cpu+directml:890m"])
 def test_parity_through_the_worker(packs, tmp_path, placement):
-    settings = packs.settings(PACK, placement=placement, cosmos_python=with_directml(tmp_path))
+    python = with_directml(tmp_path)
+    settings = packs.settings(PACK, placement=placement, cosmos_python=python, threads=0)
     with load_policy(**settings) as policy:
         first, cached = (policy.predict(CASE.observation, CASE.noise) for _ in range(2))
     CASE.check(first, PACK)
@@ -86,7 +87,7 @@ def test_separate_cosmos_folder_and_an_abandoned_call(variant):
 def test_no_use_without_evidence(packs, tmp_path, adapter, fault, message):
     python = with_directml(tmp_path, fault)
     with (
-        offload(packs.settings(PACK), f"cpu+directml:{adapter}", python) as worker,
+        offload(packs.settings(LIGHT), f"cpu+directml:{adapter}", python) as worker,
         pytest.raises(VlaError, match=message),
     ):
         worker.await_ready()
@@ -94,7 +95,7 @@ def test_no_use_without_evidence(packs, tmp_path, adapter, fault, message):
 
 def test_plugin_not_installed(packs):
     with (
-        offload(packs.settings(PACK), "cpu+directml", COSMOS_PYTHON) as worker,
+        offload(packs.settings(LIGHT), "cpu+directml", COSMOS_PYTHON) as worker,
         pytest.raises(VlaError, match="setup-directml"),
     ):
         worker.await_ready()
@@ -105,7 +106,7 @@ def test_plugin_not_installed(packs):
     [("later_nan", "16384 of them not finite"), ("later_shape", r"\[1, 8, 32, 32\] latents")],
 )
 def test_every_reply_is_checked(packs, tmp_path, fault, message):
-    with offload(packs.settings(PACK), "cpu+directml", with_directml(tmp_path, fault)) as worker:
+    with offload(packs.settings(LIGHT), "cpu+directml", with_directml(tmp_path, fault)) as worker:
         worker.await_ready()
         with (
             worker.encoding(torch.zeros(1, 3, 224, 224)) as wait,

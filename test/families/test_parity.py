@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from torch.nn import functional
 
 from support.packs import (
     FAMILY_PACKS,
@@ -25,7 +26,7 @@ def test_every_case_is_found():
 @pytest.mark.parametrize(("pack", "name"), CASES)
 def test_case(packs, pack, name):
     case = Case.read(pack, name)
-    policy = LocalPolicy(packs.settings(pack, **case.settings))
+    policy = LocalPolicy(packs.settings(pack, threads=0, **case.settings))
     case.check(policy.predict(case.observation, case.noise), pack)
     if "action_logits" in case.tensors:
         assert distance(policy.logits(case.observation), case.tensors["action_logits"]) <= TOLERANCE
@@ -38,10 +39,22 @@ def test_real_time_chunking_case(packs, pack):
     case.check(policy.predict(case.observation, case.noise, guidance), pack)
 
 
+def summed_in_float32(convolve):
+    """Sum as bfloat16 instructions do. Without them, torch takes a hundred times as long."""
+
+    def convolution(x, weight, bias, *options):
+        assert x.dtype == weight.dtype == bias.dtype
+        return convolve(x.float(), weight.float(), bias.float(), *options).to(x.dtype)
+
+    return convolution
+
+
 @pytest.mark.parametrize("native", [True, False], ids=["native", "widened"])
 @pytest.mark.parametrize("pack", FAMILY_PACKS)
 @pytest.mark.slow
 def test_bfloat16_stays_near(packs, monkeypatch, pack, native):
+    if not cpu.has_bfloat16_instructions():
+        monkeypatch.setattr(functional, "conv2d", summed_in_float32(functional.conv2d))
     monkeypatch.setattr(cpu, "has_bfloat16_instructions", lambda: native)
     case = first_case(pack)
     policy = LocalPolicy(packs.settings(pack, precision="bfloat16"))

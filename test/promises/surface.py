@@ -11,8 +11,9 @@ PROMISED = Path(__file__).with_name("public_surface.txt")
 DECLARED = ("python", "command", "parameter", "message")
 OBSERVED = (
     *(f"run {name}" for name in ("inspect", "bench", "doctor", "check", "eval", "init")),
-    *("run play", "run demo", "run switching demo", "run any command", "run default server"),
-    *("run run", "run go-to", "run trials", "run record", "run status"),  # in test/ros
+    *("run play", "run switching demo", "run any command", "run default server"),
+    # These are observed in test/ros.
+    *("run demo", "run run", "run go-to", "run trials", "run record", "run status"),
     *("action", "constant", "hash", "launch", "server", "node vla_policy", "node vla_executor"),
 )
 _TYPES = {bool: "bool", int: "number", float: "number", str: "text", list: "list", dict: "map"}

@@ -34,7 +34,7 @@ def status(case, result):
 def robot(packs, tmp_path_factory):
     """The options that name a parameter file for the tiny pi0.5."""
     file = tmp_path_factory.mktemp("robot") / "robot.yaml"
-    parameters = robot_parameters(packs, threads=1)
+    parameters = robot_parameters(packs)
     file.write_text(yaml.safe_dump({"/**": {"ros__parameters": parameters}}))
     return ["--params-file", file]
 
@@ -153,12 +153,6 @@ def test_play(request, bag, tmp_path):
     played = graph.vla_ros("play", bag, "--rate", 10, "--delay", 0.1).popen.wait(60)
     refused = graph.vla_ros("play", tmp_path / "absent").popen.wait(60)
     hold("run play", [f"exits with {played} on success", f"exits with {refused} without a bag"])
-
-
-def test_demo(tmp_path):
-    pytest.importorskip("rclpy")
-    result = run_command("demo", "--json", "--episodes", 1, "--out", tmp_path)
-    hold("run demo", [*report(result), status("on success", result)])
 
 
 @pytest.mark.slow

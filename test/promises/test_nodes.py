@@ -13,6 +13,7 @@ from promises.surface import hold, promised
 from rcl_interfaces.srv import ListParameters
 from std_msgs.msg import Header, String
 
+from support.packs import LIGHT
 from support.sensors import Sensors
 from support.waiting import wait_until
 from vla_ros.msg import ActionChunk, ExecutorState
@@ -74,7 +75,7 @@ def keys_of(field, entries):
 
 
 def test_the_policy_node(graph, packs):
-    parameters = packs.settings("internvla_a1/tiny", num_steps=1, threads=1, foresight=True) | {
+    parameters = packs.settings(LIGHT, num_steps=1, foresight=True) | {
         "autostart": True,
         "task": "tidy up",
         "cameras": ["image0"],

@@ -8,6 +8,7 @@ from openpi_client import msgpack_numpy
 from promises.surface import hold, keys
 from websockets.sync.client import connect
 
+from support.packs import LIGHT
 from support.robots import picture
 from support.servers import Server
 
@@ -98,7 +99,7 @@ def websocket(server):
 
 def test_the_server(packs, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    parameters = packs.settings("internvla_a1/tiny", num_steps=1, cameras="[image0]")
+    parameters = packs.settings(LIGHT, num_steps=1, cameras="[image0]")
     with Server(tmp_path, parameters, key=KEY) as server:
         facts = [*http_routes(server), *websocket(server)]
     hold("server", [*facts, f"exits with {server.process.popen.returncode} when interrupted"])

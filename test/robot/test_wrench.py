@@ -106,6 +106,6 @@ def test_the_node_gets_it_from_a_played_data_set(graph, packs, tmp_path):
     chunk = node.next_chunk()
     stamp = message_ns(chunk.header.stamp)
     row = (stamp - EPISODE_SPACING) // STEP
-    with load_policy(**packs.settings("pi05/tiny"), num_steps=1, threads=1) as policy:
+    with load_policy(**packs.settings("pi05/tiny", num_steps=1)) as policy:
         expected = policy.predict(Observation({"wrist": picture(row)}, STATES[row], "pick", stamp))
     assert distance(actions_of(chunk)[:, :5], np.radians(expected.actions[:, :5])) <= TOLERANCE

@@ -31,9 +31,7 @@ SCHEDULING = 0.5  # ticks of three processes, and their wait for a core
 @pytest.fixture
 def robot(graph, packs):
     def start(**changes):
-        parameters = example_parameters(
-            packs, PACK, pacing="auto", speed_scale=1.0, threads=1, **TIMES
-        )
+        parameters = example_parameters(packs, PACK, pacing="auto", speed_scale=1.0, **TIMES)
         parameters |= {
             "output.arm.type": "trajectory",
             "output.arm.topic": "/arm/joint_trajectory",
@@ -147,9 +145,7 @@ def test_a_policy_slower_than_its_horizon_still_moves_the_arm(robot):
 
 
 def test_a_one_row_policy_moves_the_end_effector(graph, packs):
-    parameters = example_parameters(
-        packs, "openvla/tiny", pacing="auto", threads=1, **TIMES | PATIENT
-    )
+    parameters = example_parameters(packs, "openvla/tiny", pacing="auto", **TIMES | PATIENT)
     twists = graph.listen(TwistStamped, parameters["output.arm.topic"])
     grips = graph.listen(Float64MultiArray, parameters["output.hand.topic"])
     Sensors(graph, parameters)

@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 from PIL import Image
+from promises.surface import hold, keys
 
 from support.commands import run_command
 from support.waiting import wait_until
@@ -17,7 +18,7 @@ from vla_ros.recordings.dataset_meta import read_meta
 
 def report_of(out, *arguments):
     result = run_command("demo", "--json", "--out", out, *arguments)
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
     return json.loads(result.stdout)
 
 
@@ -33,6 +34,7 @@ def test_an_edited_parameter_file_is_kept_and_follows_the_installation(tmp_path)
 
 def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):
     report = report_of(tmp_path / "é b", "--episodes", 5)
+    hold("run demo", [*(f"--json {key}" for key in keys(report)), "exits with 0 on success"])
     assert (report["episodes"], report["success_rate"]) == (5, 1)
     assert len({result["reached"] for result in report["results"]}) >= 3
     assert report["latency_ms"]["median"] > 0
@@ -62,7 +64,7 @@ def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):
 @pytest.mark.parametrize("fault", [["--swap-red-blue"], ["-p", "units:=radians"]])
 @pytest.mark.slow
 def test_a_wrong_set_up_misses(tmp_path, fault):
-    (result,) = report_of(tmp_path, "--episodes", 1, *fault)["results"]
+    (result,) = report_of(tmp_path, "--episodes", 1, "-p", "threads:=1", *fault)["results"]
     assert result["task"] == "touch the blue disc"
     assert result["reached"] != "blue"
 
@@ -96,7 +98,7 @@ def test_a_node_that_cannot_start_ends_the_demo_with_its_reason(tmp_path):
 
 @pytest.mark.slow
 def test_the_switching_demo_shows_chunks_and_says_that_its_weights_are_seeded():
-    result = run_command("demo", "--switching")
+    result = run_command("demo", "--switching", "-p", "num_steps:=1", "-p", "threads:=1")
     assert result.returncode == 0, result.stderr
     assert "SEEDED" in result.stdout
     assert "50 x 14  on cpu " in result.stdout

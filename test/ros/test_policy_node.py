@@ -13,7 +13,7 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import String
 
 from support import messages
-from support.packs import FAMILY_PACKS, TOLERANCE, LocalPolicy, distance
+from support.packs import FAMILY_PACKS, LIGHT, TOLERANCE, LocalPolicy, distance
 from support.ros import actions_of
 from support.sensors import Sensors, example_parameters
 from support.waiting import wait_until, wait_until_gone
@@ -197,7 +197,7 @@ def test_a_result_from_before_a_new_task_or_a_deactivation_is_never_published(gr
 
 def test_namespace_remapping_best_effort_and_compressed(graph, packs):
     parameters = example_parameters(
-        packs, "internvla_a1/tiny", foresight=True, cameras=["image1"], joint_topics=["joints"]
+        packs, LIGHT, foresight=True, cameras=["image1"], joint_topics=["joints"]
     )
     parameters["camera.image1.topic"] = "eye"
     remaps = ["__ns:=/left", "__node:=brain", "eye:=wrist/jpeg"]

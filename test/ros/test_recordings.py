@@ -7,7 +7,7 @@ from std_msgs.msg import Float64MultiArray, String
 
 from support import messages
 from support.messages import SECOND, START
-from support.packs import TOLERANCE, distance
+from support.packs import LIGHT, TOLERANCE, distance
 from support.recordings import episode, write_ros2
 from support.robots import picture
 from support.ros import actions_of
@@ -16,7 +16,6 @@ from support.waiting import wait_until
 from vla_ros import Observation, load_policy
 from vla_ros.core.units import message_ns
 
-PACK = "internvla_a1/tiny"
 PERIOD, FRAMES, GAP = SECOND // 10, 30, 5
 CAMERAS = {"image0": "/head", "image1": "/wrist/compressed"}
 
@@ -59,7 +58,7 @@ def test_a_played_recording_gives_the_python_apis_actions(graph, packs, tmp_path
         "joint_topics": ["/left", "/right"],
         "task_topic": "/task",
     }
-    parameters = example_parameters(packs, PACK, seed=7, use_sim_time=True, **changes)
+    parameters = example_parameters(packs, LIGHT, seed=7, use_sim_time=True, **changes)
     node = graph.policy_node(parameters)
     node.wait_for_diagnostic("sensors", "/clock: the time is 0")
     player = graph.vla_ros(
@@ -89,7 +88,7 @@ def test_a_played_recording_gives_the_python_apis_actions(graph, packs, tmp_path
     indices = [(message_ns(chunk.header.stamp) - START) // PERIOD for chunk in chunks]
     compared = [(index, chunk) for index, chunk in zip(indices, chunks, strict=True) if index > GAP]
     assert compared
-    with load_policy(**packs.settings(PACK, seed=7)) as policy:
+    with load_policy(**packs.settings(LIGHT, seed=7)) as policy:
         for index, chunk in compared:
             images = {name: [frame(name, index - GAP), frame(name, index)] for name in CAMERAS}
             observation = Observation(images, state(index), chunk.task, START + index * PERIOD)

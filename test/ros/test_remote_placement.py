@@ -11,7 +11,7 @@ from support.waiting import wait_until, wait_until_gone
 from vla_ros.core.units import message_ns
 
 PACK = "pi0/tiny"
-SMALL = {"num_steps": 2, "threads": 1, "cameras": ["top"], "inference_period": 0.2}
+SMALL = {"num_steps": 2, "cameras": ["top"], "inference_period": 0.2}
 
 
 def extras(chunk):

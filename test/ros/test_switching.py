@@ -5,19 +5,16 @@ import itertools
 import psutil
 import pytest
 
-from support.packs import TOLERANCE, LocalPolicy, distance
+from support.packs import LIGHT, TOLERANCE, LocalPolicy, distance
 from support.ros import actions_of
 from support.sensors import Sensors, example_parameters
 from support.waiting import wait_until, wait_until_gone
 from vla_ros.core.units import message_ns
 
-PACK = "internvla_a1/tiny"
-SMALL = {"num_steps": 2, "threads": 1}
-
 
 @pytest.fixture
 def parameters(packs):
-    return example_parameters(packs, PACK, cameras=["image0"], inference_period=0.5, **SMALL)
+    return example_parameters(packs, LIGHT, cameras=["image0"], inference_period=0.5, num_steps=2)
 
 
 @pytest.mark.slow
@@ -25,7 +22,7 @@ def test_repeated_switches(graph, packs, parameters):
     node, sensors = graph.policy_node(parameters), Sensors(graph, parameters)
     node.next_chunk()
     descriptors = psutil.Process(node.process.popen.pid).num_fds()
-    order = ["cpu+cpu", "cpu"] * 3  # the endurance trials make 200
+    order = ["cpu+cpu", "cpu"] * 2  # the endurance trials make 200
     for placement in order:
         old = node.process.descendants()
         assert node.set("placement", placement).successful
@@ -42,7 +39,7 @@ def test_repeated_switches(graph, packs, parameters):
     )
     changes = [b for a, b in itertools.pairwise(chunks) if a.placement != b.placement]
     assert [chunk.placement for chunk in changes] == order
-    policy = LocalPolicy(packs.settings(PACK, num_steps=2))
+    policy = LocalPolicy(packs.settings(LIGHT, num_steps=2))
     for chunk in changes:
         expected = policy.predict(sensors.observation(chunk.task, message_ns(chunk.header.stamp)))
         assert distance(actions_of(chunk), expected.actions) <= TOLERANCE

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from support.interpreters import with_directml, with_memory_for_one
-from support.packs import first_case
+from support.packs import LIGHT, first_case
 from support.waiting import wait_until, wait_until_gone
 from vla_ros.runtime.supervisor import Result, Supervisor
 from vla_ros.settings.policy import policy_settings
@@ -28,7 +28,7 @@ def start(packs, caplog):
     before, started = psutil.Process().children(recursive=True), []
 
     def start(settings=None, **changes):
-        chosen = policy_settings({**(settings or packs.settings(PACK)), "num_steps": 2, **changes})
+        chosen = policy_settings({**(settings or packs.settings(LIGHT)), "num_steps": 2, **changes})
         started.append(Supervisor(chosen, [CAMERA], ""))
         started[-1].start(lambda info: None, lambda: False)
         return started[-1]

@@ -38,7 +38,7 @@ class Arm:
         began = self._graph.now()
 
         def last_motion():
-            return max((time for time, _, v in list(self.trace) if v.any()), default=0)
+            return next((time for time, _, v in reversed(self.trace) if v.any()), 0)
 
         wait_until(
             lambda: self.trace[-1][0] - max(began, last_motion()) > seconds * 1e9, "the arm to rest"

@@ -29,7 +29,11 @@ TINY_PACKS = [
     "groot/tiny_lerobot_relative",
 ]
 FAMILY_PACKS = [pack for pack in TINY_PACKS if pack.endswith("/tiny")]
+# InternVLA-A1 with the narrowest Cosmos. It is quicker, for tests that need no reference case.
+LIGHT = "internvla_a1/light"
 TOLERANCE = 1e-4
+# Tests run side by side, and a second thread would wait for a core at every operator.
+ONE_THREAD = {"threads": 1}
 
 
 @dataclass
@@ -143,11 +147,25 @@ class Packs:
 
     def folder(self, pack):
         if not (self._folder / pack).exists():
-            materialize(PARITY / pack, self._folder / pack)
+            template = self._light_template() if pack == LIGHT else PARITY / pack
+            materialize(template, self._folder / pack)
         return self._folder / pack
 
     def settings(self, pack, **changes):
-        return {**pack_settings(self.folder(pack)), **stats_key(pack), **changes}
+        return {**pack_settings(self.folder(pack)), **ONE_THREAD, **stats_key(pack), **changes}
+
+    def _light_template(self):
+        def narrow(manifest):
+            for name in [name for name in manifest if ".cosmos." in name]:
+                manifest[name][0] = [
+                    32 if size in (64, 128) else size for size in manifest[name][0]
+                ]
+                if "nin_shortcut" in name:  # which only a change of width needs
+                    del manifest[name]
+
+        variant = Variant("internvla_a1/tiny", self._folder / "light")
+        variant.edit_tensors(narrow)
+        return variant.template
 
 
 class Variant:
@@ -188,7 +206,7 @@ class Variant:
 
     def settings(self, **changes):
         materialize(self.template, self.folder)
-        return {**pack_settings(self.folder), **self._key, **changes}
+        return {**pack_settings(self.folder), **ONE_THREAD, **self._key, **changes}
 
 
 def in_the_old_format(settings):

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -130,10 +131,11 @@ class Graph:
 
     def close(self):
         try:
-            for process in self.processes:
-                process.stop()
-                print(process.log)  # pytest shows it when the test has failed
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(Process.stop, self.processes))
         finally:
+            for process in self.processes:
+                print(process.log)  # pytest shows it when the test has failed
             self._running = False
             self._thread.join()
             self._executor.shutdown()

@@ -6,6 +6,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import JointState
 
 from support import messages
+from support.packs import LIGHT
 from support.robots import picture
 from vla_ros import Observation
 from vla_ros.robot.robot import Robot
@@ -14,6 +15,7 @@ from vla_ros.settings.parameter_file import read_parameter_file
 CONFIG = Path(__file__).parents[2] / "config"
 EXAMPLES = {
     "internvla_a1/tiny": "aloha",
+    LIGHT: "aloha",
     "pi0/tiny": "pi0_aloha",
     "pi05/tiny": "pi05_so101",
     "smolvla/tiny": "smolvla_so101",
