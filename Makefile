@@ -13,8 +13,9 @@ export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
 demo: $(INSTALLED)
 	$(BIN)/vla-ros demo
 
+# Tests of nodes mostly wait, so three at a time keep two cores busy.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
