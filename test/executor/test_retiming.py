@@ -95,6 +95,16 @@ def test_an_arm_that_lags_is_waited_for():
     assert any(each.startswith("a lags") for each in rig.executor.warnings)
 
 
+def test_joints_that_lag_in_turn_give_one_warning():
+    rig, warnings = Rig(position=(0, 0)).enable(), set()
+    rig.offer(np.zeros((90, 2)))
+    for error in [(0.35, 0.32), (0.32, 0.35)] * 2:
+        rig.misreading = lambda true, error=error: true + error
+        rig.run(0.3)
+        warnings.update(each for each in rig.executor.warnings if "lags" in each)
+    assert len(warnings) == 1
+
+
 def test_the_age_of_a_slow_state_is_no_following_error():
     rig = Rig(position=(-0.9, 0), max_following_error=0.05).enable()
     rig.offer(ramp((-0.9, 0), speed=(1.4, 0), rows=50))

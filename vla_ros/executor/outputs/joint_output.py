@@ -48,7 +48,8 @@ class JointOutput(Output):
         self._started_at, self._scaling = 0.0, 1.0
         """How fast the controller runs through the plan."""
         self._lag, self._lagging = 0.0, ("", -math.inf)
-        """The largest following error, and the joint that last slowed the playback, and when."""
+        """The largest following error, the joint that began to slow the playback, and when one
+        last did. The name stays, so that the warning is logged once."""
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
@@ -94,7 +95,7 @@ class JointOutput(Output):
             errors = self._group.distances(self._position(tick), self._group.measured)
             self._lag = float(errors.max()) / self._settings.max_following_error
             if self._lag > _FULL_PACE_LAG:
-                self._lagging = self.names[errors.argmax()], tick.steady
+                self._lagging = self._lagging[0] or self.names[errors.argmax()], tick.steady
         if tick.steady - self._lagging[1] > _LAG_SHOWN:
             self._lagging = "", -math.inf
         if self._relief and (moved := self._relief.moved_joints()):
