@@ -23,12 +23,14 @@ from torch import Tensor
 
 from vla_ros.backends.int8_cache import Matrix
 from vla_ros.backends.int8_products import ZERO_POINT, Library, Product, multiplies_exactly
-from vla_ros.backends.threads import tiles
+from vla_ros.backends.threads import row_tiles, tiles
 from vla_ros.models.kernels import Layer
 
 _MAX_BLOCK = 32
 _TINY = 1e-30
-_OFFSET = ZERO_POINT + 0.5  # a cast rounds down, so the half makes it the nearest
+_LEAST_SCALE = torch.tensor(_TINY)
+# float32 has no fractions from 2**23 on, so adding this leaves the rounded value in the last byte.
+_ROUNDER = torch.tensor(2.0**23 + ZERO_POINT)
 
 Span = Callable[[Tensor], Tensor]
 """Measures each column of a weight. The column is scaled so that this measure is 127."""
@@ -70,11 +72,11 @@ def _hadamard_for(channels: int) -> Tensor:
 
 def _mixed(x: Tensor) -> Tensor:
     hadamard = _hadamard_for(x.shape[-1])
-    return (x.reshape(-1, len(hadamard)) @ hadamard).view(x.shape)
+    return torch.mm(x.reshape(-1, hadamard.shape[0]), hadamard).view(x.shape)
 
 
-def _max_abs(x: Tensor, axis: int = 0) -> Tensor:
-    return torch.maximum(x.amax(axis), -x.amin(axis)).clamp_(min=_TINY)
+def _max_abs(columns: Tensor) -> Tensor:
+    return torch.maximum(columns.amax(0), -columns.amin(0)).clamp_(min=_TINY)
 
 
 def _input_scales(weight: Tensor) -> Tensor:
@@ -112,22 +114,31 @@ class Quantized:
 
         `values` gives some of the rows, so that they are still in the cache when they are used.
         """
-        integers = torch.empty(rows, len(self.input_scales), dtype=torch.uint8)
-        scales = torch.empty(rows, 1)
-        for tile in tiles(integers):
-            mixed = _mixed(values(tile) * self.input_scales)
-            scale = torch.div(_max_abs(mixed, 1)[:, None], 127, out=scales[tile])
-            mixed.mul_(scale.reciprocal()).add_(_OFFSET)
-            integers[tile] = mixed.short()  # torch's direct cast is not vectorized
-        return integers, scales
+        parts = row_tiles(rows, self.input_scales.shape[0])
+        if len(parts) == 1:
+            return self._quantize(values(parts[0]))
+        integers, scales = zip(*(self._quantize(values(tile)) for tile in parts), strict=True)
+        return torch.cat(integers), torch.cat(scales)
+
+    def _quantize(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        scaled = x * self.input_scales
+        mixed = _mixed(scaled)
+        peaks = torch.abs(mixed, out=scaled).amax(1, keepdim=True)
+        scales = torch.add(_LEAST_SCALE, peaks, alpha=1 / 127)
+        return mixed.div_(scales).add_(_ROUNDER).view(torch.int32).byte(), scales
 
     def rescale(self, panels: list[Tensor], scales: Tensor) -> Tensor:
         """Join a product's panels, and apply its rows' scales and the bias."""
         widths = [panel.shape[1] for panel in panels]
-        result = panels[0] if len(panels) == 1 else torch.empty(len(scales), sum(widths))
-        for panel, into in zip(panels, result.split_with_sizes(widths, dim=1), strict=True):
-            torch.mul(panel, scales, out=into)
-        return result if self.bias is None else result.add_(self.bias)
+        result = panels[0] if len(panels) == 1 else scales.new_empty(scales.shape[0], sum(widths))
+        parts = zip(panels, result.split_with_sizes(widths, dim=1), strict=True)
+        if self.bias is None:
+            for panel, into in parts:
+                torch.mul(panel, scales, out=into)
+        else:
+            for (panel, into), bias in zip(parts, self.bias.split_with_sizes(widths), strict=True):
+                torch.addcmul(bias, panel, scales, out=into)
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +149,7 @@ class Int8Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         weights, rows = self.weights(), x.flatten(0, -2)
-        integers, scales = weights.quantize(len(rows), rows.__getitem__)
+        integers, scales = weights.quantize(rows.shape[0], rows.__getitem__)
         return weights.rescale(weights.product(integers), scales).view(*x.shape[:-1], -1)
 
     def mlp(self, activate: Layer, following: "Int8Linear", x: Tensor) -> Tensor:

@@ -129,8 +129,13 @@ def side_by_side(layers: Sequence[Layer], inputs: Sequence[Tensor]) -> list[Tens
 
 def tiles(x: Tensor, least: int = 1) -> list[slice]:
     """Cut the first axis into parts that stay in the cache from one operator to the next."""
-    rows = max(least, _TILE_VALUES // math.prod(x.shape[1:]))
-    return [slice(start, start + rows) for start in range(0, len(x), rows)]
+    return row_tiles(x.shape[0], math.prod(x.shape[1:]), least)
+
+
+def row_tiles(rows: int, width: int, least: int = 1) -> list[slice]:
+    """Return the `tiles` of a tensor [rows, width]."""
+    step = max(least, _TILE_VALUES // width)
+    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def panels(outputs: int, bytes_each: int, most_bytes: int = _MOST_PANEL_BYTES) -> list[slice]:
