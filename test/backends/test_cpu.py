@@ -129,3 +129,11 @@ def test_a_torch_without_the_private_query_gets_float32(monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     monkeypatch.delattr("torch.cpu._is_avx512_bf16_supported")
     assert CpuBackend("auto").precision == "float32"
+
+
+def test_gaps_in_the_heap_are_returned_now_and_then(monkeypatch):
+    gaps, calls = host.HeapGaps(), []
+    for block in range(1, 21):
+        monkeypatch.setattr(host, "return_freed_memory", lambda block=block: calls.append(block))
+        gaps.add(16 << 20)
+    assert calls == [8, 16]

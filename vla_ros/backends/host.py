@@ -9,6 +9,7 @@ import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MOST_GAP_BYTES = 128 << 20
 
 
 def usable_cores() -> int:
@@ -43,6 +44,22 @@ def keep_freed_memory() -> None:
 def return_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+class HeapGaps:
+    """Returns freed memory now and then, for work that frees blocks which malloc cannot reuse.
+
+    Doing so each time would also return the blocks that it does reuse.
+    """
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def add(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes >= _MOST_GAP_BYTES:
+            self._bytes = 0
+            return_freed_memory()
 
 
 def _read_words(name: str) -> list[str]:

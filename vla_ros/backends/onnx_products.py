@@ -10,10 +10,13 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
+from vla_ros.backends.host import HeapGaps
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this on import
 
 import onnxruntime
 
+_gaps = HeapGaps()
 _TYPES = {torch.float32: TensorProto.FLOAT, torch.int8: TensorProto.INT8}
 
 
@@ -65,6 +68,7 @@ def _packed(graph: onnx.GraphProto, weight: Tensor) -> Callable[[Tensor], Tensor
     options = onnxruntime.SessionOptions()
     options.add_external_initializers(["weight"], [value])
     session = _open(graph, options)
+    _gaps.add(weight.nbytes)  # ONNX Runtime has freed a copy, which lay before the packed weight
     return lambda x: _run(session, x=x)
 
 
