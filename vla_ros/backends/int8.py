@@ -8,9 +8,9 @@ mixed by a Hadamard matrix, which spreads what still stands out.
 Attention, norms, the action heads, convolutions and a Cosmos worker of its own stay in floating
 point. So do the layers whose rounding moves the actions most, which a model builds from
 `Weights.unquantized`: patch embeddings and stems, projectors, up to four first blocks and the last
-layer of each vision tower, SmolVLA's query, key and value projections, GR00T's context projections,
-InternVLA-A1's generation expert, and the whole vision towers of those two. They multiply in
-bfloat16 where the processor has it.
+layer of each vision tower, the query, key and value projections of SmolVLA's language model and
+GR00T's tower, GR00T's context projections, and InternVLA-A1's generation expert and whole vision
+tower. They multiply in bfloat16 where the processor has it.
 """
 
 import functools

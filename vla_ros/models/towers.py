@@ -98,7 +98,9 @@ class QwenTower:
 
     _PATCH = 16
     _TABLE_SIDE = 48
-    _LAYOUT = BlockLayout(tanh_gelu, mlp=("mlp.linear_fc1", "mlp.linear_fc2"))
+    _LAYOUT = BlockLayout(
+        tanh_gelu, mlp=("mlp.linear_fc1", "mlp.linear_fc2"), sensitive_projections=True
+    )
 
     def __init__(
         self,
@@ -112,7 +114,8 @@ class QwenTower:
         self._width = width = patches.size("weight", multiple_of=4 * HEADS)
         # The kernel sees the same frame twice in time, so its two slices add up.
         kernel = patches.stored("weight", width, 3, 2, self._PATCH, self._PATCH).float().sum(2)
-        self._embed = weights.kernels.linear(kernel.flatten(1), patches.stored("bias", width))
+        exact = weights.unquantized
+        self._embed = exact.kernels.linear(kernel.flatten(1), patches.stored("bias", width))
         table = weights.float32("pos_embed.weight", side * side, width)
         self._table = table.view(1, side, side, width).permute(0, 3, 1, 2)
         frequencies = rotary_frequencies(width // HEADS // 2, 10000.0, rounded=rounded_frequencies)
@@ -121,9 +124,9 @@ class QwenTower:
         depth = max([weights.count("blocks"), *(index + 1 for index in deepstack)])
         self._blocks = VisionBlocks(weights / "blocks", self._LAYOUT, width, depth)
         self._deepstack = deepstack
-        self._mergers = [_PatchMerger(weights / "merger", width, outputs, norm_width=width)]
+        self._mergers = [_PatchMerger(exact / "merger", width, outputs, norm_width=width)]
         for index in range(len(deepstack)):
-            merger = weights / "deepstack_merger_list" / index
+            merger = exact / "deepstack_merger_list" / index
             self._mergers.append(_PatchMerger(merger, width, outputs, norm_width=4 * width))
 
     @classmethod

@@ -28,6 +28,8 @@ class BlockLayout:
     mlp: tuple[str, str] = ("mlp.fc1", "mlp.fc2")
     branch_scales: tuple[str, ...] = ()
     heads: int = HEADS
+    sensitive_projections: bool = False
+    """If set, the query, key and value projections are not quantized."""
 
 
 class _Block(NamedTuple):
@@ -89,9 +91,10 @@ def _load_block(weights: Weights, layout: BlockLayout, width: int, *, is_last: b
     down = (weights.unquantized if is_last else weights).linear(
         layout.mlp[1], hidden, width, bias=True
     )
+    qkv_source = weights.unquantized if layout.sensitive_projections else weights
     return _Block(
         weights.layer_norm(layout.norms[0], width),
-        weights.merged_linear(qkv_rows, width, bias=True),
+        qkv_source.merged_linear(qkv_rows, width, bias=True),
         weights.linear(layout.projection, width, width, bias=True),
         weights.layer_norm(layout.norms[1], width),
         weights.kernels.mlp(Mlp(up, layout.activation, down)),

@@ -44,9 +44,7 @@ class GrootPolicy(NativePolicy[GrootCheckpoint]):
         width = self._language.width
         tables = ["model.language_model.embed_tokens.weight", "lm_head.weight"]
         self._table = TokenTable(backbone, tables, width, backend)
-        # This tower is as sensitive to int8 as all the rest together.
-        visual = backbone.unquantized / "model.visual"
-        self._tower = QwenTower(visual, width, deepstack=DEEPSTACK_LAYERS)
+        self._tower = QwenTower(backbone / "model.visual", width, deepstack=DEEPSTACK_LAYERS)
         self._context = ContextEncoder(head, network, width)
 
         self._vision = backend.stage("vision", self._run_vision)
