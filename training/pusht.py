@@ -4,7 +4,12 @@
 
 Run it with an interpreter that has `.ci/lerobot.txt`. The file holds the demonstrations of
 Diffusion Policy (Chi et al., 2023; MIT) as the arrays `state`, `action` and `episode_ends` of
-`pusht_cchi_v7_replay.zarr`. Options after the file go to `lerobot-train`.
+`pusht_cchi_v7_replay.zarr`. Options after the file go to `lerobot-train`. With OMP_NUM_THREADS=1
+and LeRobot 0.6.1, it takes 14 minutes on one core of an AMD EPYC.
+
+It trains on 185 of the 206 episodes. It adds each one's mirror image, and three copies of both that
+start about 12 mm and 5° away and end as recorded. `lerobot-train` gets its data set's samples from
+memory, after a check that they are equal.
 """
 
 import argparse

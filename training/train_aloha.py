@@ -1,6 +1,9 @@
 """Record scripted cube transfers in gym-aloha, and train the shipped policy on them.
 
-python training/train_aloha.py --out vla_ros/sim/policies/aloha
+    OMP_NUM_THREADS=1 python training/train_aloha.py --out vla_ros/sim/policies/aloha
+
+That takes 25 minutes on one core of an AMD EPYC. It records 300 transfers on seeds from 1000000 up,
+and trains on moments from them in which the arms are moved off their path.
 """
 
 import argparse
