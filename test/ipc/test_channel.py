@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 from vla_ros.ipc.channel import Channel, open_shared_file
@@ -46,6 +47,21 @@ def test_large_arrays_take_the_shared_file_while_it_has_room(monkeypatch, file):
     theirs.close()
     with pytest.raises(OSError, match="Bad file descriptor"):
         ours.send(first)
+
+
+def test_the_shared_file_grows_with_the_messages_and_no_descriptor_outlasts_closing():
+    before, shared = psutil.Process().num_fds(), open_shared_file()
+    ours, theirs = map(Channel, socket.socketpair(), (shared, os.dup(shared)))
+    sizes = enumerate((10**5, 10**5, 10**6, 2 * 10**5, 10**6))
+    sent = [{"frames": [np.full(size, n, np.uint8), np.arange(size)]} for n, size in sizes]
+    received = []
+    for message in sent:
+        ours.send(message)
+        received.append(theirs.receive())
+    np.testing.assert_equal(received, sent)
+    ours.close()
+    theirs.close()
+    assert psutil.Process().num_fds() <= before
 
 
 def test_deadlines_hold_in_both_directions_and_a_hang_up_is_seen(ends):

@@ -6,7 +6,9 @@ There is no pickle, so the two ends may differ in their Python and NumPy.
 """
 
 import contextlib
+import io
 import json
+import mmap
 import os
 import socket
 import struct
@@ -19,7 +21,7 @@ import numpy as np
 
 from vla_ros.core.observation import Array
 
-_LENGTH = struct.Struct("<I")
+_LENGTHS = struct.Struct("<IQ")  # of the JSON, and of the arrays' bytes that follow it
 _ARRAY = "__array__"
 _LARGE_BYTES = 2**16
 
@@ -44,6 +46,7 @@ class Channel:
     def __init__(self, connection: socket.socket, shared: int) -> None:
         self._socket = connection
         self._shared = os.fdopen(shared, "r+b", buffering=0)
+        self._mapping = memoryview(b"")
         self._in_use = threading.Lock()
 
     def send(self, message: dict[str, Any], deadline: float | None = None) -> None:
@@ -61,12 +64,17 @@ class Channel:
             return fields
 
         header = json.dumps(message, default=describe).encode()
-        for part in (memoryview(_LENGTH.pack(len(header)) + header), *map(_bytes_of, arrays)):
-            with self._in_use:
-                self._wait_until(deadline)
-                self._socket.sendall(part)
+        lengths = _LENGTHS.pack(len(header), sum(array.nbytes for array in arrays))
+        # In one piece, since after each system call a thread must wait for the GIL again.
+        whole = b"".join([lengths, header, *map(_bytes_of, arrays)])
+        with self._in_use:
+            self._wait_until(deadline)
+            self._socket.sendall(whole)
 
     def receive(self, deadline: float | None = None) -> dict[str, Any]:
+        header_bytes, array_bytes = _LENGTHS.unpack(self._read(_LENGTHS.size, deadline))
+        body = io.BytesIO(self._read(header_bytes + array_bytes, deadline))
+
         def restore(fields: dict[str, Any]) -> Any:
             if _ARRAY not in fields:
                 return fields
@@ -75,14 +83,10 @@ class Channel:
             if "offset" in fields:
                 self._read_shared(array, fields["offset"])
             else:
-                self._fill(_bytes_of(array), deadline)
+                body.readinto(_bytes_of(array))
             return array
 
-        prefix = bytearray(_LENGTH.size)
-        self._fill(memoryview(prefix), deadline)
-        header = bytearray(_LENGTH.unpack(prefix)[0])
-        self._fill(memoryview(header), deadline)
-        return json.loads(header, object_hook=restore)
+        return json.loads(body.read(header_bytes), object_hook=restore)
 
     def hang_up(self) -> None:
         """Shut the socket down. Unlike closing, this wakes a thread that is waiting to receive."""
@@ -95,29 +99,47 @@ class Channel:
         with self._in_use:
             self._socket.close()
             self._shared.close()
+            self._mapping = memoryview(b"")
 
     def _share(self, array: Array, offset: int) -> bool:
         """Write the array to the shared file, and return whether all of it is there."""
         with self._in_use, contextlib.suppress(OSError):
-            if not self._shared.closed:
-                return os.pwrite(self._shared.fileno(), _bytes_of(array), offset) == array.nbytes
+            if self._shared.closed:
+                return False
+            if place := self._mapped(offset, array.nbytes):
+                place[:] = _bytes_of(array)
+                return True
+            # Only a write may lengthen the file: where there is no room, a mapping would crash.
+            return os.pwrite(self._shared.fileno(), _bytes_of(array), offset) == array.nbytes
         return False
 
     def _read_shared(self, array: Array, offset: int) -> None:
         with self._in_use:
             if self._shared.closed:
                 raise EOFError
-            if os.preadv(self._shared.fileno(), [_bytes_of(array)], offset) != array.nbytes:
+            if place := self._mapped(offset, array.nbytes):
+                _bytes_of(array)[:] = place
+            elif os.preadv(self._shared.fileno(), [_bytes_of(array)], offset) != array.nbytes:
                 raise EOFError
 
-    def _fill(self, buffer: memoryview, deadline: float | None) -> None:
-        while len(buffer):
+    def _mapped(self, offset: int, size: int) -> memoryview | None:
+        """Return a part of the shared file, if it is that long. This is faster than a read."""
+        end = offset + size
+        if len(self._mapping) < end <= os.fstat(self._shared.fileno()).st_size:
+            with contextlib.suppress(OSError):  # as under a limit on the address space
+                self._mapping = memoryview(mmap.mmap(self._shared.fileno(), 0))
+        return self._mapping[offset:end] if end <= len(self._mapping) else None
+
+    def _read(self, size: int, deadline: float | None) -> bytearray:
+        rest = memoryview(whole := bytearray(size))
+        while len(rest):
             with self._in_use:
                 self._wait_until(deadline)
-                count = self._socket.recv_into(buffer)
+                count = self._socket.recv_into(rest)
             if not count:
                 raise EOFError
-            buffer = buffer[count:]
+            rest = rest[count:]
+        return whole
 
     def _wait_until(self, deadline: float | None) -> None:
         # Never zero, which means non-blocking; what has already arrived is still taken.
