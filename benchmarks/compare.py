@@ -2,9 +2,9 @@
 
     python benchmarks/compare.py [--families pi0 ...] [--json FILE]
 
-No two fit in memory together, so each round loads one after the other and warms it up. Every other
-round reverses their order, so the last of a round stays loaded for the next. It needs python3.11,
-python3.12 and a C++ compiler for the peers, and fails if the outputs do not agree.
+Every other round reverses their order. No two copies of a large model fit in memory together, so
+each is loaded and warmed up again for its turn. It needs python3.11, python3.12 and a C++ compiler
+for the peers, and fails if the outputs do not agree.
 """
 
 import argparse
@@ -14,12 +14,13 @@ import math
 import os
 import statistics
 from collections import defaultdict
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import full_size
 import numpy as np
-from contenders import PEERS, WARM_UP, Record, prepare_peers, run_ours, run_peer
+from contenders import PEERS, WARM_UP, Record, Run, load_ours, load_peer, prepare_peers
 from floor import count_operations, measure_peaks
 
 from vla_ros.backends.cpu import has_bfloat16_instructions
@@ -42,6 +43,7 @@ _PEERS = {
     "lerobot": Peer("lerobot", _IN_LEROBOT),
     "vllm_omni": Peer("vllm_omni", ("internvla_a1",)),
 }
+_SMALL = ("act", "diffusion", "smolvla")  # all their runtimes stay loaded
 _LEAST_ROUNDS = 3  # for a ratio
 _FLOAT32_TOLERANCE, _INT8_TOLERANCE = 1e-4, 0.03
 
@@ -70,20 +72,30 @@ def race(
         or peers[contender[0]].is_reference
     ]
     records: Records = defaultdict(Record)
-    for (name, precision), stay in itertools.groupby(turns, lambda turn: turn[0]):
-        timed = (number for _, turn in stay for number in turn)
-        inputs = {number: observations[number] for number in (WARM_UP, *timed)}
+
+    def load(name: str, precision: str) -> AbstractContextManager[Run]:
         record = records[name, precision]
         if name == OURS:
-            run_ours(record, keywords | {"precision": precision}, inputs)
-        else:
-            peer = peers[name]
-            command = [pythons[peer.environment], PEERS / f"{peer.environment}_runner.py"]
-            command += [keywords["checkpoint"].parent, *peer.options, "--precision", precision]
-            command += ["--threads", arguments.threads, "--cameras", *inputs[WARM_UP].images]
-            run_peer(record, command, inputs)
-        seconds = (f"{each['total']:.2f}" for each in record.timings[1 - len(inputs) :])
-        print(f"{family}, {name} {precision}: {' '.join(seconds)} s", flush=True)
+            return load_ours(record, keywords | {"precision": precision})
+        peer = peers[name]
+        command = [pythons[peer.environment], PEERS / f"{peer.environment}_runner.py"]
+        command += [keywords["checkpoint"].parent, *peer.options, "--precision", precision]
+        command += ["--threads", arguments.threads, "--cameras", *observations[WARM_UP].images]
+        return load_peer(record, command)
+
+    loaded: dict[tuple[str, str], Run] = {}
+    with ExitStack() as stack:
+        for contender, timed in turns:
+            if contender not in loaded:
+                if family not in _SMALL:
+                    loaded.clear()
+                    stack.close()
+                loaded[contender] = stack.enter_context(load(*contender))
+                loaded[contender](WARM_UP, observations[WARM_UP])
+            for number in timed:
+                loaded[contender](number, observations[number])
+            seconds = (f"{each['total']:.2f}" for each in records[contender].timings[-runs:])
+            print(f"{family}, {' '.join(contender)}: {' '.join(seconds)} s", flush=True)
     return records
 
 

@@ -5,7 +5,8 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,8 @@ PEERS = Path(__file__).with_name("peers")
 _PYTHON_OF = {"vllm_omni": "3.11", "lerobot": "3.12", "physicalai": "3.12"}
 _BASE_OF = {"physicalai": "lerobot"}  # whose packages it also sees, which spares a second torch
 
-Inputs = Mapping[int, Observation]
-"""By their numbers. The first is `WARM_UP`, which is not timed."""
+Run = Callable[[int, Observation], None]
+"""Computes a chunk, and records it under this number. That of `WARM_UP` is not timed."""
 WARM_UP = -1
 
 
@@ -40,21 +41,24 @@ class Record:
         self.peak_bytes = max(self.peak_bytes, peak)
 
 
-def run_ours(record: Record, keywords: dict[str, Any], inputs: Inputs) -> None:
-    start = time.monotonic()
-    with load_policy(**keywords) as policy:
-        record.loads.append(time.monotonic() - start)
-        first = noise(*noise_shape(policy.info)) if policy.info.noise_width else None
-        for number, observation in inputs.items():
-            start = time.monotonic()
-            result = policy.predict(observation, first)
-            timings = result.timings | {"total": time.monotonic() - start}
-            record.note(number, timings, result.normalized, policy.peak_memory())
-        if policy.info.history > 1 and not record.cached_timings:
+@contextmanager
+def load_ours(record: Record, keywords: dict[str, Any]) -> Iterator[Run]:
+    def run(number: int, observation: Observation) -> None:
+        start = time.monotonic()
+        result = policy.predict(observation, first)
+        timings = result.timings | {"total": time.monotonic() - start}
+        record.note(number, timings, result.normalized, policy.peak_memory())
+        if number == 0 and policy.info.history > 1:
             images = {key: [frames[-1], ~frames[-1]] for key, frames in observation.images.items()}
             record.cached_timings.append(
                 policy.predict(Observation(images, observation.state, observation.task)).timings
             )
+
+    start = time.monotonic()
+    with load_policy(**keywords) as policy:
+        record.loads.append(time.monotonic() - start)
+        first = noise(*noise_shape(policy.info)) if policy.info.noise_width else None
+        yield run
 
 
 def prepare_peers(peers: Collection[str], folder: Path) -> dict[str, Path]:
@@ -95,17 +99,20 @@ def _reply(peer: subprocess.Popen[str]) -> dict[str, Any]:
     return json.loads(line)
 
 
-def run_peer(record: Record, command: Sequence[object], inputs: Inputs) -> None:
+@contextmanager
+def load_peer(record: Record, command: Sequence[object]) -> Iterator[Run]:
+    def run(number: int, observation: Observation) -> None:
+        path = Path(folder, f"{number}.npz")
+        images = {f"images/{key}": np.stack(each) for key, each in observation.images.items()}
+        state = np.asarray(observation.state, np.float32)
+        np.savez(path, task=observation.task, state=state, **images)
+        print(path, file=peer.stdin, flush=True)
+        reply = _reply(peer)
+        timings, output = {"total": reply["seconds"]}, np.array(reply["normalized"])
+        record.note(number, timings, output, reply["peak_bytes"])
+
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     words = [str(word) for word in command]
     with tempfile.TemporaryDirectory() as folder, subprocess.Popen(words, **pipes) as peer:
         record.loads.append(_reply(peer)["load_seconds"])
-        for number, observation in inputs.items():
-            path = Path(folder, f"{number}.npz")
-            images = {f"images/{key}": np.stack(each) for key, each in observation.images.items()}
-            state = np.asarray(observation.state, np.float32)
-            np.savez(path, task=observation.task, state=state, **images)
-            print(path, file=peer.stdin, flush=True)
-            reply = _reply(peer)
-            timings, output = {"total": reply["seconds"]}, np.array(reply["normalized"])
-            record.note(number, timings, output, reply["peak_bytes"])
+        yield run
