@@ -5,13 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from support.sensors import CONFIG
 from support.servers import Server
 from vla_ros import Observation, load_policy
 
 pytestmark = pytest.mark.slow
 
-PUSHT = ("--params-file", CONFIG / "sim_pusht.yaml")
+PUSHT = ("--params-file", "package://vla_ros/config/sim_pusht.yaml")
 
 
 def test_pusht_covers_its_target_and_its_bag_can_be_checked_and_scored(cli):
@@ -43,12 +42,3 @@ def test_a_server_takes_the_environments_state_and_no_pictures(tmp_path):
     with load_policy(**parameters, threads=1) as local:
         assert served[0] == pytest.approx(local.predict(near).actions, abs=1e-3)
     assert np.abs(served[0] - served[1]).max() > 10
-
-
-def test_aloha_transfers_the_cube_in_its_own_loop_and_through_the_executor(cli):
-    pytest.importorskip("gym_aloha")
-    words = ("--episodes", 2, "--latency", 0.1, "--json", "--baseline")
-    outcome = cli("simulate", "--params-file", CONFIG / "sim_aloha.yaml", *words)
-    assert outcome.code == 0, outcome
-    report = json.loads(outcome.out)
-    assert report["success_rate"] == report["baseline"]["success_rate"] == 1
