@@ -32,6 +32,12 @@ def test_an_edited_parameter_file_is_kept_and_follows_the_installation(tmp_path)
         assert (reach.write_parameters(file), file.read_text()) == (kept == own, kept)
 
 
+def test_demos_at_one_time_never_share_a_domain():
+    script = "from vla_ros.cli.commands.demo import _enter_own_domain as enter\n"
+    script += "print(*(enter() for _ in range(15)))"
+    assert len(set(subprocess.check_output([sys.executable, "-c", script]).split())) == 15
+
+
 def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):
     report = report_of(tmp_path / "é b", "--episodes", 5)
     hold("run demo", [*(f"--json {key}" for key in keys(report)), "exits with 0 on success"])

@@ -3,6 +3,8 @@
 import argparse
 import os
 import random
+import socket
+from contextlib import suppress
 
 from vla_ros.cli import options
 from vla_ros.core.errors import SettingsError
@@ -78,8 +80,13 @@ def _refuse_unused_options(arguments: argparse.Namespace) -> None:
 
 def _enter_own_domain() -> str:
     """Switch to a private ROS domain, so that no real robot receives the demo's commands."""
-    taken = os.environ.get("ROS_DOMAIN_ID")
-    domain = random.choice([str(number) for number in range(80, 101) if str(number) != taken])
+    taken, claim = os.environ.get("ROS_DOMAIN_ID"), socket.socket(socket.AF_UNIX)
+    domains = [str(number) for number in range(80, 101) if str(number) != taken]
+    for domain in random.sample(domains, len(domains)):
+        with suppress(OSError):  # another demo has it
+            claim.bind(f"\0vla_ros_demo_{domain}")
+            break
+    claim.detach()  # the name stays ours until this process ends
     os.environ.update(ROS_DOMAIN_ID=domain, ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST")
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
