@@ -1,27 +1,34 @@
-"""How fast full-size SmolVLA can drive the simulated arm without a pause or a watchdog's FAULT.
+"""How fast a full-size policy can drive the simulated arm without a pause or a watchdog's FAULT.
 
-    python benchmarks/continuous_motion.py [--speed-scales 0.5 0.4] [--precision int8]
+    python benchmarks/continuous_motion.py [--family smolvla --precision int8 --speed-scales 0.2]
 
-The nodes have their default threads, pacing and watchdogs. The weights are seeded, and their
-statistics keep the arm near its home: the timing is real, and the motion means nothing.
+Two cameras send 640x480 frames at 30 Hz. The nodes have their default threads, pacing and
+watchdogs. The weights are seeded, and their statistics keep the arm near its home: the timing is
+real, and the motion means nothing.
 """
 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
+import cv2
 import full_size
 import numpy as np
 import yaml
 from diagnostic_msgs.msg import DiagnosticArray
 
-from vla_ros.demo import reach
+from vla_ros.core.observation import Array
+from vla_ros.demo import cameras, reach
+from vla_ros.demo.ros import robot as simulated
 from vla_ros.demo.ros.nodes import START_TIMEOUT, DemoNodes
-from vla_ros.demo.ros.robot import SimulatedRobot
+from vla_ros.demo.seeded_weights import SUFFIX, materialize
 from vla_ros.msg import ExecutorState
 from vla_ros.ros.process import ros_context
 
@@ -29,30 +36,54 @@ _CONTROL_RATE = 30.0
 _SPREAD_DEGREES = 3.0
 _SETTLING_CHUNKS = 2  # the first is made for an arm at rest
 
+Views = dict[str, Array]
 
-def write_robot(checkpoint: Path, folder: Path, precision: str) -> Path:
-    """Fit a copy of the checkpoint to the arm's two joints, and return the parameter file."""
+
+def write_checkpoint(family: str, home: list[float], folder: Path) -> list[str]:
+    """Write a checkpoint for the arm's two joints, and return the names of its first cameras."""
+    template = folder / "template"
+    shutil.copytree(full_size.ROOT / "benchmarks" / "packs" / family / "checkpoint", template)
+    config = json.loads((template / "config.json").read_text())
+    joints = config["output_features"]["action"]["shape"][0]
+    config["input_features"]["observation.state"]["shape"] = [len(home)]
+    config["output_features"]["action"]["shape"] = [len(home)]
+    (template / "config.json").write_text(json.dumps(config))
+    (manifest,) = template.glob(f"*{SUFFIX}")
+    tensors = json.loads(manifest.read_text())
+    for entry in tensors.values():
+        entry[0] = [len(home) if side == joints else side for side in entry[0]]
+    manifest.write_text(json.dumps(tensors))
+    materialize(template, folder)
+
+    of_joints = {"mean": home, "std": [_SPREAD_DEGREES] * len(home)}
+    of_pixels = {"mean": [[[0.5]]] * 3, "std": [[[0.25]]] * 3}
+    keys = [key for key in config["input_features"] if "images" in key]
+    stats = {"observation.state": of_joints, "action": of_joints} | dict.fromkeys(keys, of_pixels)
+    (folder / "stats.json").write_text(json.dumps(stats))
+    return [key.rpartition(".")[2] for key in keys[:2]]
+
+
+def write_robot(family: str, folder: Path, precision: str) -> Path:
+    """Write the checkpoint and the parameter file, and return the latter."""
     document = yaml.safe_load(reach.PARAMETERS.read_text())
     parameters = document["/**"]["ros__parameters"]
     home = np.degrees(parameters["pose"]["home"]["position"]).tolist()
-    for file in checkpoint.iterdir():
-        (folder / file.name).symlink_to(file)
-    config = json.loads((checkpoint / "config.json").read_text())
-    config["input_features"]["observation.state"]["shape"] = [len(home)]
-    config["output_features"]["action"]["shape"] = [len(home)]
-    (folder / "config.json").unlink()
-    (folder / "config.json").write_text(json.dumps(config))
-    each = {"mean": home, "std": [_SPREAD_DEGREES] * len(home)}
-    (folder / "stats.json").write_text(json.dumps({"observation.state": each, "action": each}))
-
+    names = write_checkpoint(family, home, folder)
     for name in ("threads", "joint_timeout", "heartbeat_timeout", "task_topic"):
         del parameters[name]
-    cameras = dict(zip(("camera1", "camera2"), parameters["camera"].values(), strict=True))
+    topics = dict(zip(names, parameters["camera"].values(), strict=True))
     parameters |= {"checkpoint": str(folder), "stats": str(folder / "stats.json")}
-    parameters |= {"tokenizer": str(folder), "task": full_size.TASK, "precision": precision}
-    parameters |= {"cameras": list(cameras), "camera": cameras, "control_rate": _CONTROL_RATE}
+    parameters |= {"task": full_size.TASK, "precision": precision}
+    parameters |= {"cameras": names, "camera": topics, "control_rate": _CONTROL_RATE}
+    if (folder / "tokenizer.json").exists():
+        parameters["tokenizer"] = str(folder)
     (folder / "robot.yaml").write_text(yaml.safe_dump(document))
     return folder / "robot.yaml"
+
+
+def render_large(*scene: Array, render: Callable[..., Views] = cameras.render) -> Views:
+    views = render(*scene).items()
+    return {name: cv2.resize(it, (640, 480), interpolation=cv2.INTER_NEAREST) for name, it in views}
 
 
 def drive(parameters: Path, speed_scale: float, seconds: float) -> str:
@@ -67,7 +98,7 @@ def drive(parameters: Path, speed_scale: float, seconds: float) -> str:
         return len({state.received_sequence for state in states}) > _SETTLING_CHUNKS
 
     with ros_context() as interrupted:
-        robot, overrides = SimulatedRobot(0), [f"speed_scale:={speed_scale}"]
+        robot, overrides = simulated.SimulatedRobot(0), [f"speed_scale:={speed_scale}"]
         robot.create_subscription(ExecutorState, "vla_executor/state", states.append, 100)
         robot.create_subscription(DiagnosticArray, "/diagnostics", note, 10)
         with DemoNodes(robot, interrupted, ["node", "executor"], parameters, overrides) as nodes:
@@ -87,14 +118,19 @@ def drive(parameters: Path, speed_scale: float, seconds: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    full_size.add_pack_arguments(parser)
-    parser.add_argument("--precision", default="int8")
-    parser.add_argument("--speed-scales", nargs="+", type=float, default=[0.5, 0.4, 0.3])
+    parser.add_argument("--family", choices=["act", "smolvla"], default="act")
+    parser.add_argument("--precision", default="float32")
+    parser.add_argument("--speed-scales", nargs="+", type=float, default=[1.0])
     parser.add_argument("--seconds", type=float, default=60)
     arguments = parser.parse_args()
     os.environ.update(ROS_DOMAIN_ID="18", ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST")
-    with full_size.seeded_pack(arguments, "smolvla") as pack, tempfile.TemporaryDirectory() as to:
-        parameters = write_robot(pack["checkpoint"], Path(to), arguments.precision)
+    os.environ["FASTDDS_DEFAULT_PROFILES_FILE"] = str(full_size.ROOT / "config" / "large_shm.xml")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(cameras, "render", render_large),
+        mock.patch.object(simulated, "_CAMERA_RATE", _CONTROL_RATE),
+    ):
+        parameters = write_robot(arguments.family, Path(folder), arguments.precision)
         for scale in arguments.speed_scales:
             print(f"speed_scale {scale}: {drive(parameters, scale, arguments.seconds)}", flush=True)
 
