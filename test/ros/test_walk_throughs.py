@@ -29,7 +29,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 OWN_TERMINAL = "# in its own terminal"
 # The only additions, since the machine may be busy with much else, and the usual port taken.
 ADDED = {
-    "vla-ros robot": "-p joint_timeout:=10.0 -p heartbeat_timeout:=10.0 -p max_age:=5.0",
+    "vla-ros robot": "-p threads:=1 -p joint_timeout:=9 -p heartbeat_timeout:=9 -p max_age:=5",
+    "robot.yaml -p dry_run:=true": "-p command_rate:=10.0",  # late commands leave no preview
     "vla-ros export": "--max-gap 5",
     "--view": "0",
 }

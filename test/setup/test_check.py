@@ -181,12 +181,15 @@ def test_init_and_check_on_live_topics(graph, packs, tmp_path):
     parameters = example_parameters(packs, "pi05/tiny")
     Sensors(graph, parameters, reliable=False, make=messages.compressed)
     file, picture = tmp_path / "robot.yaml", tmp_path / "seen.png"
-    drafting = graph.vla_ros("init", parameters["checkpoint"], "--duration", 2, "--out", file)
+    rate = ["-p", "control_rate:=15.0"]  # on a busy machine, the topics' rate suggests none
+    drafting = graph.vla_ros(
+        "init", parameters["checkpoint"], *rate, "--duration", 2, "--out", file
+    )
     assert drafting.popen.wait(60) == 0
     assert "wrist: {topic: /wrist/image_raw}" in file.read_text()
     words = ["--params-file", file, "-p", "max_age:=2", "--duration", 2, "--picture", picture]
     checking = graph.vla_ros("check", *words)
     assert checking.popen.wait(60) == 0
-    assert "Still marked GUESS: control_rate, camera, action_space" in checking.log
+    assert "Still marked GUESS: camera, action_space" in checking.log
     assert "joint_state_publisher" not in checking.log
     assert read_image(picture).shape[1] > 2 * 224
