@@ -112,9 +112,7 @@ def _run(layer: Callable[[Tensor], object], x: Tensor) -> _Run:
 
 def _machine() -> str:
     """Hash what a choice depends on, since several machines may share one home folder."""
-    from vla_ros.backends.onnx_products import onnxruntime
+    from vla_ros.backends.onnx_products import VERSION
 
     processor = (platform.node(), os.cpu_count(), torch.backends.cpu.get_cpu_capability())
-    return xxhash.xxh3_64_hexdigest(
-        repr((processor, torch.__version__, onnxruntime.__version__)).encode()
-    )
+    return xxhash.xxh3_64_hexdigest(repr((processor, torch.__version__, VERSION)).encode())

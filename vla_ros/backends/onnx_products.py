@@ -16,6 +16,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this on import
 
 import onnxruntime
 
+VERSION: str = onnxruntime.__version__
+
 _gaps = HeapGaps()
 _TYPES = {torch.float32: TensorProto.FLOAT, torch.int8: TensorProto.INT8}
 
