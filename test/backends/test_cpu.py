@@ -4,7 +4,7 @@ import torch
 from support.packs import FAMILY_PACKS, LocalPolicy, first_case
 from vla_ros.backends import cpu, cpu_kernels, float_products, host, kernel_choice, threads
 from vla_ros.backends.cpu import CpuBackend
-from vla_ros.models.kernels import Linear, Mlp, tanh_gelu
+from vla_ros.models.kernels import Kernels, Linear, Mlp, tanh_gelu
 
 
 def choose_onnx_runtime(monkeypatch):
@@ -137,3 +137,19 @@ def test_gaps_in_the_heap_are_returned_now_and_then(monkeypatch):
         monkeypatch.setattr(host, "return_freed_memory", lambda block=block: calls.append(block))
         gaps.add(16 << 20)
     assert calls == [8, 16]
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_beside_int8_the_rest_is_bfloat16_only_where_that_is_native(monkeypatch, native):
+    monkeypatch.setattr(cpu, "has_bfloat16_instructions", lambda: native)
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(2, 8, 16, 16), torch.randn(8, 8, 3, 3), torch.randn(8)
+    mask = torch.zeros(1, 1, 1, 16).index_fill_(3, torch.arange(8), -torch.inf)
+    got, exact = (
+        [each.attend(x, x.flip(2), x, mask), each.convolution(weight, bias, 1, 1)(x)]
+        for each in (CpuBackend("int8").kernels, Kernels(x.device))
+    )
+    for result, wanted in zip(got, exact, strict=True):
+        error = (result - wanted).norm() / wanted.norm()
+        assert result.dtype == torch.float32
+        assert 1e-4 < error < 1e-2 if native else error < 1e-5

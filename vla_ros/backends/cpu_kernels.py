@@ -51,7 +51,7 @@ class CpuKernels(Kernels):
     widened: tuple[torch.dtype, ...] = ()
     """Weights stored in these types are kept in bfloat16 and widened on each call."""
     narrowed: bool = False
-    """If set, linear layers multiply in bfloat16, and return float32."""
+    """If set, layers and attention multiply in bfloat16, and return float32."""
 
     def linear(self, weight: Tensor, bias: Tensor | None) -> Layer:
         bias = None if bias is None else self.place(bias)
@@ -65,12 +65,20 @@ class CpuKernels(Kernels):
     def convolution(
         self, weight: Tensor, bias: Tensor, stride: int, padding: int, pixels: int | None = None
     ) -> Layer:
+        if self.narrowed:
+            layer = Kernels(self.device, torch.bfloat16).convolution(weight, bias, stride, padding)
+            return lambda x: layer(x.contiguous(memory_format=torch.channels_last)).float()
         pays = pixels is None or (
             pixels >= _WINOGRAD_PIXELS and weight.shape[1] >= _WINOGRAD_CHANNELS
         )
         if pays and (self.dtype, weight.shape[-1], stride, padding) == (torch.float32, 3, 1, 1):
             return WinogradConvolution(weight, bias)
         return super().convolution(weight, bias, stride, padding)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        if not self.narrowed:
+            return super().attend(queries, keys, values, mask)
+        return super().attend(queries.bfloat16(), keys.bfloat16(), values.bfloat16(), mask).float()
 
     def mlp(self, plain: Mlp) -> Layer:
         tiled = TiledMlp(plain)

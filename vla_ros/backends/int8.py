@@ -10,7 +10,7 @@ point. So do the layers whose rounding moves the actions most, which a model bui
 `Weights.unquantized`: patch embeddings and stems, projectors, up to four first blocks and the last
 layer of each vision tower, the query, key and value projections of SmolVLA's language model and
 GR00T's tower, GR00T's context projections, and InternVLA-A1's generation expert and whole vision
-tower. They multiply in bfloat16 where the processor has it.
+tower. These, attention and convolutions multiply in bfloat16 where the processor has it.
 """
 
 import functools

@@ -89,8 +89,11 @@ class Int8Kernels(Kernels):
     def convolution(
         self, weight: Tensor, bias: Tensor, stride: int, padding: int, pixels: int | None = None
     ) -> Layer:
-        # Winograd's method in float32 spares more time than int8 does.
+        # Winograd's method in float32, or else bfloat16, spares more time than int8 does.
         return self.unquantized().convolution(weight, bias, stride, padding, pixels)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        return self.unquantized().attend(queries, keys, values, mask)
 
     def mlp(self, plain: Mlp) -> Layer:
         tiled = TiledMlp(plain)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from vla_ros.models.attention import Rotation
 from vla_ros.models.kernels import Layer, Mlp
@@ -40,6 +39,7 @@ class _Block(NamedTuple):
     mlp: Layer
     branch_scales: list[Tensor]
     heads: int
+    attend: Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
 
 
 def _run_block(block: _Block, x: Tensor, rotation: Rotation | None) -> Tensor:
@@ -48,7 +48,7 @@ def _run_block(block: _Block, x: Tensor, rotation: Rotation | None) -> Tensor:
     if rotation is not None:
         queries_and_keys = rotation.apply(queries_and_keys).to(values.dtype)
     queries, keys = queries_and_keys.transpose(1, 2).chunk(2, dim=1)
-    attended = functional.scaled_dot_product_attention(queries, keys, values.transpose(1, 2))
+    attended = block.attend(queries, keys, values.transpose(1, 2), None)
     branch = block.projection(attended.transpose(1, 2).flatten(2))
     x = x + (branch * block.branch_scales[0] if block.branch_scales else branch)
     branch = block.mlp(block.mlp_norm(x))
@@ -100,6 +100,7 @@ def _load_block(weights: Weights, layout: BlockLayout, width: int, *, is_last: b
         weights.kernels.mlp(Mlp(up, layout.activation, down)),
         [weights.float32(name, width) for name in layout.branch_scales],
         layout.heads,
+        weights.kernels.attend,
     )
 
 
