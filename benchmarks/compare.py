@@ -191,7 +191,6 @@ def main() -> None:
 
     peaks, agree, results = measure_peaks(arguments.threads), True, []
     print("peak:", ", ".join(f"{name} {rate / 1e9:.0f} GOP/s" for name, rate in peaks.items()))
-    peaks["bfloat16"] = peaks["float32"]
     for family in arguments.families:
         with full_size.seeded_pack(arguments, family) as keywords:
             keywords |= {"placement": "cpu", "threads": arguments.threads}

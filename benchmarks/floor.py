@@ -14,6 +14,7 @@ from valueless import META, watch_chunk
 
 from vla_ros import Observation
 from vla_ros.backends.backend import Backend
+from vla_ros.backends.cpu import has_bfloat16_instructions
 from vla_ros.backends.float_products import PackedLinear, PanelLinear
 from vla_ros.backends.int8_products import int8_libraries, with_unit_scales
 from vla_ros.models.kernels import Kernels
@@ -43,10 +44,14 @@ def measure_peaks(threads: int) -> dict[str, float]:
     if threads == os.cpu_count():  # NumPy's BLAS always takes every core
         in_floats.append(floats.numpy().dot)
     in_integers = [with_unit_scales(each, floats.char()) for each in int8_libraries().values()]
-    return {
+    peaks = {
         "int8": max(_rate(product, floats.abs().byte()) for product in in_integers),
         "float32": max(_rate(product, floats) for product in in_floats),
     }
+    if not has_bfloat16_instructions():  # its arithmetic is then float32
+        return peaks | {"bfloat16": peaks["float32"]}
+    halves = floats.bfloat16()
+    return peaks | {"bfloat16": _rate(PackedLinear.of(halves, None), halves)}
 
 
 def _rate(product: Callable[[Tensor], object], x: Tensor) -> float:
