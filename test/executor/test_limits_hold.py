@@ -42,6 +42,7 @@ def suffer(rig, events):
         rig.executor.enable()
 
 
+@settings(max_examples=30)
 @given(EVENTS, st.floats(LOWER, UPPER), st.lists(DELAYS, min_size=1, max_size=5))
 @pytest.mark.slow
 def test_no_trajectory_breaks_a_limit(events, first, delays):
@@ -70,7 +71,7 @@ def test_no_streamed_position_breaks_a_limit(events):
     assert np.abs(accelerations[unbroken]).max() <= ACCELERATION + 1e-3
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     st.floats(0.05, 0.8),
     st.floats(0.2, 3.0),

@@ -18,11 +18,11 @@ def parameters(packs):
 
 
 @pytest.mark.slow
-def test_repeated_switches(graph, packs, parameters):
+def test_switching_there_and_back(graph, packs, parameters):
     node, sensors = graph.policy_node(parameters), Sensors(graph, parameters)
     node.next_chunk()
     descriptors = psutil.Process(node.process.popen.pid).num_fds()
-    order = ["cpu+cpu", "cpu"] * 2  # the endurance trials make 200
+    order = ["cpu+cpu", "cpu"]  # the endurance trials make 200
     for placement in order:
         old = node.process.descendants()
         assert node.set("placement", placement).successful

@@ -30,7 +30,7 @@ OWN_TERMINAL = "# in its own terminal"
 # The only additions, since the machine may be busy with much else, and the usual port taken.
 ADDED = {
     "vla-ros robot": "-p threads:=1 -p joint_timeout:=9 -p heartbeat_timeout:=9 -p max_age:=5",
-    "robot.yaml -p dry_run:=true": "-p command_rate:=10.0",  # late commands leave no preview
+    "robot.yaml -p dry_run:=true": "-p command_rate:=20.0",  # late commands leave no preview
     "vla-ros export": "--max-gap 5",
     "--view": "0",
 }
