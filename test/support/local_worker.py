@@ -31,11 +31,15 @@ class LocalWorker:
 
 
 def use_local_workers(monkeypatch):
-    """Spare each load the seconds of a new process, unless `python` asks for one."""
-    start = worker_policy.start_worker
-    monkeypatch.setattr(
-        worker_policy,
-        "start_worker",
-        lambda settings: start(settings) if settings.python else LocalWorker(),
-    )
+    """Spare each load the seconds of a new process, unless `python` asks for one.
+
+    LeRobot gets one too, since it prints where a command's JSON goes.
+    """
+    start_process = worker_policy.start_worker
+
+    def start(settings):
+        needs_process = settings.python or settings.engine == "lerobot"
+        return start_process(settings) if needs_process else LocalWorker()
+
+    monkeypatch.setattr(worker_policy, "start_worker", start)
     monkeypatch.setattr(gc, "freeze", lambda: None)  # or each load would keep the last one's model
