@@ -14,6 +14,13 @@ from protocol import Predict, Request, Shapes, noise, read_shapes, serve, shapes
 from safetensors import safe_open
 
 _PALIGEMMA = ["model.paligemma_with_expert.embed_image", "model.paligemma_with_expert.forward"]
+# A checkpoint may hold only one of two tied tables.
+_TIED = {
+    "paligemma_with_expert.paligemma.model.language_model.embed_tokens.weight": (
+        "paligemma_with_expert.paligemma.lm_head.weight"
+    ),
+    "backbone.model.lm_head.weight": "backbone.model.model.language_model.embed_tokens.weight",
+}
 STAGES = {
     "act": ["model.forward"],
     "diffusion": ["diffusion._prepare_global_conditioning", "diffusion.unet.forward"],
@@ -60,13 +67,13 @@ def fit_sizes(peer: Any, shapes: Shapes) -> None:
 
 def fill(model: torch.nn.Module, checkpoint: Path) -> None:
     files = checkpoint.glob("model*.safetensors")
-    stored = {name: weights for weights in files for name in read_shapes(weights)}
+    stored = {key.removeprefix("model."): (it, key) for it in files for key in read_shapes(it)}
     for name, target in model.state_dict().items():
-        if name not in stored and name.endswith("embed_tokens.weight"):
-            name = "model.paligemma_with_expert.paligemma.lm_head.weight"  # tied in the base models
+        name = name.removeprefix("model.")
+        path, key = stored[name if name in stored else _TIED[name]]
         # Reopened each time, so that mapped pages of the file do not count as the peer's memory.
-        with safe_open(stored[name], "pt") as file:
-            target.copy_(file.get_tensor(name))
+        with safe_open(path, "pt") as file:
+            target.copy_(file.get_tensor(key))
 
 
 def build(pack: Path, precision: str) -> tuple[Any, Any, Any]:
