@@ -9,8 +9,9 @@ Attention, norms, the action heads, convolutions and a Cosmos worker of its own 
 point. So do the layers whose rounding moves the actions most, which a model builds from
 `Weights.unquantized`: patch embeddings and stems, projectors, up to four first blocks and the last
 layer of each vision tower, the query, key and value projections of SmolVLA's language model and
-GR00T's tower, GR00T's context projections, and InternVLA-A1's generation expert and whole vision
-tower. These, attention and convolutions multiply in bfloat16 where the processor has it.
+GR00T's tower, GR00T's context projections, Diffusion Policy's U-Net, and InternVLA-A1's generation
+expert and whole vision tower. These, attention and convolutions multiply in bfloat16 where the
+processor has it.
 """
 
 import functools
