@@ -36,9 +36,9 @@ class Loop:
         timing = self.scheduler.finish(at(stamp), rows, latency, at(now), now)
         self.sequence += 1
         chunk = make_chunk(
-            ROWS[: timing.rows], at(stamp), 10, start=timing.start, sequence=self.sequence
+            rows[: timing.rows], at(stamp), 10, start=timing.start, sequence=self.sequence
         )
-        self.scheduler.note_sent(chunk, ROWS, at(now), now)
+        self.scheduler.note_sent(chunk, rows, at(now), now)
         return timing
 
     def report(self, time, mode=Mode.PLAYING, **fields):
@@ -151,7 +151,40 @@ def test_a_chunk_skips_only_the_rows_that_were_played_during_its_inference():
     loop = Loop()
     loop.infer(0, 0.1)
     loop.report(1, row=10.0, rate=0.25)
-    assert loop.infer(1, 0.4).start == at(1.4 - 0.1)
+    assert loop.infer(1, 0.4, ROWS + ROWS[10]).start == at(1.4 - 0.1)
+
+
+PAUSE = np.maximum(ROWS[:, :1] - 8, 0) * [1, -1]
+DETOUR = np.stack([ROWS[:, 0], np.abs(ROWS[:, 0] - 4) * 2 - 8], axis=1) * [1, -1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "report", "joined"),
+    [
+        (ROWS, {}, 10),
+        (ROWS * 1e-3 + ROWS[10] * (1 - 1e-3), {}, 10),  # in other units
+        (PAUSE, {}, 18),  # which it has begun again
+        (ROWS / 4, {}, 25),  # half of the chunk is always left
+        (ROWS, {"dry_run": True}, 0),  # the robot has gone nowhere
+        (ROWS + ROWS[8], {}, 0),  # a lag of two rows is only a seam
+        (DETOUR, {}, 0),  # a way round may be meant
+        (np.maximum(ROWS[:, :1] - 20, 0) + ROWS[10], {}, 0),  # so may a pause where it stands
+    ],
+)
+def test_the_robot_does_not_go_back_to_travel_the_same_way_again(rows, report, joined):
+    loop = Loop()
+    loop.infer(0, 0.1)
+    loop.report(1, row=10.0, **report)
+    assert loop.infer(1, 0, rows).start == at(1 - joined / 10)
+
+
+@pytest.mark.parametrize(("latency", "row"), [(0.5, 47), (2.0, 45)])
+def test_an_early_observation_waits_for_the_robot_to_leave_its_pause(latency, row):
+    loop = Loop(rows=50)
+    rows = np.maximum(ROWS - 35, 0) ** 2  # a fifth of the way is done by row 42, and half by 45
+    loop.infer(0, latency, rows)
+    loop.report(2, row=10.0)
+    assert loop.scheduler.not_before(2) == pytest.approx(at(2 + (row - 10.5) / 10), abs=1000, rel=0)
 
 
 def test_a_chunk_that_takes_another_way_is_joined_at_its_nearest_row():

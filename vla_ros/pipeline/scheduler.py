@@ -12,14 +12,15 @@ from vla_ros.core.observation import Array, Guidance
 from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.units import to_ns, to_seconds
-from vla_ros.pipeline.ensemble import Ensemble, resample, rows_at
+from vla_ros.pipeline.ensemble import Ensemble, resample
+from vla_ros.pipeline.joining import row_to_join
 from vla_ros.sensing.pacing import Pacer
 from vla_ros.settings.node import PolicyNodeSettings
 
 _EXECUTOR_TIMEOUT = 1.0  # steady seconds without a report, after which no executor is assumed
 _ACK_TIMEOUT = 0.25  # steady seconds to wait for the executor to report a chunk as received
 _HANDOVER = 0.15  # s before a chunk ends by which the next must be there, or the arm brakes
-_PROGRESS = 1 / 3  # of the motion that the policy's own loop would have seen when it observes
+_PROGRESS = 0.6  # of what a steady motion would have covered by an early observation
 _FADE_ROWS = 10
 _MAX_WEIGHT = 10.0
 
@@ -176,8 +177,11 @@ class Scheduler:
         start = stamp
         if report and self._followed:
             sent, observed_at = self._followed
-            row = _row_to_join(sent.chunk, observed_at, self._row(sent, now, steady), actions)
-            start = max(stamp, now - round(row * self._step / report.speed_scale))
+            reached, step = self._row(sent, now, steady), self._step / report.speed_scale
+            played = min(max(0.0, reached - observed_at), (now - stamp) / step)
+            rows, is_real = actions[: self._horizon], not report.dry_run
+            row = row_to_join(sent.chunk, reached, played, rows, is_real=is_real)
+            start = now - round(row * step)
         return ChunkTiming(start, start + duration, self._horizon)
 
     def note_sent(self, chunk: Chunk, actions: Array, now: int, steady: float) -> None:
@@ -207,7 +211,7 @@ class Scheduler:
         if (in_time := max(count - lead, count / 2)) >= self._rows_to_play:
             return self._rows_to_play
         # A policy that still sees the robot in a pause would begin that pause again, for ever.
-        needed = _PROGRESS * sent.departure[: self._rows_to_play][-1]
+        needed = _PROGRESS * in_time / self._rows_to_play * sent.departure[: self._rows_to_play][-1]
         return max(in_time, int(sent.departure.searchsorted(needed)) + 1)
 
     def _fresh_report(self, steady: float) -> ExecutorReport | None:
@@ -245,20 +249,6 @@ class Scheduler:
         # A weight above the number of steps would overshoot.
         weight = min(_MAX_WEIGHT, self._flow_steps)
         return Guidance(leftover, delay, delay + _FADE_ROWS, "exp", weight)
-
-
-def _row_to_join(playing: Chunk, observed_at: float, row: float, actions: Array) -> float:
-    """Return the row of the new `actions` with which to go on from `row` of the playing chunk.
-
-    It is at most the number of rows that have been played since the observation. Where the new
-    chunk takes another way, the nearest of those rows is the one that leaves out least of it.
-    """
-    played = min(max(0.0, row - observed_at), len(actions) - 1)
-    if np.isin(playing.spaces, (*DELTAS, *VELOCITIES)).any():
-        return played
-    candidates = np.linspace(played, 0, 4 * math.ceil(played) + 1)  # the latest wins a tie
-    gaps = rows_at(actions, candidates) - rows_at(playing.actions, np.array([row]))
-    return float(candidates[np.linalg.norm(gaps, axis=1).argmin()])
 
 
 def _departure(chunk: Chunk) -> Array:
