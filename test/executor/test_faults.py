@@ -57,6 +57,15 @@ def blocked(**changes):
     return rig
 
 
+def test_a_following_error_says_so_when_the_state_is_old():
+    rig = Rig(position=(0, -0.9)).enable()
+    rig.sensing = False
+    rig.offer(ramp((0, -0.9), rows=300, speed=0.5))
+    rig.run(3)
+    assert rig.report.reason.startswith("No joint state has come for 1.")
+    assert "In the last one, a is at 0.000 but is commanded to 0.50" in rig.report.reason
+
+
 @pytest.mark.parametrize("kind", ["trajectory", "position"])
 @pytest.mark.parametrize("scale", [1.0, 0.5])
 def test_a_blocked_joint_is_slowly_relieved(kind, scale, caplog):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from vla_ros.core.chunk import Chunk
 from vla_ros.core.errors import SettingsError
 from vla_ros.core.report import DRY_RUN, SLOWED, SLOWED_BY, TAKEN_OVER, ExecutorReport, Mode
-from vla_ros.core.units import to_ns, to_seconds
+from vla_ros.core.units import to_ns
 from vla_ros.executor.admission import Admission, check_targets, check_time
 from vla_ros.executor.clock import Clock, ClockReading
 from vla_ros.executor.feedback import Feedback
@@ -264,22 +264,17 @@ class Executor:
 
     def _supervise(self) -> None:
         """Read the clock and the feedback, and make every transition that they call for."""
-        before, self.tick = self.tick, (tick := self._clock.tick())
+        self.tick = tick = self._clock.tick()
         for output in self.outputs:
             output.observe(tick)
         if playback := self._playback:
-            seconds = to_seconds(tick.now - before.now) * playback.scaling
-            playback.scale(self.outputs.pace(tick), tick.now)
-            if seconds and playback.scaling and not self._is_pose:
-                share = playback.rate(tick.now) / (playback.speed * playback.scaling)
-                binding = playback.binding(tick.now) if share < 0.999 else None
-                self.slowdown.note(seconds, share, binding)
-            if playback.scaling or not playback.chunk.stamp:
-                self._advanced_at = tick.steady
-            elif tick.steady - self._advanced_at > _LONGEST_PAUSE:
-                self._brake(State.HOLDING, "The controller has been paused for too long.")
-        if not self._playback:
+            played = playback.scale(self.outputs.pace(tick), tick.now)
+            if not self._is_pose:
+                self.slowdown.follow(playback, played, tick.now)
+        if not playback or playback.scaling or not playback.chunk.stamp:
             self._advanced_at = tick.steady
+        elif tick.steady - self._advanced_at > _LONGEST_PAUSE:
+            self._brake(State.HOLDING, "The controller has been paused for too long.")
         if tick.step:
             self._handle_clock_step()
         if reason := self.override:

@@ -38,10 +38,15 @@ class Playback:
         if demands:
             self._law = retime(demands, self.step, place, self.speed, to_seconds(lead), blend_time)
 
-    def scale(self, scaling: float, now: int) -> None:
-        """Call on every tick, with the scaling that holds from now on."""
+    def scale(self, scaling: float, now: int) -> float:
+        """Call on every tick, with the scaling that holds from now on.
+
+        Returns the seconds since the last call, less those that the scaling has held back.
+        """
+        played = self.scaling * to_seconds(now - self._scaled_at)
         self.delay += round((1 - self.scaling) * (now - self._scaled_at))
         self.scaling, self._scaled_at = scaling, now
+        return played
 
     def at(self, times: Array) -> tuple[Array, Array]:
         """Return the rows and the rates at these times, before `scaling`."""

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from vla_ros.executor.playback import Playback
 from vla_ros.executor.retiming import Binding
 
 _NOTABLE_SHARE, _NOTABLE_SECONDS = 0.1, 0.2
@@ -17,6 +18,12 @@ class Slowdown:
         """Both are in seconds."""
         self._weights: Counter[tuple[str, str]] = Counter()
         self._worst: dict[tuple[str, str], Binding] = {}
+
+    def follow(self, playback: Playback, seconds: float, now: int) -> None:
+        """Add the `seconds` up to `now`. What a controller's scaling costs is not counted."""
+        if seconds and playback.scaling:
+            share = playback.rate(now) / (playback.speed * playback.scaling)
+            self.note(seconds, share, playback.binding(now) if share < 0.999 else None)
 
     def note(self, seconds: float, share: float, binding: Binding | None) -> None:
         """Add a stretch of playback, which went at this share of the wanted rate."""

@@ -148,9 +148,12 @@ class JointOutput(Output):
 
     def following_problem(self, tick: Tick) -> str | None:
         """The state is compared with the command of its own time, within reason."""
-        age = min(max(0.0, tick.steady - self._feedback.measured_at), _OLDEST_STATE)
-        then = self._time(tick) - to_ns(age * self._scaling)
-        return self._group.following_problem(self._motion.sample(then)[0])
+        age = max(0.0, tick.steady - self._feedback.measured_at)
+        then = self._time(tick) - to_ns(min(age, _OLDEST_STATE) * self._scaling)
+        problem = self._group.following_problem(self._motion.sample(then)[0])
+        if problem and age > _OLDEST_STATE:
+            return f"No joint state has come for {age:.2f} s. In the last one, {problem}"
+        return problem
 
     def _time(self, tick: Tick) -> int:
         """The time in the Motion that the controller has reached."""
