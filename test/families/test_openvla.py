@@ -8,6 +8,7 @@ import pytest
 
 from support.packs import PARITY, Case, LocalPolicy, describe, distance, read_image
 from vla_ros import Observation, VlaError
+from vla_ros.backends import kernel_choice
 from vla_ros.backends.float_products import WidenedLinear
 from vla_ros.families.openvla.model import center_crop
 
@@ -50,7 +51,9 @@ def test_tokens_at_the_ends_of_the_range(policy, monkeypatch):
     assert prediction.actions[0, 6] == pytest.approx(top)  # the gripper is not rescaled
 
 
-def test_float32_keeps_the_weights_in_bfloat16(policy):
+def test_float32_keeps_the_weights_in_bfloat16(packs, monkeypatch):
+    monkeypatch.setattr(kernel_choice, "has_onnx_runtime", lambda: False)  # which may be faster
+    policy = LocalPolicy(packs.settings(PACK))
     assert isinstance(policy.family._projector[0], WidenedLinear)
     assert policy.info.float32_bytes == policy.info.bfloat16_bytes
 

@@ -22,6 +22,7 @@ TIMES = {
     "window": 0.5,
     "command_delay": 0.1,
     "stop_time": 0.25,
+    "max_following_error": 100.0,  # a state that is held up counts as one
 }
 PATIENT = {"max_age": 5.0, "heartbeat_timeout": 10.0, "joint_timeout": 10.0}
 BRAKING = TIMES["command_delay"] + TIMES["stop_time"]
@@ -60,8 +61,7 @@ def extras(message):
 @pytest.mark.slow
 def test_each_mishap_brings_the_arm_to_rest_in_the_configured_time(graph, robot):
     # If the simulated arm is held up, no fault of its own may come before the one that is tried.
-    unwatched = {"joint_timeout": 10.0, "max_following_error": 100.0}
-    parameters, policy, executor, arm, sensors = robot(control_rate=10.0, **unwatched)
+    parameters, policy, executor, arm, sensors = robot(control_rate=10.0, joint_timeout=10.0)
 
     def seconds_to_rest(mishap):
         executor.enable_when_ready()
@@ -137,10 +137,7 @@ def test_a_policy_slower_than_its_horizon_still_moves_the_arm(robot):
     assert max(np.abs(position).max() for _, position, _ in arm.trace) > 0.1
     for chunk in [chunk for chunk in policy.chunks if chunk.sequence in played()]:
         assert message_ns(chunk.inference_time) > chunk.horizon * message_ns(chunk.step)
-        stamp = message_ns(chunk.header.stamp)
-        _, _, velocity = min(
-            list(arm.trace), key=lambda sample, stamp=stamp: abs(sample[0] - stamp)
-        )
+        velocity = arm.commanded_velocity(message_ns(chunk.header.stamp))
         assert (message_ns(chunk.start), np.abs(velocity).max() < 0.01) == (0, True)
 
 

@@ -1,5 +1,6 @@
 """The whole stack in a closed loop, judged by the simulator."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -60,7 +61,9 @@ def test_the_arm_does_what_it_is_told_and_leaves_a_bag_to_score(tmp_path):
     exported = run_command("export", files["bag"], *options, "--max-gap", 5)  # for a busy machine
     assert exported.returncode == 0, exported.stderr
     tasks = [each["task"] for each in json.loads(exported.stdout)["episodes"]]
-    assert tasks == [result["task"] for result in report["results"]], exported.stderr
+    # If a chunk comes late, the arm brakes in the wait, and a second episode of the task begins.
+    asked = [result["task"] for result in report["results"]]
+    assert [task for task, _ in itertools.groupby(tasks)] == asked, exported.stderr
     meta = read_meta(tmp_path / "dataset")
     assert (meta.rate, meta.state.names) == (15, ("shoulder", "elbow"))
     for feature in (meta.state, meta.action):  # each starts at home, which is at 2.1 rad

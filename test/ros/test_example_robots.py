@@ -35,6 +35,7 @@ TIMES = {
     "joint_tolerance": 5.0,
     "heartbeat_timeout": 10.0,
     "joint_timeout": 10.0,
+    "max_following_error": 100.0,  # a state that is held up counts as one
     "inference_timeout": 60.0,
     "inference_period": 0.1,
     "window": 0.5,

@@ -22,12 +22,20 @@ class Arm:
         self.stuck_at = None
         """What it reports instead, as a blocked arm would."""
         self._states = graph.node.create_publisher(JointState, "/joint_states", 10)
-        graph.node.create_subscription(JointTrajectory, topic, self._receive, 10)
+        self._commands = graph.node.create_subscription(JointTrajectory, topic, self._receive, 10)
         graph.node.create_timer(0.02, self._sense)
 
     @property
     def position(self):
         return wait_until(lambda: self.trace, "the arm's first state")[-1][1]
+
+    def commanded_velocity(self, time):
+        """What the trajectories asked for at a past time, however late they were taken."""
+        controller = TrajectoryController(self.controller.names, self.position)
+        for message in list(self.trajectories):
+            if (start := message_ns(message.header.stamp)) <= time:
+                controller.receive(message, start)
+        return controller.sample(time)[1]
 
     def wait_until_moving(self, speed=0.05):
         seen = len(self.trace)
@@ -56,6 +64,10 @@ class Arm:
         return any(b > since and b - a > _STALL for a, b in itertools.pairwise(times))
 
     def _sense(self):
+        # rclpy takes one message in each round, so on a busy machine the arm would fall behind.
+        with self._commands.handle:
+            while taken := self._commands.handle.take_message(JointTrajectory, False):
+                self._receive(taken[0])
         now = self._graph.now()
         position, velocity, _ = self.controller.sample(now)
         self.trace.append((now, position, velocity))
