@@ -287,3 +287,16 @@ def test_the_stack_is_batched_and_differentiable(packs):
     assert distance(both[1].detach(), run(x[1:], angles[1:])[0].detach().numpy()) < 1e-5
     both.square().sum().backward()
     assert all(leaf.grad.abs().sum() > 0 for leaf in leaves.values())
+
+
+def test_a_pasted_no_break_space_is_a_plain_one(packs):
+    policy, observation = (
+        LocalPolicy(packs.settings("pi0/tiny")),
+        first_case("pi0/tiny").observation,
+    )
+    plain, pasted, other = (
+        policy.predict(dataclasses.replace(observation, task=task)).actions
+        for task in ("open it", "open\N{NO-BREAK SPACE}it", "open-it")
+    )
+    assert np.array_equal(pasted, plain)
+    assert not np.array_equal(other, plain)

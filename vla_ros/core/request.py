@@ -54,7 +54,9 @@ def make_request(
         raise ObservationError(f"`noise` must be {list(shape)}, not {list(noise.shape)}.")
     guidance = _guidance(info, guidance)
     state, objects = _state(info, observation.state), _environment_state(info, observation)
-    return Request(images, state, observation.task, noise, guidance, environment_state=objects)
+    # Text that is pasted from a web page has these. They look like spaces, but are other tokens.
+    task = observation.task.replace("\N{NO-BREAK SPACE}", " ")
+    return Request(images, state, task, noise, guidance, environment_state=objects)
 
 
 def still_state_warnings(info: PolicyInfo, state: Array) -> list[str]:
