@@ -178,13 +178,14 @@ def test_the_robot_does_not_go_back_to_travel_the_same_way_again(rows, report, j
     assert loop.infer(1, 0, rows).start == at(1 - joined / 10)
 
 
-@pytest.mark.parametrize(("latency", "row"), [(0.5, 47), (2.0, 45)])
-def test_an_early_observation_waits_for_the_robot_to_leave_its_pause(latency, row):
+@pytest.mark.parametrize(("latency", "in_time"), [(0.5, 43.5), (2.0, 28.5)])
+@pytest.mark.parametrize("pause", [0, 20, 35])
+def test_after_a_pause_it_observes_no_earlier_than_the_policys_own_loop(latency, in_time, pause):
     loop = Loop(rows=50)
-    rows = np.maximum(ROWS - 35, 0) ** 2  # a fifth of the way is done by row 42, and half by 45
-    loop.infer(0, latency, rows)
+    loop.infer(0, latency, np.maximum(ROWS - pause, 0) ** 2)  # which starts from rest
     loop.report(2, row=10.0)
-    assert loop.scheduler.not_before(2) == pytest.approx(at(2 + (row - 10.5) / 10), abs=1000, rel=0)
+    due = 2 + ((50 if pause else in_time) - 10.5) / 10
+    assert loop.scheduler.not_before(2) == pytest.approx(at(due), abs=1000, rel=0)
 
 
 def test_a_chunk_that_takes_another_way_is_joined_at_its_nearest_row():

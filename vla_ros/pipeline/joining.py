@@ -11,6 +11,7 @@ from vla_ros.pipeline.ensemble import rows_at
 # Both are multiples of the chunk's largest step between rows, so they hold in any units.
 _STRAY = 3.0  # how far a column may leave the direct way
 _WORTHWHILE = 3.0  # how much nearer a later row must be
+_DRIFT = 0.02  # rad or m by which a column that a policy means to hold still may stray
 
 
 def row_to_join(
@@ -31,7 +32,8 @@ def row_to_join(
     gaps = np.linalg.norm(rows_at(actions, candidates) - here, axis=1)
     steps = np.abs(np.diff(actions, axis=0))
     skippable = actions[: len(actions) // 2 + 1 if is_real else 1]
-    travelled = _rows_toward(here, skippable, _STRAY * steps.max(axis=0, initial=0))
+    slack = np.maximum(_STRAY * steps.max(axis=0, initial=0), _DRIFT)
+    travelled = _rows_toward(here, skippable, slack)
     later_gaps = np.linalg.norm(travelled - here, axis=1)
     if gaps.min() - later_gaps.min() > _WORTHWHILE * np.linalg.norm(steps, axis=1).max(initial=0):
         return float(later_gaps.argmin())

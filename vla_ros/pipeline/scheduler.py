@@ -20,7 +20,7 @@ from vla_ros.settings.node import PolicyNodeSettings
 _EXECUTOR_TIMEOUT = 1.0  # steady seconds without a report, after which no executor is assumed
 _ACK_TIMEOUT = 0.25  # steady seconds to wait for the executor to report a chunk as received
 _HANDOVER = 0.15  # s before a chunk ends by which the next must be there, or the arm brakes
-_PROGRESS = 0.6  # of what a steady motion would have covered by an early observation
+_PAUSE = 0.1  # a chunk that covers less of its way in its first half begins with a pause
 _FADE_ROWS = 10
 _MAX_WEIGHT = 10.0
 
@@ -208,11 +208,10 @@ class Scheduler:
         """Return the row of the playing chunk at which to observe for the next."""
         count = len(sent.actions)
         lead = speed * (max(self._latencies) + to_ns(_HANDOVER)) / self._step
-        if (in_time := max(count - lead, count / 2)) >= self._rows_to_play:
-            return self._rows_to_play
-        # A policy that still sees the robot in a pause would begin that pause again, for ever.
-        needed = _PROGRESS * in_time / self._rows_to_play * sent.departure[: self._rows_to_play][-1]
-        return max(in_time, int(sent.departure.searchsorted(needed)) + 1)
+        in_time, way = max(count - lead, count / 2), sent.departure[: self._rows_to_play]
+        # A policy that saw the robot still near its pause would begin that pause again.
+        has_pause = way[len(way) // 2] < _PAUSE * way[-1]
+        return self._rows_to_play if has_pause else min(in_time, self._rows_to_play)
 
     def _fresh_report(self, steady: float) -> ExecutorReport | None:
         return self._report if steady - self._reported_at < _EXECUTOR_TIMEOUT else None
