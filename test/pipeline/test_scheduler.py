@@ -178,6 +178,20 @@ def test_the_robot_does_not_go_back_to_travel_the_same_way_again(rows, report, j
     assert loop.infer(1, 0, rows).start == at(1 - joined / 10)
 
 
+def test_a_column_that_drifts_a_little_is_no_detour():
+    loop = Loop()
+    loop.infer(0, 0.1, ROWS * [1, 0])
+    loop.report(1, row=10.0)
+    assert loop.infer(1, 0, ROWS * [1, 0.001]).start == at(0)
+
+
+def test_a_camera_whose_clock_is_ahead_gets_its_chunk_played_from_the_first_row():
+    loop = Loop()
+    loop.infer(0, 0.1)
+    loop.report(1, row=10.0)
+    assert loop.infer(1.3, -0.3, ROWS + ROWS[10]).start == at(1)
+
+
 @pytest.mark.parametrize(("latency", "in_time"), [(0.5, 43.5), (2.0, 28.5)])
 @pytest.mark.parametrize("pause", [0, 20, 35])
 def test_after_a_pause_it_observes_no_earlier_than_the_policys_own_loop(latency, in_time, pause):

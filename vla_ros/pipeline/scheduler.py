@@ -178,7 +178,7 @@ class Scheduler:
         if report and self._followed:
             sent, observed_at = self._followed
             reached, step = self._row(sent, now, steady), self._step / report.speed_scale
-            played = min(max(0.0, reached - observed_at), (now - stamp) / step)
+            played = max(0.0, min(reached - observed_at, (now - stamp) / step))
             rows, is_real = actions[: self._horizon], not report.dry_run
             row = row_to_join(sent.chunk, reached, played, rows, is_real=is_real)
             start = now - round(row * step)
