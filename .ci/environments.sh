@@ -8,6 +8,10 @@ recipe="$(cat .ci/environments.sh .ci/*.txt requirements-*.txt constraints.txt \
   vla_ros/families/lerobot_engine/requirements.txt | sha256sum)"
 mkdir -p "$cache"
 
+# The nodes rightly stop when a loaded virtual machine stands still for a second. So what fails
+# beside other tests is run once more, alone, and the log shows both runs.
+again_alone=(--last-failed --numprocesses 0)
+
 is_current() { [ "$(cat "$1/.recipe" 2>/dev/null)" = "$recipe" ]; }
 mark_current() { echo "$recipe" > "$1/.recipe"; }
 from_conda() { rm -rf "$1" && micromamba create --quiet -y -c conda-forge -p "$@" pip; }

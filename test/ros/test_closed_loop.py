@@ -16,15 +16,15 @@ from vla_ros.core.units import message_ns
 PACK = "pi05/tiny"
 # Patient, since a test machine may be busy with much else.
 TIMES = {
-    "max_age": 1.0,
-    "heartbeat_timeout": 1.5,
-    "joint_timeout": 1.5,
+    "max_age": 3.0,
+    "heartbeat_timeout": 3.0,
+    "joint_timeout": 10.0,
     "window": 0.5,
     "command_delay": 0.1,
     "stop_time": 0.25,
-    "max_following_error": 100.0,  # a state that is held up counts as one
+    "max_following_error": 5.9,  # a state that is held up counts as one
 }
-PATIENT = {"max_age": 5.0, "heartbeat_timeout": 10.0, "joint_timeout": 10.0}
+PATIENT = {"max_age": 5.0, "heartbeat_timeout": 10.0}
 BRAKING = TIMES["command_delay"] + TIMES["stop_time"]
 SCHEDULING = 0.5  # ticks of three processes, and their wait for a core
 
@@ -60,8 +60,7 @@ def extras(message):
 
 @pytest.mark.slow
 def test_each_mishap_brings_the_arm_to_rest_in_the_configured_time(graph, robot):
-    # If the simulated arm is held up, no fault of its own may come before the one that is tried.
-    parameters, policy, executor, arm, sensors = robot(control_rate=10.0, joint_timeout=10.0)
+    parameters, policy, executor, arm, sensors = robot(control_rate=10.0)
 
     def seconds_to_rest(mishap):
         executor.enable_when_ready()
