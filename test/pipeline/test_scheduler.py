@@ -6,6 +6,7 @@ import pytest
 
 from support.chunks import make_chunk
 from support.robots import policy_info
+from vla_ros.core.chunk import Space
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.pipeline.scheduler import Scheduler
 from vla_ros.settings.building import build_settings
@@ -33,13 +34,17 @@ class Loop:
     def infer(self, stamp, latency, rows=ROWS):
         self.guidance = self.scheduler.begin(at(stamp), stamp)
         now = stamp + latency
-        timing = self.scheduler.finish(at(stamp), rows, latency, at(now), now)
+        timing = self.finish(stamp, latency, rows)
         self.sequence += 1
         chunk = make_chunk(
             rows[: timing.rows], at(stamp), 10, start=timing.start, sequence=self.sequence
         )
         self.scheduler.note_sent(chunk, rows, at(now), now)
         return timing
+
+    def finish(self, stamp, latency, rows=ROWS, **fields):
+        chunk = make_chunk(rows, at(stamp), 10, inference_time=round(latency * SECOND), **fields)
+        return self.scheduler.finish(chunk, at(stamp + latency), stamp + latency)
 
     def report(self, time, mode=Mode.PLAYING, **fields):
         report = ExecutorReport(
@@ -202,11 +207,20 @@ def test_after_a_pause_it_observes_no_earlier_than_the_policys_own_loop(latency,
     assert loop.scheduler.not_before(2) == pytest.approx(at(due), abs=1000, rel=0)
 
 
-def test_a_chunk_that_takes_another_way_is_joined_at_its_nearest_row():
+@pytest.mark.parametrize(
+    ("rows", "joined"),
+    [
+        # It crosses the robot's place at row 1, and 0.06 s is 0.6 rows.
+        (14 * ROWS[1] + (ROWS - ROWS[1]) * [1, -1], 1.5),
+        # It creeps away, so going back to its first row would only cost time.
+        (14 * ROWS[1] + np.maximum(ROWS[:, :1] / 10, ROWS[:, :1] - 20) * [1, 1], 4),
+    ],
+)
+def test_a_chunk_that_takes_another_way_is_joined_at_its_last_row_that_is_near(rows, joined):
     loop = Loop()
     loop.infer(0, 0.1)
     loop.report(1, row=10.0)
-    assert loop.infer(1, 0.4, 14 * ROWS[1] + (ROWS - ROWS[1]) * [1, -1]).start == at(1.4 - 0.1)
+    assert loop.infer(1, 0.4, rows).start == at(1.4 - joined / 10)
 
 
 def test_temporal_ensembling_weighs_the_oldest_prediction_most():
@@ -271,8 +285,35 @@ def test_an_arm_that_waits_at_rest_gets_every_row(reports, start):
         loop.report(time, mode, moving=moving)
         if not index:
             loop.scheduler.begin(at(1), 1)
-    timing = loop.scheduler.finish(at(1), ROWS, 0.3, at(1.3), 1.3)
+    timing = loop.finish(1, 0.3)
     assert (timing.start, timing.rows) == (start, 50)
+
+
+def after_a_pause(rows):
+    return np.vstack([np.zeros((rows, 2)), ROWS[1 : 51 - rows] / 10])
+
+
+@pytest.mark.parametrize(
+    ("rows", "report", "chunk", "skipped"),
+    [
+        (after_a_pause(20), {}, {}, 8),
+        (after_a_pause(5), {}, {}, 4),
+        (after_a_pause(20), {"speed_scale": 0.5}, {}, 4),
+        (after_a_pause(1), {}, {}, 0),
+        # This chunk closes a gripper, and then waits for it.
+        (after_a_pause(20), {"command": {"a": 0.0, "b": 1.0}}, {}, 0),
+        (after_a_pause(20), {"command": {}}, {}, 0),
+        (after_a_pause(20) + 0.01, {}, {"spaces": (Space.JOINT_VELOCITY,) * 2}, 0),
+        # This one leaves, and comes back.
+        (np.vstack([[0.01, 0], [0.1, 0], after_a_pause(20)[2:]]), {}, {}, 0),
+    ],
+)
+def test_the_wait_for_an_inference_is_part_of_a_pause(rows, report, chunk, skipped):
+    loop = Loop()
+    loop.report(1, Mode.WAITING, **{"command": {"a": 0.0, "b": 0.0}} | report)
+    loop.scheduler.begin(at(1), 1)
+    start = at(1.8 - skipped * 0.1 / report.get("speed_scale", 1)) if skipped else 0
+    assert loop.finish(1, 0.8, rows, **chunk).start == start
 
 
 def test_one_row_per_control_step():

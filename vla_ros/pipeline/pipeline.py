@@ -271,7 +271,10 @@ class Pipeline:
         steady = self._steady()
         predicted = self._scheduler.ensemble(prediction.actions)
         actions = self.layout.to_ros(predicted, pending.observed.measured)
-        timing = self._scheduler.finish(stamp, actions, prediction.timings["total"], now, steady)
+        seconds = prediction.timings["total"]
+        inference = Inference(result.family, result.placement, result.precision, seconds)
+        chunk = self.layout.chunk(stamp, result.observation.task, actions, inference)
+        timing = self._scheduler.finish(chunk, now, steady)
         warnings = list(prediction.warnings)
         if timing.valid_until < now and settings.pacing == "continuous":
             warnings.append(
@@ -286,10 +289,9 @@ class Pipeline:
             "guided": str(pending.guided).lower(),
             **{name: f"{seconds:.4f}" for name, seconds in pending.observed.timing.items()},
         }
-        inference = Inference(result.family, result.placement, result.precision, timings["total"])
-        chunk = self.layout.chunk(stamp, result.observation.task, actions[: timing.rows], inference)
         chunk = replace(
             chunk,
+            actions=actions[: timing.rows],
             control_ready=chunk.control_ready and not self._monitor.contradictions,
             start=timing.start,
             valid_until=timing.valid_until,

@@ -13,7 +13,7 @@ from vla_ros.core.policy_info import PolicyInfo
 from vla_ros.core.report import ExecutorReport, Mode
 from vla_ros.core.units import to_ns, to_seconds
 from vla_ros.pipeline.ensemble import Ensemble, resample
-from vla_ros.pipeline.joining import row_to_join
+from vla_ros.pipeline.joining import row_from_rest, row_to_join
 from vla_ros.sensing.pacing import Pacer
 from vla_ros.settings.node import PolicyNodeSettings
 
@@ -154,17 +154,14 @@ class Scheduler:
         """Return the actions for the observation last begun, averaged if the checkpoint asks."""
         return self._ensemble.add(actions, self._shift) if self._ensemble else actions
 
-    def finish(
-        self, stamp: int, actions: Array, inference_seconds: float, now: int, steady: float
-    ) -> ChunkTiming:
-        """Return the timing of the chunk for the observation last begun.
-
-        `actions` is [rows, columns] in ROS units.
-        """
-        self._pacer.record_latency(inference_seconds)
+    def finish(self, chunk: Chunk, now: int, steady: float) -> ChunkTiming:
+        """Return the timing of the chunk for the observation last begun."""
+        stamp = chunk.stamp
+        self._pacer.record_latency(to_seconds(chunk.inference_time))
         self._latencies.append(now - stamp)
         report = self._fresh_report(steady)
-        duration = round(self._horizon * self._step / (report.speed_scale if report else 1))
+        step = self._step / (report.speed_scale if report else 1)
+        duration, elapsed = round(self._horizon * step), max(0.0, (now - stamp) / step)
         if self._settings.pacing == "auto":
             self._choose_pacing(now - stamp, duration)
         # Played from its first row, a chunk would pull back an arm that has moved on meanwhile.
@@ -172,14 +169,15 @@ class Scheduler:
         if self._horizon == 1 or (self.stop_and_go and self._observed_at_rest):
             return ChunkTiming(0, soon, self._rows_to_play)
         waiting = report and report.mode == Mode.WAITING and not report.moving
-        if waiting and self._observed_at_rest and stamp >= self._moved_until:
-            return ChunkTiming(0, soon, self._horizon)
+        if report and waiting and self._observed_at_rest and stamp >= self._moved_until:
+            row = row_from_rest(chunk, report.command, min(elapsed, self._horizon / 2))
+            return ChunkTiming(now - round(row * step) if row else 0, soon, self._horizon)
         start = stamp
         if report and self._followed:
             sent, observed_at = self._followed
-            reached, step = self._row(sent, now, steady), self._step / report.speed_scale
-            played = max(0.0, min(reached - observed_at, (now - stamp) / step))
-            rows, is_real = actions[: self._horizon], not report.dry_run
+            reached = self._row(sent, now, steady)
+            played = max(0.0, min(reached - observed_at, elapsed))
+            rows, is_real = chunk.actions[: self._horizon], not report.dry_run
             row = row_to_join(sent.chunk, reached, played, rows, is_real=is_real)
             start = now - round(row * step)
         return ChunkTiming(start, start + duration, self._horizon)
