@@ -137,3 +137,20 @@ def test_a_joint_is_not_outside_its_limits_before_its_first_reading():
     rig.feedback.histories.clear()
     rig.activate()
     assert rig.executor.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("given", "arm", "gripper"),
+    [
+        ({}, 7.5, 30),
+        ({"max_acceleration": 4.0}, 4, 4),
+        ({"joint.b.max_acceleration": 2.0}, 7.5, 2),
+        ({"joint.b.max_position": 99.0}, 7.5, 3000),  # in percent
+        ({"joint.b.type": "prismatic"}, 7.5, 4),
+    ],
+)
+def test_a_gripper_may_accelerate_faster_unless_the_user_sets_a_limit(given, arm, gripper):
+    unset = {name: value for name, value in ARM.items() if name != "max_acceleration"}
+    settings = build_settings(ExecutorSettings, unset | {"grippers": ["b"]} | given)
+    robot = Robot.from_settings(settings)
+    assert [robot.joint(name).acceleration for name in "ab"] == [arm, gripper]

@@ -14,6 +14,7 @@ from vla_ros.core.chunk import Space
 from vla_ros.core.report import Mode
 from vla_ros.executor.pose_path import Pose
 from vla_ros.robot.codecs.pose import ROTATION_ROWS, TOOL_QUANTITIES
+from vla_ros.robot.joints import ARM_ACCELERATION
 from vla_ros.robot.rotations import ORIENTATION_WIDTHS, from_matrix, to_matrix
 
 
@@ -37,7 +38,7 @@ def test_every_form_turns_the_short_way_through_half_a_turn(space):
     poses = [Pose(command.position, command.rotation) for _, _, command in rig.sent]
     speeds = np.array([a.offset_to(b)[1] for a, b in itertools.pairwise(poses)]) / 0.01
     assert (speeds[:, 2].min() > -0.01, speeds.max()) == (True, pytest.approx(1.5))
-    assert np.abs(np.diff(speeds, axis=0)).max() <= rig.settings.max_acceleration * 0.01 + SLACK
+    assert np.abs(np.diff(speeds, axis=0)).max() <= ARM_ACCELERATION * 0.01 + SLACK
     rig.sent[-1][2].fill(message := PoseStamped())
     turn, frame = message.pose.orientation, message.header.frame_id
     assert (turn.x, turn.y, turn.z, turn.w) == pytest.approx((0, 0, -0.9093, 0.4161), abs=1e-3)

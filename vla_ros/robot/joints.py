@@ -14,8 +14,13 @@ from vla_ros.settings.robot import JointSettings
 METRES_PER_RADIAN = 0.2
 """Tolerances are given in radians. For a length, 0.5 rad stands for 0.1 m."""
 
+ARM_ACCELERATION = 7.5
+"""The default for a joint or a tool (rad/s²): the lowest limit of a Franka Panda's joints."""
+
 ARM_LINEAR_ACCELERATION = 4.0
-"""The default for a joint or a tool (m/s²): about `max_acceleration` at half a metre's reach."""
+"""The same in m/s²: about `ARM_ACCELERATION` at half a metre's reach."""
+
+_GRIPPER_ACCELERATION = 30.0  # rad/s²; fingers are light, and the arm waits for them
 
 _UNLISTED = UrdfJoint("", None, None, None, mimic=False)
 
@@ -27,7 +32,7 @@ class MissingLimitsError(SettingsError):
 class Braking(NamedTuple):
     """The executor's parameters that limit a joint whose own entry does not."""
 
-    max_acceleration: float
+    max_acceleration: float | None
     max_linear_acceleration: float | None
     stop_time: float
 
@@ -77,12 +82,12 @@ def build_joint(parts: Parts, name: str, braking: Braking) -> Joint:
             f"The limits of {name} leave no room: from {lower} to {upper}. Correct the URDF, or "
             f"joint.{name}.min_position and max_position."
         )
-    usual = braking.max_acceleration
-    if kind == "prismatic":
-        usual = braking.max_linear_acceleration or ARM_LINEAR_ACCELERATION
     is_gripper = parts.is_gripper(name)
+    usual = braking.max_acceleration or (_GRIPPER_ACCELERATION if is_gripper else ARM_ACCELERATION)
     if is_gripper and math.tau < upper - lower < math.inf:  # in percent or counts, not radians
-        usual = braking.max_acceleration * (upper - lower)
+        usual *= upper - lower
+    elif kind == "prismatic":
+        usual = braking.max_linear_acceleration or ARM_LINEAR_ACCELERATION
     acceleration = given.max_acceleration or usual
     velocity = math.inf
     if speeds := _known(described.velocity, given.max_velocity):

@@ -77,8 +77,11 @@ class ExecutorSettings(RobotSettings):
         live=True,
     )
     dry_run: bool = parameter(False, "Compute and report commands, but send none.", live=True)
-    max_acceleration: float = parameter(
-        7.5, "Maximum angular acceleration (rad/s²).", limits=(0.001, 1e4)
+    max_acceleration: float | None = parameter(
+        None,
+        "Maximum angular acceleration (rad/s²). Unset: 7.5 for a joint, a tool or a base, and 30 "
+        "for a gripper.",
+        limits=(0.001, 1e4),
     )
     max_linear_acceleration: float | None = parameter(
         None,

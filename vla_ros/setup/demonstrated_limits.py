@@ -22,7 +22,7 @@ from vla_ros.executor.playback import Playback
 from vla_ros.executor.retiming import Demand
 from vla_ros.executor.slowdown import Slowdown
 from vla_ros.robot.chunk_layout import ChunkLayout
-from vla_ros.robot.joints import Braking, Joint
+from vla_ros.robot.joints import ARM_ACCELERATION, Braking, Joint
 from vla_ros.robot.robot import Robot
 from vla_ros.robot.urdf import UrdfJoint
 from vla_ros.settings.building import build_settings
@@ -125,13 +125,14 @@ def _with_speeds(entries: list[Entry], speeds: Mapping[str, float]) -> list[Entr
 def _acceleration(chunks: Sequence[Chunk], robot: Robot, names: tuple[str, ...]) -> Iterator[Entry]:
     """Yield the lowest acceleration with which limits cost little, or no higher one helps."""
 
-    def slowdown_at(acceleration: float) -> Slowdown:
+    def slowdown_at(acceleration: float | None) -> Slowdown:
         braking = robot.braking._replace(max_acceleration=acceleration)
         joints = [replace(robot, braking=braking).joint(name) for name in names]
         return _slowdown(chunks, functools.partial(_joint_demands, joints))
 
-    usual = best = slowdown_at(chosen := robot.braking.max_acceleration)
-    for acceleration in (each for each in _ACCELERATIONS if each > robot.braking.max_acceleration):
+    usual = best = slowdown_at(None)
+    chosen = ARM_ACCELERATION
+    for acceleration in _ACCELERATIONS:
         if not best.binding:
             break
         if (tried := slowdown_at(acceleration)).played < (1 - _LEAST_GAIN) * best.played:

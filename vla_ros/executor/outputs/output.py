@@ -17,7 +17,7 @@ from vla_ros.executor.playback import Playback
 from vla_ros.executor.retiming import Demand
 from vla_ros.robot.codecs.array import ArrayCommand
 from vla_ros.robot.columns import Source
-from vla_ros.robot.joints import ARM_LINEAR_ACCELERATION, Joint
+from vla_ros.robot.joints import ARM_ACCELERATION, ARM_LINEAR_ACCELERATION, Joint
 from vla_ros.robot.robot import Robot
 from vla_ros.settings.executor import ExecutorSettings, OutputSettings
 
@@ -55,7 +55,7 @@ class OutputContext:
         output, executor = self.settings, self.executor
         speeds = [output.max_linear_speed or 0.0, output.max_angular_speed or 0.0]
         linear = executor.max_linear_acceleration or default_acceleration
-        return speeds, [linear, executor.max_acceleration]
+        return speeds, [linear, executor.max_acceleration or ARM_ACCELERATION]
 
 
 @dataclass(frozen=True)
