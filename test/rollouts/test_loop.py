@@ -131,9 +131,10 @@ def test_trials_are_paired_only_if_the_judge_made_their_scenes_from_the_seeds(tm
     assert difference["paired"] == is_seeded
 
 
-def test_tasks_that_differ_in_their_spaces_are_one(tmp_path):
-    complete(Script("a"), tmp_path, 1, tasks=["go\u00a0left "])
-    (rate,) = complete(Script("a"), tmp_path, 2, tasks=["go left"])["checkpoints"]
+@pytest.mark.parametrize("spelling", ["serve\u00a0café ", "serve cafe\u0301"])
+def test_tasks_that_look_the_same_are_one(tmp_path, spelling):
+    complete(Script("a"), tmp_path, 1, tasks=[spelling])
+    (rate,) = complete(Script("a"), tmp_path, 2, tasks=["serve café"])["checkpoints"]
     assert counts(rate["tasks"]) == [(2, 2)]
 
 

@@ -10,6 +10,7 @@ import logging
 import math
 import os
 import random
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
@@ -66,8 +67,8 @@ class Trial:
 
 
 def plain_task(task: str) -> str:
-    """Return the text that tasks share if they differ only in their spaces."""
-    return " ".join(task.split())
+    """Return the text that tasks share if they differ only in their spaces or Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", task).split())
 
 
 class TrialLog:
