@@ -10,8 +10,10 @@ from PIL import Image
 from support.packs import TOLERANCE, Case, LocalPolicy, describe, distance, in_the_old_format
 from support.recorders import TracingRecorder, verified_shapes
 from vla_ros import Observation, VlaError
+from vla_ros.backends.cpu_kernels import CpuKernels
 from vla_ros.backends.cuda import GraphedBackend
 from vla_ros.core.request import synthetic_observations
+from vla_ros.families.diffusion.unet import UNet
 from vla_ros.models.resnet import ResNet
 from vla_ros.sensing.resize import as_the_model_sees
 
@@ -69,6 +71,18 @@ def test_lower_precision_stays_near(packs, pack, precision):
     normalized = policy.predict(case.observation, case.noise).normalized
     expected = case.tensors["actions_normalized"]
     assert distance(normalized[: len(expected)], expected) <= 0.1
+
+
+def test_int8_leaves_the_u_net_unquantized(packs, monkeypatch):
+    kinds, build = [], UNet.__init__
+
+    def spy(unet, weights, *others):
+        kinds.append(type(weights.kernels))
+        build(unet, weights, *others)
+
+    monkeypatch.setattr(UNet, "__init__", spy)
+    LocalPolicy(packs.settings(DIFFUSION, precision="int8", int8_cache_size=0))
+    assert kinds == [CpuKernels]
 
 
 def test_a_frame_of_the_history_is_encoded_once(packs, monkeypatch):
