@@ -57,7 +57,7 @@ class Executor:
         self._observed_after = 0
         """The arm may have been moved since an observation before this plan time."""
         self._rested_at: float | None = None
-        self._moved_at = self._advanced_at = self.tick.steady
+        self._moved_at = self.tick.steady
         self._is_pose = False
         self.completed: Playback | None = None
         """What has just been played to its end."""
@@ -271,10 +271,8 @@ class Executor:
             played = playback.scale(self.outputs.pace(tick), tick.now)
             if not self._is_pose:
                 self.slowdown.follow(playback, played, tick.now)
-        if not playback or playback.scaling or not playback.chunk.stamp:
-            self._advanced_at = tick.steady
-        elif tick.steady - self._advanced_at > _LONGEST_PAUSE:
-            self._brake(State.HOLDING, "The controller has been paused for too long.")
+            if playback.chunk.stamp and playback.paused_for > _LONGEST_PAUSE:
+                self._brake(State.HOLDING, "The controller has been paused for too long.")
         if tick.step:
             self._handle_clock_step()
         if reason := self.override:

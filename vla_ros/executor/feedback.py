@@ -5,11 +5,13 @@ The ROS layer writes these records and the executor reads them. They outlive a d
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from vla_ros.core.units import to_seconds
 from vla_ros.executor.heartbeat import HeartbeatMonitor
 from vla_ros.executor.joint_history import JointHistory
+from vla_ros.sensing.state import StateReader
 
 
 @dataclass(frozen=True)
@@ -99,3 +101,11 @@ class Feedback:
     """The controller of each output, by the output's name."""
     histories: dict[str, JointHistory] = field(default_factory=lambda: defaultdict(JointHistory))
     """The history of each joint, by its name. The executor keeps these itself."""
+
+    def note_state(self, state: StateReader, now: int, other_problems: Sequence[str] = ()) -> None:
+        """Take the newest positions unless they have a problem. `now` is the steady clock (ns)."""
+        problems = state.problems(now)
+        self.problem = " | ".join([*map(str, problems), *other_problems]) or None
+        if (sources := state.sources) and not problems:
+            self.positions = {n: x for source in sources for n, x in source.newest().items()}
+            self.measured_at = to_seconds(min(source.newest_complete for source in sources))

@@ -25,6 +25,8 @@ class Playback:
         """This is the slowest output's pace. Rows to come are timed as if it were 1."""
         self.delay, self._scaled_at = 0, tick.now
         """How far the scaling has held the playback back (ns)."""
+        self.paused_for = 0.0
+        """How long the scaling has been 0 without a break (s)."""
 
     def fit(self, demands: Sequence[Demand], now: int, lead: int, blend_time: float) -> None:
         """Slow down wherever a limit asks for it, from `lead` ns ahead."""
@@ -43,7 +45,9 @@ class Playback:
 
         Returns the seconds since the last call, less those that the scaling has held back.
         """
-        played = self.scaling * to_seconds(now - self._scaled_at)
+        elapsed = to_seconds(now - self._scaled_at)
+        played = self.scaling * elapsed
+        self.paused_for = 0.0 if self.scaling or scaling else self.paused_for + elapsed
         self.delay += round((1 - self.scaling) * (now - self._scaled_at))
         self.scaling, self._scaled_at = scaling, now
         return played

@@ -18,7 +18,7 @@ from vla_ros.robot.codecs.joint_state import JOINT_STATE, JointValues
 from vla_ros.robot.columns import Column
 from vla_ros.robot.parts import topic_parameter
 from vla_ros.robot.robot import Robot
-from vla_ros.robot.sensors import Sensor, Sensors
+from vla_ros.robot.sensors import Sensors
 
 ACTION_TOPIC = "/vla_dataset/action"
 
@@ -60,17 +60,9 @@ class DatasetTopics(AbstractContextManager["DatasetTopics"]):
                 fix = topic_parameter(column.source)
                 self.warnings.append(f"{column.source.part} cannot be published. Set `{fix}`.")
         self.warnings = list(dict.fromkeys(self.warnings))
-        self._sensors: dict[str, tuple[Sensor, list[str]]] = {}
-        """Each topic has a sensor and columns. A column is published on the first of its topics."""
         width = dataset.meta.environment.width if robot.environment_state_topic else 0
-        sensors = Sensors(robot, published, resolve_topic, width)
-        self._environment = sensors.environment
-        for sensor in sensors.all:
-            for name in sensor.signals:
-                topic = next(topic for topic, names in sensor.topics.items() if name in names)
-                self._sensors.setdefault(topic, (sensor, []))[1].append(name)
-        kinds = {topic: sensor.message_type for topic, (sensor, _) in self._sensors.items()}
-        kinds |= dict.fromkeys(self._cameras, IMAGES[0])
+        self._sensors = Sensors(robot, published, resolve_topic, width)
+        kinds = self._sensors.published | dict.fromkeys(self._cameras, IMAGES[0])
         self.topics = {topic: BagTopic(kind) for topic, kind in kinds.items()}
         self.topics[ACTION_TOPIC] = BagTopic(JOINT_STATE)
         self.topics[self._task_topic] = BagTopic(STRING, latched=True)
@@ -103,12 +95,10 @@ class DatasetTopics(AbstractContextManager["DatasetTopics"]):
         if self._task_topic in topics and task and (not row or task != episode.tasks[row - 1]):
             yield self._task_topic, new_message(STRING, task)
         state = _in_ros_units(robot.state, episode.states[row, fit.state_columns])
-        if self._environment:
-            state |= zip(self._environment, episode.environment_states[row], strict=True)
-        for topic, (sensor, names) in self._sensors.items():
+        if environment := self._sensors.environment:
+            state |= zip(environment, episode.environment_states[row], strict=True)
+        for topic, message in self._sensors.messages(stamp, state, empty_message):
             if topic in topics:
-                values = {name: state[name] for name in names}
-                sensor.fill(message := empty_message(sensor.message_type), stamp, values)
                 yield topic, message
         if ACTION_TOPIC in topics:
             actions = _in_ros_units(robot.actions, episode.actions[row, fit.action_columns])

@@ -203,6 +203,16 @@ class Sensors:
                     raise topic_named_twice(topic)
         self._last = {sensor: dict.fromkeys(sensor.signals, math.nan) for sensor in self.all}
 
+    @property
+    def published(self) -> dict[str, str]:
+        """The message type of each topic on which `messages` publishes a column."""
+        firsts = (
+            next(topic for topic, names in sensor.topics.items() if name in names)
+            for sensor in self.all
+            for name in sensor.signals
+        )
+        return {topic: self.topics[topic] for topic in firsts}
+
     def messages(
         self, stamp: int, values: Mapping[str, float], empty: Callable[[str], Any]
     ) -> Iterator[tuple[str, Any]]:

@@ -181,12 +181,7 @@ class _LockStep:
         for topic, message in self._scene.sensors.messages(self._now, values, empty_message):
             self._publish(topic, message)
             self._watched.feed(topic, message, self._now)
-        feedback, problems = self._feedback, self._watched.problems(self._now)
-        feedback.problem = " | ".join(map(str, problems)) or None
-        if not problems:
-            sources = self._watched.sources
-            feedback.positions = {n: x for source in sources for n, x in source.newest().items()}
-            feedback.measured_at = to_seconds(self._now)
+        self._feedback.note_state(self._watched, self._now)
 
     def _work(self, frame: int) -> None:
         """Run both nodes once. The simulator's state is that of the time `frame`."""

@@ -10,7 +10,6 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticStatus
 from sensor_msgs.msg import JointState
 
-from vla_ros.core.units import to_seconds
 from vla_ros.executor.feedback import Feedback
 from vla_ros.executor.heartbeat import Heartbeat, HeartbeatMonitor
 from vla_ros.executor.joint_history import JointHistory
@@ -100,15 +99,11 @@ class ExecutorTopics:
             link.poll()
         for source in () if spinning else (*self._inputs, *switches):
             source.poll()
-        feedback, problems = self.feedback, self._state.problems(time.monotonic_ns())
-        unreadable = [switch.problem for switch in switches if switch.problem]
-        feedback.problem = " | ".join([*map(str, problems), *unreadable]) or None
+        feedback, unreadable = self.feedback, [each.problem for each in switches if each.problem]
+        feedback.note_state(self._state, time.monotonic_ns(), unreadable)
         if self._settings.deadman_topic:
             feedback.deadman_released = not self._deadman.is_on(self._settings.deadman_timeout)
         feedback.taken_over = self._takeover.is_on()
-        if (sources := self._state.sources) and not problems:
-            feedback.positions = {n: x for source in sources for n, x in source.newest().items()}
-            feedback.measured_at = to_seconds(min(source.newest_complete for source in sources))
 
     def send(self, commands: dict[str, Command], owed_zeros: dict[str, Command]) -> None:
         """Send the commands, once the watchdog knows how to end the motion that they cause."""
