@@ -114,6 +114,13 @@ class CosmosEncoder:
         network.add_convolution(weights, "quant_conv", 1, LATENT_SHAPE[0])
 
     def __call__(self, frames: Tensor) -> Tensor:
+        if not frames.is_cpu:
+            return self._encode(frames)
+        # A batch's attention scores take 4 MiB a frame. The number of frames varies with the cache,
+        # and blocks of that size would let the heap grow at some later chunk.
+        return torch.cat([self._encode(frame) for frame in frames.split(1)])
+
+    def _encode(self, frames: Tensor) -> Tensor:
         x = 2 * functional.interpolate(frames, (IMAGE_SIZE, IMAGE_SIZE), mode="bilinear") - 1
         for _ in range(2):
             corners = (x[:, :, row::2, column::2] for row in (0, 1) for column in (0, 1))
