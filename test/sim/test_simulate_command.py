@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ pytest.importorskip("gymnasium")
 from support.installing import install_plugin
 from support.servers import OtherServer
 from support.slider import Slider, scripted, write_parameters
+from vla_ros import Observation
 from vla_ros.core.plugins import registered
 from vla_ros.sim.runner import Runner
 
@@ -179,3 +181,18 @@ def test_ray_gives_the_same_episodes(simulate, monkeypatch):
     words = ("--latency", 0.1, "--json", "--out")
     assert simulate(*words, "ray", "--ray", "local") == simulate(*words, "here")
     assert len(list(Path("ray").rglob("episode.mcap"))) == 2
+
+
+def test_a_policy_that_is_lost_as_an_episode_ends_is_an_error(simulate, server, monkeypatch):
+    evaluate = Runner.evaluate
+
+    def and_lose_it(runner, job, folder):
+        result, supervisor = evaluate(runner, job, folder), runner.load(job.policy)
+        server.answer = lambda request: time.sleep(3)
+        supervisor.submit(Observation({}, [0.0, 0.0], "Reach"))
+        supervisor.collect()
+        return result
+
+    monkeypatch.setattr(Runner, "evaluate", and_lose_it)
+    outcome = simulate("--latency", 0, "-p", "inference_timeout:=2.0", code=1)
+    assert "gave no reply" in outcome.err.splitlines()[-1]

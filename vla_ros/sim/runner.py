@@ -59,8 +59,8 @@ class Runner:
     def evaluate(self, job: Job, folder: Path) -> str:
         """Write the job's files into `folder`. Any failure is raised, so this returns ""."""
         supervisor, scene = self.load(job.policy), self.scene(job.policy)
-        policy = supervisor.policy
-        assert policy
+        if not (policy := supervisor.policy):  # it was lost as the last episode ended
+            raise VlaError(supervisor.fault)
         result: dict[str, Any]
         if job.loop is Loop.MEASURE:
             is_guided = self._plan.setups[job.policy].is_guided
