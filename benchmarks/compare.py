@@ -91,7 +91,9 @@ def race(
                     loaded.clear()
                     stack.close()
                 loaded[contender] = stack.enter_context(load(*contender))
-                loaded[contender](WARM_UP, observations[WARM_UP])
+                # A compiled peer's second chunk can still be much slower than its later ones.
+                for _ in range(2 if contender[0] == "lerobot_compiled" else 1):
+                    loaded[contender](WARM_UP, observations[WARM_UP])
             for number in timed:
                 loaded[contender](number, observations[number])
             seconds = (f"{each['total']:.2f}" for each in records[contender].timings[-runs:])
