@@ -145,6 +145,26 @@ def test_it_observes_when_the_policys_own_loop_would(changes, latency, report, d
     assert loop.scheduler.not_before(1) == pytest.approx(at(due), abs=1000, rel=0)
 
 
+@pytest.mark.parametrize(
+    ("changes", "latency", "joined", "observed"),
+    [
+        ({}, 0.0, 0, 26.5),  # the handover of 0.15 s is 1.5 rows
+        ({}, 0.4, 4, 30.5),
+        ({"rows": 3}, 0.4, 4, 8.5),  # row 3 is past, but the arm has followed none of this chunk
+        ({"rows": 40}, 0.6, 6, 42.5),  # any later, and the chunk would run out
+        ({"rows": 1, "ensemble_coefficient": 0.01}, 0.0, 0, 1),
+    ],
+)
+def test_rows_count_from_where_a_chunk_has_taken_over(changes, latency, joined, observed):
+    loop = Loop(**changes)
+    loop.infer(0, 0.1)
+    loop.report(1, row=10.0)
+    assert loop.infer(1, latency, ROWS + ROWS[10]).start == at(1)
+    loop.report(now := 1 + latency, row=float(joined), rate=1.0)
+    due = 1 + (observed - 0.5) / 10
+    assert loop.scheduler.not_before(now) == pytest.approx(at(due), abs=1000, rel=0)
+
+
 def test_it_does_not_observe_while_the_controller_is_paused():
     loop = Loop()
     loop.infer(0, 0.1)

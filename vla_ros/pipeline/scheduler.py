@@ -19,7 +19,7 @@ from vla_ros.settings.node import PolicyNodeSettings
 
 _EXECUTOR_TIMEOUT = 1.0  # steady seconds without a report, after which no executor is assumed
 _ACK_TIMEOUT = 0.25  # steady seconds to wait for the executor to report a chunk as received
-_HANDOVER = 0.15  # s before a chunk ends by which the next must be there, or the arm brakes
+_HANDOVER = 0.15  # s that the arm needs to change from one chunk to the next
 _PAUSE = 0.1  # a chunk that covers less of its way in its first half begins with a pause
 _FADE_ROWS = 10
 _MAX_WEIGHT = 10.0
@@ -45,6 +45,8 @@ class _Sent:
     steady: float
     departure: Array
     """How far the robot has got from its start, at most, by each row [rows]."""
+    joined: float | None
+    """The row at which it took over from a playing chunk, if it did."""
 
     @property
     def key(self) -> tuple[int, int]:
@@ -58,8 +60,8 @@ class _Sent:
 class Scheduler:
     """Schedules inference by the executor's reports, or by the clock when there are none.
 
-    While a chunk is played, the next observation waits for the row at which the policy's own loop
-    would take it. It comes earlier only if the chunk would otherwise run out.
+    The next observation waits until the arm has followed a chunk for as many rows as it would in
+    the policy's own loop. It comes earlier only if the chunk would otherwise run out.
 
     `now` and stamps are ROS time in nanoseconds; `steady` is seconds on the steady clock.
     """
@@ -80,6 +82,7 @@ class Scheduler:
         self._observed_at_rest = True
         self._followed: tuple[_Sent, float] | None = None
         """The chunk that was playing at the last observation, and its row."""
+        self._joined: float | None = None
         coefficient = info.ensemble_coefficient
         self._ensemble = None if coefficient is None else Ensemble(coefficient)
         self._shift: float | None = None
@@ -156,7 +159,7 @@ class Scheduler:
 
     def finish(self, chunk: Chunk, now: int, steady: float) -> ChunkTiming:
         """Return the timing of the chunk for the observation last begun."""
-        stamp = chunk.stamp
+        stamp, self._joined = chunk.stamp, None
         self._pacer.record_latency(to_seconds(chunk.inference_time))
         self._latencies.append(now - stamp)
         report = self._fresh_report(steady)
@@ -178,13 +181,13 @@ class Scheduler:
             reached = self._row(sent, now, steady)
             played = max(0.0, min(reached - observed_at, elapsed))
             rows, is_real = chunk.actions[: self._horizon], not report.dry_run
-            row = row_to_join(sent.chunk, reached, played, rows, is_real=is_real)
-            start = now - round(row * step)
+            self._joined = row_to_join(sent.chunk, reached, played, rows, is_real=is_real)
+            start = now - round(self._joined * step)
         return ChunkTiming(start, start + duration, self._horizon)
 
     def note_sent(self, chunk: Chunk, actions: Array, now: int, steady: float) -> None:
-        actions = actions[: len(chunk.actions)]
-        self._sent.append(_Sent(chunk, actions, chunk.start or now, steady, _departure(chunk)))
+        actions, began = actions[: len(chunk.actions)], chunk.start or now
+        self._sent.append(_Sent(chunk, actions, began, steady, _departure(chunk), self._joined))
 
     def _playing(self, report: ExecutorReport | None) -> _Sent | None:
         if not report or report.mode != Mode.PLAYING:
@@ -204,12 +207,16 @@ class Scheduler:
 
     def _observation_row(self, sent: _Sent, speed: float) -> float:
         """Return the row of the playing chunk at which to observe for the next."""
-        count = len(sent.actions)
-        lead = speed * (max(self._latencies) + to_ns(_HANDOVER)) / self._step
-        in_time, way = max(count - lead, count / 2), sent.departure[: self._rows_to_play]
+        count, handover = len(sent.actions), speed * to_ns(_HANDOVER) / self._step
+        due: float = self._rows_to_play
+        # Until the handover ends, the arm follows the last chunk. An ensemble has no seams.
+        if sent.joined is not None and not self._ensemble:
+            due += sent.joined + handover
+        lead = speed * max(self._latencies) / self._step + handover
+        row, way = min(due, max(count - lead, count / 2)), sent.departure[: self._rows_to_play]
         # A policy that saw the robot still near its pause would begin that pause again.
         has_pause = way[len(way) // 2] < _PAUSE * way[-1]
-        return self._rows_to_play if has_pause else min(in_time, self._rows_to_play)
+        return max(row, self._rows_to_play) if has_pause else row
 
     def _fresh_report(self, steady: float) -> ExecutorReport | None:
         return self._report if steady - self._reported_at < _EXECUTOR_TIMEOUT else None
