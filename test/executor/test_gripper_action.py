@@ -73,6 +73,28 @@ def test_a_goal_is_sent_until_the_gripper_is_there(first, is_measured):
     assert hand.rig.report.mode == Mode.WAITING
 
 
+class Coasting(Hand):
+    """An earlier goal takes it from `finger` to `end`, where it calls the first goal a success."""
+
+    def __init__(self, finger, end):
+        super().__init__(finger)
+        self._ends = [end]
+
+    def answer(self, position):
+        self.finger = self._ends.pop() if self._ends else position
+        return "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("value", "finger", "end", "target"),
+    [(OPEN, 0.04, 0.0, 0.04), (OPEN, 0.03, 0.01, 0.04), (CLOSE, 0.01, 0.04, 0.0)],
+)
+def test_moving_away_from_the_target_is_no_success(value, finger, end, target):
+    hand = Coasting(finger, end)
+    hand.ask(value, seconds=4)
+    assert (hand.goals, hand.finger) == ([target] * 2, target)
+
+
 @pytest.mark.parametrize("is_measured", [True, False])
 def test_it_opens_and_closes_again_and_again(is_measured):
     hand = Flaky([], is_measured=is_measured)

@@ -89,12 +89,13 @@ class GripperActionOutput(GripperOutput):
             return _RETRY
         measured, before, nudge = self._measured, self._position_before, _NUDGE * self._stroke
         position = result.position if measured is None else measured
-        has_moved = before is not None and abs(position - before) > nudge
+        # An earlier goal may have carried it the other way meanwhile, which does not count.
+        is_nearer = before is not None and abs(before - target) - abs(position - target) > nudge
         has_left = not abs(abs(position - target) - self._stroke) <= 2 * nudge  # the other end
         if result.status == "succeeded":
             # To stop short twice, somewhere along its stroke, is to stall on something.
             is_there = abs(position - self._aim) <= NEAR * self._stroke
-            if is_there or has_moved or (has_left and self._failures):
+            if is_there or is_nearer or (has_left and self._failures):
                 return math.inf
             self._failures += 1
             return _RETRY
@@ -102,7 +103,7 @@ class GripperActionOutput(GripperOutput):
         if self._failures == _MOST_FAILURES:
             return math.inf
         # A Franka Hand aborts, and stops pressing, unless a grasp ends near the width asked for.
-        if measured is not None and (has_moved or has_left) and target < measured:
+        if measured is not None and (is_nearer or has_left) and target < measured:
             self._aim = max(target, measured - nudge)
             return 0.0
         # It also aborts a goal beyond the width that its homing has found.
