@@ -185,7 +185,9 @@ def test_a_clock_that_is_off_keeps_the_acceleration_limit(graph, offset):
     # A controller that is behind must be covered by the usual delay. One that is ahead leaves
     # less of it for the relay's own.
     delay = 0.03 if offset > 0 else 0.3
-    robot = Robot(graph, command_delay=delay, **{"output.arm.topic": "/relay"})
+    robot = Robot(
+        graph, max_acceleration=4.0, command_delay=delay, **{"output.arm.topic": "/relay"}
+    )
     states = graph.listen(msg.JointTrajectoryControllerState, "/arm/controller_state")
     robot.executor.enable_when_ready()
     robot.play(1.0, rows=45)
