@@ -20,9 +20,12 @@ class Hand:
         self.finger, self.is_measured, self.stalled = finger, is_measured, False
 
     def ask(self, value, seconds=2):
+        self.rig.offer([value], names=("grip",), spaces=(Space.GRIPPER,))
+        self.run(seconds)
+
+    def run(self, seconds):
         rig = self.rig
-        rig.offer([value], names=("grip",), spaces=(Space.GRIPPER,))
-        for _ in range(seconds * 20):
+        for _ in range(round(seconds * 20)):
             if self.is_measured:
                 rig.feedback.positions["grip"] = self.finger
             rig.sent.clear()
@@ -93,6 +96,18 @@ def test_moving_away_from_the_target_is_no_success(value, finger, end, target):
     hand = Coasting(finger, end)
     hand.ask(value, seconds=4)
     assert (hand.goals, hand.finger) == ([target] * 2, target)
+
+
+@pytest.mark.parametrize("first", [[None], [None, None]])
+def test_an_overtaken_goal_that_still_moves_it_is_not_taken_for_another_node(first):
+    """Once the newer goal has been carried out, only another node can have opened it."""
+    hand = Flaky(first)
+    hand.ask(OPEN, seconds=0.5)
+    hand.ask(CLOSE, seconds=0.5)
+    hand.finger = 0.04
+    hand.run(4)
+    expected = ([0.04, 0.0, 0.0], 0.0) if len(first) == 2 else ([0.04, 0.0], 0.04)
+    assert (hand.goals, hand.finger) == expected
 
 
 @pytest.mark.parametrize("is_measured", [True, False])

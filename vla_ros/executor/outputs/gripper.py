@@ -73,7 +73,7 @@ class GripperOutput(Output):
     def update(self, tick: Tick) -> Command | None:
         if self._target is not None and (measured := self._measured) is not None:
             distance = abs(measured - self._target)
-            self._closest = min(self._closest, distance)
+            self._closest = distance if self._is_turning else min(self._closest, distance)
             if not self._playback and distance > self._closest + NEAR * self._stroke:
                 self._target = None
         before = self._target
@@ -117,6 +117,11 @@ class GripperOutput(Output):
                 f"In {_PATIENCE:g} s of chunks, {joint.name} has not been both below {below:g} and "
                 f"above {above:g}, so it has never switched. {fix}"
             )
+
+    @property
+    def _is_turning(self) -> bool:
+        """Whether our own earlier command may still be moving it away from the target."""
+        return False
 
     @property
     def _measured(self) -> float | None:

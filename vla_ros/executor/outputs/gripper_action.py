@@ -32,6 +32,8 @@ class GripperActionOutput(GripperOutput):
         """The position in the newest goal, and the target from which it has been fitted."""
         self._due, self._failures = 0.0, 0
         self._position_before: float | None = None
+        self._has_overtaken = False
+        """Whether the newest goal has replaced an unfinished one for another target."""
 
     def start(self, tick: Tick, *, live: bool) -> None:
         super().start(tick, live=live)
@@ -57,12 +59,17 @@ class GripperActionOutput(GripperOutput):
                 "no force. Set it to the force (N) or torque (N m) of a grasp."
             )
 
+    @property
+    def _is_turning(self) -> bool:
+        return self._has_overtaken and self._due < math.inf
+
     def _command_for(self, target: float, tick: Tick, *, is_new: bool) -> GripperGoal | None:
         result, measured = self.controller.result, self._measured
         if not self._live:
             return None
         if is_new:
             self.controller.result = None
+            self._has_overtaken = target != self._aimed_for and 0 < self._due < math.inf
             # Asking again for more than a fitted grasp would let go of its object.
             holds = measured is not None and abs(measured - self._aim) <= 2 * _NUDGE * self._stroke
             if target != self._aimed_for or not holds:
@@ -78,6 +85,8 @@ class GripperActionOutput(GripperOutput):
             )
         if tick.steady < self._due or not self.controller.listening:
             return None
+        if self._due:  # this is a repeat
+            self._has_overtaken = False
         self._due = tick.steady + _RESULT_TIMEOUT
         return GripperGoal(self._joint.ros_name, self._aim, self._max_effort)
 
