@@ -22,17 +22,17 @@ def goals(rig: Rig, count: int, chance: random.Random) -> dict[str, Any]:
     waiting = []
     for number in range(count):
         if chance.random() < 0.3:
-            sent = poses.send_goal_async(GoToPose.Goal(name="home"))
+            handle = rig.graph.send_goal(poses, GoToPose.Goal(name="home"))
         else:
             duration = duration_message(to_ns(chance.uniform(0.05, 2)))
-            sent = tasks.send_goal_async(RunTask.Goal(task=f"Task {number}", max_duration=duration))
-        wait_until(sent.done, "a goal to be accepted", 30)
-        waiting.append(sent.result().get_result_async())
+            goal = RunTask.Goal(task=f"Task {number}", max_duration=duration)
+            handle = rig.graph.send_goal(tasks, goal)
+        waiting.append(handle.get_result_async())
         fate = chance.choice(["end", "cancel", "preempt"] if number < count - 1 else ["end"])
         if fate != "end":
             time.sleep(chance.uniform(0, 1))
         if fate == "cancel":
-            sent.result().cancel_goal_async()
+            handle.cancel_goal_async()
         if fate != "preempt":
             wait_until(lambda: all(result.done() for result in waiting), "the results", 30)
             outcomes.update(result.result().result.outcome for result in waiting)

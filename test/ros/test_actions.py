@@ -71,9 +71,7 @@ class Demo:
 
     def send(self, kind, **fields):
         assert self._clients[kind].wait_for_server(60)
-        future = self._clients[kind].send_goal_async(kind.Goal(**fields), self.feedback.append)
-        wait_until(future.done, "the goal to be accepted")
-        return future.result()
+        return self.graph.send_goal(self._clients[kind], kind.Goal(**fields), self.feedback.append)
 
     def run(self, task=BLUE, seconds=60, **fields):
         duration = duration_message(seconds * 1e9)

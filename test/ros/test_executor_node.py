@@ -10,6 +10,7 @@ from lifecycle_msgs.msg import State, TransitionEvent
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Float64, Float64MultiArray, String
+from std_srvs.srv import Trigger
 
 from support.arm import Arm
 from support.chunk_source import PATIENT, Source
@@ -83,6 +84,17 @@ def test_limits_enabling_live_parameters_and_faults(graph):
     assert not arm.controller.rejections
     assert executor.process.log.count("/arm is not a ros2_control controller") == 1
     assert "Traceback" not in executor.process.log
+
+
+def test_run_waits_for_the_executor_to_find_the_policy_node(graph):
+    executor = graph.executor_node(ARM | PATIENT)
+    Arm(graph, JOINTS, [0.0, 0.0])
+    executor.enable_when_ready()
+    run = graph.vla_ros("run", "wave", "--duration", "0.2")
+    executor.process.wait_for_log("has not found the policy node. Start vla_policy")
+    graph.node.create_service(Trigger, "/vla_policy/pause", lambda request, response: response)
+    run.popen.wait(60)
+    assert "No chunk was played" in run.log
 
 
 def test_a_late_description_tightens_the_limits_and_a_blocked_arm_is_relieved(graph):

@@ -15,6 +15,8 @@ SLOWED, SLOWED_BY = "slowed_s", "slowed_by"
 RATE, SCALING = "playback_rate", "controller_scaling"
 """These keys there hold the report's `rate` and `scaling`."""
 DRY_RUN = "This is a dry run, so nothing is sent to the robot."
+NO_POLICY_NODE = "The executor has not found the policy node."
+"""The reason for rejecting a task begins with this while that node is absent or undiscovered."""
 
 
 class Mode(enum.IntEnum):

@@ -70,7 +70,7 @@ def _watch(client: "StatusClient", arguments: argparse.Namespace) -> None:
                 print(_CLEAR_SCREEN if sys.stdout.isatty() else "\n", end="")
                 _print_screen(report, [("view", view.address)] if view else [])
             sys.stdout.flush()
-            client.listen(_PERIOD)
+            client.spinner.spin_for(_PERIOD)
 
 
 def _print_screen(report: Mapping[str, Any], more: Iterable[tuple[str, str]] = ()) -> None:

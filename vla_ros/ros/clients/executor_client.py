@@ -12,7 +12,7 @@ from std_srvs.srv import SetBool, Trigger
 
 from vla_ros.action import GoToPose, RunTask
 from vla_ros.core.errors import VlaError
-from vla_ros.core.report import TAKEN_OVER, Mode
+from vla_ros.core.report import NO_POLICY_NODE, TAKEN_OVER, Mode
 from vla_ros.core.units import message_ns, to_ns, to_seconds
 from vla_ros.rollouts.loop import Ending
 from vla_ros.rollouts.watch import TaskWatch
@@ -21,6 +21,7 @@ from vla_ros.ros.clients.spinner import Spinner, spinning_node
 from vla_ros.ros.messages import duration_message, key_values
 
 _SILENCE = 10.0  # s without an answer or feedback, after which the executor is taken to be gone
+_DISCOVERY_WAITS = (0.5, 1.0, 3.5)  # s; Fast DDS repeats a lost announcement after 3 s
 
 
 class ExecutorClient:
@@ -73,6 +74,10 @@ class ExecutorClient:
         self.reports.follow(watch)
         try:
             ending = self._run_goal(self._run_task, goal, is_finished)
+            for wait in _DISCOVERY_WAITS:  # a rejected goal has started nothing
+                if ending.reason.startswith(NO_POLICY_NODE):
+                    self.spinner.spin_for(wait)
+                    ending = self._run_goal(self._run_task, goal, is_finished)
         finally:
             self.reports.follow(None)
         return ending._replace(

@@ -45,6 +45,10 @@ class Spinner:
                 raise VlaError(failure)
             self.spin()
 
+    def spin_for(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        self.wait(lambda: time.monotonic() >= deadline)
+
     def ask(self, client: Any, request: Any, timeout: float, failure: str) -> Any:
         """Call a service until it answers. The request must be safe to repeat."""
         futures: list[Any] = []

@@ -37,10 +37,6 @@ class StatusClient:
         with suppress(VlaError):
             self.spinner.wait(have_reported, timeout)
 
-    def listen(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        self.spinner.wait(lambda: time.monotonic() > deadline)
-
     def report(self) -> dict[str, Any]:
         return overview(*self._nodes())
 

@@ -15,6 +15,7 @@ from std_srvs.srv import Trigger
 from vla_ros.action import GoToPose, RunTask
 from vla_ros.core.errors import VlaError
 from vla_ros.core.replay import REPLAY, RecordedMotion
+from vla_ros.core.report import NO_POLICY_NODE
 from vla_ros.core.units import message_ns
 from vla_ros.executor.executor import Executor
 from vla_ros.executor.goals import Ending, Goal, PoseGoal, TaskGoal
@@ -110,7 +111,7 @@ class ActionServers:
         if rejection := goal.rejection():
             return rejection
         if goal.task is not None and not policy.is_available:
-            return f"The policy node {policy.name} is not running. Start it, or set `policy_node`."
+            return f"{NO_POLICY_NODE} Start {policy.name}, or set `policy_node`."
         if earlier := self._running:
             if not earlier.ending:
                 preempted = Ending("cancelled", "A new goal has replaced it.")
