@@ -151,7 +151,9 @@ def test_it_observes_when_the_policys_own_loop_would(changes, latency, report, d
         ({}, 0.0, 0, 26.5),  # the handover of 0.15 s is 1.5 rows
         ({}, 0.4, 4, 30.5),
         ({"rows": 3}, 0.4, 4, 8.5),  # row 3 is past, but the arm has followed none of this chunk
-        ({"rows": 40}, 0.6, 6, 42.5),  # any later, and the chunk would run out
+        ({"rows": 40}, 0.6, 6, 41),  # so that the next chunk comes three rows before the end
+        ({"rows": 42}, 0.6, 6, 42),  # but the own loop's rows come first
+        ({"rows": 45}, 0.6, 6, 42.5),  # any later, and the chunk would run out
         ({"rows": 1, "ensemble_coefficient": 0.01}, 0.0, 0, 1),
     ],
 )
@@ -230,13 +232,17 @@ def test_after_a_pause_it_observes_no_earlier_than_the_policys_own_loop(latency,
 @pytest.mark.parametrize(
     ("rows", "joined"),
     [
-        # It crosses the robot's place at row 1, and 0.06 s is 0.6 rows.
-        (14 * ROWS[1] + (ROWS - ROWS[1]) * [1, -1], 1.5),
-        # It creeps away, so going back to its first row would only cost time.
+        # The robot has gone 4 steps, and is at this chunk's row 1, but only 3 from the due row.
+        (ROWS + ROWS[13], 4),
+        # This chunk crosses the robot's place at row 1, and its due row is 6 steps away.
+        (14 * ROWS[1] + (ROWS - ROWS[1]) * [2, -2], 1),
+        # This one turns back from where the robot was observed, so none of it has been done.
+        (ROWS[10] - ROWS, 0),
+        # This one creeps away, so going back to its first row would only cost time.
         (14 * ROWS[1] + np.maximum(ROWS[:, :1] / 10, ROWS[:, :1] - 20) * [1, 1], 4),
     ],
 )
-def test_a_chunk_that_takes_another_way_is_joined_at_its_last_row_that_is_near(rows, joined):
+def test_a_chunk_is_joined_at_its_due_row_if_it_agrees_and_else_at_its_nearest(rows, joined):
     loop = Loop()
     loop.infer(0, 0.1)
     loop.report(1, row=10.0)

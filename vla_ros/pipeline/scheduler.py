@@ -20,6 +20,7 @@ from vla_ros.settings.node import PolicyNodeSettings
 _EXECUTOR_TIMEOUT = 1.0  # steady seconds without a report, after which no executor is assumed
 _ACK_TIMEOUT = 0.25  # steady seconds to wait for the executor to report a chunk as received
 _HANDOVER = 0.15  # s that the arm needs to change from one chunk to the next
+_LAST_ROWS = 3  # of a chunk; they are spared where that leaves the rows of the own loop
 _PAUSE = 0.1  # a chunk that covers less of its way in its first half begins with a pause
 _FADE_ROWS = 10
 _MAX_WEIGHT = 10.0
@@ -209,11 +210,12 @@ class Scheduler:
         """Return the row of the playing chunk at which to observe for the next."""
         count, handover = len(sent.actions), speed * to_ns(_HANDOVER) / self._step
         due: float = self._rows_to_play
+        # An observation at this row would bring the next chunk just as this one ends.
+        last = count - speed * max(self._latencies) / self._step
         # Until the handover ends, the arm follows the last chunk. An ensemble has no seams.
         if sent.joined is not None and not self._ensemble:
-            due += sent.joined + handover
-        lead = speed * max(self._latencies) / self._step + handover
-        row, way = min(due, max(count - lead, count / 2)), sent.departure[: self._rows_to_play]
+            due = max(due, min(due + sent.joined + handover, last - _LAST_ROWS))
+        row, way = min(due, max(last - handover, count / 2)), sent.departure[: self._rows_to_play]
         # A policy that saw the robot still near its pause would begin that pause again.
         has_pause = way[len(way) // 2] < _PAUSE * way[-1]
         return max(row, self._rows_to_play) if has_pause else row
