@@ -15,7 +15,6 @@
 
     control_rate: 15.0
     units: radians
-    rows_to_play: 8                 # of 15, as openpi's own client does
 
     cameras: [base_0_rgb, left_wrist_0_rgb]
     camera:

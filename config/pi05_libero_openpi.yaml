@@ -12,7 +12,6 @@
 
     control_rate: 20.0
     units: radians
-    rows_to_play: 5                 # of 10, as openpi's own client does
 
     # The policy saw the simulator's frames turned by 180 degrees. Those frames are upside down
     # and not mirrored, so for a camera that is upright, use `flip: horizontal` instead.

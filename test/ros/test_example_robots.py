@@ -149,7 +149,7 @@ def test_droid_velocities_are_scaled_and_integrated(graph, run):
 
     assert request["observation/joint_position"] == pytest.approx(start)
     assert request["observation/gripper_position"] == pytest.approx([0.25], abs=1e-3)
-    assert chunk.horizon == 8
+    assert chunk.horizon == 15
     speeds = [0.1, 0, 0, 0, 0, 0, -0.2]
     wait_for_value(trajectories, lambda each: list(each.points[0].velocities), speeds, abs=2e-3)
     wait_for_value(grips, lambda each: list(each.data), [0.79])
@@ -206,7 +206,7 @@ def test_libero_takes_a_tool_pose_and_turned_frames(graph, run):
     assert request["observation/state"] == pytest.approx([-0.1, 0, 1, 3.2, 0, 0, 0.03, -0.03])
     for name in ("image", "wrist_image"):
         assert np.array_equal(request[f"observation/{name}"], pictures[name][::-1, ::-1])
-    assert chunk.horizon == 5
+    assert chunk.horizon == 10
     wait_for_value(
         twists, lambda each: components(each.twist), [0.08, 0, -0.04, 0, 0, 0.2], abs=1e-4
     )

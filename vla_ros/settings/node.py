@@ -37,8 +37,8 @@ class PolicyNodeSettings(ObservedRobotSettings, PolicySettings):
     )
     rows_to_play: int = parameter(
         0,
-        "Maximum number of a chunk's rows to publish. 0: all, or with stop-and-go pacing as many "
-        "as the checkpoint suggests.",
+        "Maximum number of a chunk's rows to publish, for a policy whose later rows must not be "
+        "played. 0: all, or with stop-and-go pacing as many as the checkpoint suggests.",
         limits=(0, 100000),
     )
     ignore_checks: tuple[str, ...] = parameter(
