@@ -14,7 +14,10 @@ again_alone=(--last-failed --numprocesses 0)
 
 is_current() { [ "$(cat "$1/.recipe" 2>/dev/null)" = "$recipe" ]; }
 mark_current() { echo "$recipe" > "$1/.recipe"; }
-from_conda() { rm -rf "$1" && micromamba create --quiet -y -c conda-forge -p "$@" pip; }
+
+# The tests compile the modules that they import, which are a small part of those installed.
+export PIP_COMPILE=false
+from_conda() { rm -rf "$1" && micromamba create --quiet --no-pyc -y -c conda-forge -p "$@" pip; }
 pip_install() { "$1/bin/python" -m pip install --quiet "${@:2}"; }
 
 # torch-directml pins torch 2.4.1, so the Cosmos worker is also tested on that version.
@@ -46,6 +49,6 @@ make_jazzy() {
 make_lerobot() {
   is_current "$lerobot" && return
   from_conda "$lerobot" python=3.12 pytorch-cpu=2.10 "torchvision=0.25=cpu*" numpy=2.2 &&
-    pip_install "$lerobot" --no-compile -c .ci/constraints-lerobot.txt -r .ci/lerobot.txt &&
+    pip_install "$lerobot" -c .ci/constraints-lerobot.txt -r .ci/lerobot.txt &&
     mark_current "$lerobot"
 }
