@@ -22,11 +22,11 @@ def goals(rig: Rig, count: int, chance: random.Random) -> dict[str, Any]:
     waiting = []
     for number in range(count):
         if chance.random() < 0.3:
-            handle = rig.graph.send_goal(poses, GoToPose.Goal(name="home"))
+            handle = rig.graph.send_goal(poses, GoToPose.Goal(name="home"), timeout=30)
         else:
             duration = duration_message(to_ns(chance.uniform(0.05, 2)))
             goal = RunTask.Goal(task=f"Task {number}", max_duration=duration)
-            handle = rig.graph.send_goal(tasks, goal)
+            handle = rig.graph.send_goal(tasks, goal, timeout=30)
         waiting.append(handle.get_result_async())
         fate = chance.choice(["end", "cancel", "preempt"] if number < count - 1 else ["end"])
         if fate != "end":

@@ -106,10 +106,10 @@ class Graph:
         wait_until(future.done, f"an answer from {name}")
         return future.result()
 
-    def send_goal(self, client, goal, on_feedback=None):
+    def send_goal(self, client, goal, on_feedback=None, **limit):
         """Send from the spinning thread, since rclpy loses an answer that overtakes the sender."""
         sending = self._executor.create_task(client.send_goal_async, goal, on_feedback)
-        wait_until(lambda: sending.done() and sending.result().done(), "the goal to be accepted")
+        wait_until(lambda: sending.done() and sending.result().done(), "an accepted goal", **limit)
         return sending.result().result()
 
     def start(self, *command):
