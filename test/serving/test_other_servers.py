@@ -223,3 +223,9 @@ def test_units_are_unknown_until_they_are_stated(server):
     for group in ("action", "joint"):
         scales = {f"{group}.{name}.scale": 1.4 for name in "abcdefg"}
         assert layout(**velocities, **scales)[0].control_ready
+
+
+@pytest.mark.parametrize(("keys", "rows"), [("droid", 8), ("libero", 5), ("plain", 10)])
+def test_as_many_rows_are_played_as_by_openpis_client(server, keys, rows):
+    with load_policy(placement=server.address, remote_keys=keys) as policy:
+        assert (policy.info.rows_to_play, policy.info.horizon) == (rows, 10)
