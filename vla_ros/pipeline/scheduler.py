@@ -20,7 +20,7 @@ from vla_ros.settings.node import PolicyNodeSettings
 _EXECUTOR_TIMEOUT = 1.0  # steady seconds without a report, after which no executor is assumed
 _ACK_TIMEOUT = 0.25  # steady seconds to wait for the executor to report a chunk as received
 _HANDOVER = 0.15  # s that the arm needs to change from one chunk to the next
-_LAST_ROWS = 3  # of a chunk; they are spared where that leaves the rows of the own loop
+_LAST_ROWS = 3  # the next chunk comes before these, unless that cuts into the own loop's rows
 _PAUSE = 0.1  # a chunk that covers less of its way in its first half begins with a pause
 _FADE_ROWS = 10
 _MAX_WEIGHT = 10.0
